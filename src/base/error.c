@@ -1,0 +1,41 @@
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/utf8.h"
+
+static void format_message(ud_error *error, const char *suffix, const char *format, va_list arguments) {
+    char head[sizeof error->message];
+    vsnprintf(head, sizeof head, format, arguments);
+    size_t length = strlen(head);
+    if (suffix) snprintf(head + length, sizeof head - length, ": %s", suffix);
+    utf8_make_printable(head);
+    memcpy(error->message, head, strlen(head) + 1);
+}
+
+void error_set(ud_error *error, ud_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    format_message(error, NULL, format, arguments);
+    va_end(arguments);
+    error->status = status;
+}
+
+void error_prefix(ud_error *error, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    format_message(error, error->message, format, arguments);
+    va_end(arguments);
+}
+
+void error_set_errno(ud_error *error, int code, const char *format, ...) {
+    char scratch[128];
+    va_list arguments;
+    va_start(arguments, format);
+    format_message(error, strerror_r(code, scratch, sizeof scratch), format, arguments);
+    va_end(arguments);
+    error->status = code == ENOENT ? UD_ERR_NOT_FOUND : code == ENOMEM ? UD_ERR_MEMORY : UD_ERR_IO;
+}

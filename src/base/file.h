@@ -1,0 +1,15 @@
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+/* Both follow symbolic links. */
+bool file_exists(const char *path);
+bool folder_exists(const char *path);
+
+/* "FOLDER/NAME" as a new string, or NULL when out of memory. */
+char *path_join(const char *folder, const char *name);
+
+/* Reads a text file into an empty buffer the way Python's text mode would: without a byte-order mark, and
+ * with CRLF as LF. UTF-16, and a file over `max_bytes`, are refused. The buffer is left empty on failure. */
+bool file_read_text(const char *path, size_t max_bytes, struct buffer *text, ud_error *error);

@@ -1,0 +1,38 @@
+/* A model's stored tensors, by name, whatever files they are in. */
+#pragma once
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+struct checkpoint;
+
+/* Elements in row-major order. Owned by its checkpoint. */
+struct tensor {
+    const char *name;
+    enum dtype dtype;
+    size_t rows, columns; /* a vector is one row */
+
+    /* Copies whole rows, as stored. Safe from many threads at once. */
+    bool (*read)(const struct tensor *tensor, size_t first_row, size_t row_count, void *out, ud_error *error);
+};
+
+/* Reads and checks the headers of model.safetensors, or of the shards that its index names. */
+struct checkpoint *checkpoint_open(const char *folder, ud_error *error);
+
+/* A checkpoint that makes up any tensor it is asked for, the same on every run, at a scale that keeps
+ * activations finite. */
+struct checkpoint *checkpoint_open_dummy(enum dtype dtype, ud_error *error);
+
+void checkpoint_close(struct checkpoint *checkpoint);
+
+/* Whether the files hold this tensor. Always false for a dummy. */
+bool checkpoint_has(const struct checkpoint *checkpoint, const char *name);
+
+/* Both mark the tensor as used, and fail if it is missing, has another shape or is not floating point. */
+const struct tensor *checkpoint_matrix(struct checkpoint *checkpoint, const char *name, size_t rows,
+                                       size_t columns, ud_error *error);
+const struct tensor *checkpoint_vector(struct checkpoint *checkpoint, const char *name, size_t length,
+                                       ud_error *error);
+
+/* The name of the next tensor that nothing has asked for, or NULL. Start with `*cursor` at 0. */
+const char *checkpoint_next_unused(const struct checkpoint *checkpoint, size_t *cursor);

@@ -1,0 +1,52 @@
+/* What the server and the command line need of an engine beyond the public interface. */
+#pragma once
+
+#include "checkpoint/config.h"
+#include "settings/settings.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+/* Limits on one request. ud_generate refuses what goes beyond them. */
+enum { MAX_SAMPLES = 128, MAX_TOP_LOGPROBS = 128, MAX_LISTED_TOKENS = 1024 };
+
+/* Facts fixed at load, and the values chosen for settings that were left open. */
+struct engine_info {
+    const char *architecture, *model_type;
+    const char *device;         /* as --device names it */
+    const char *device_details; /* for people: the instruction level and threads */
+    const char *dtype, *kv_cache_dtype;
+    int vocab_size, context_length;
+    int threads, page_size, max_running_requests, chunked_prefill_size;
+    int64_t max_total_tokens, random_seed;
+    int max_prompt_tokens; /* the longest prompt that is accepted */
+    struct sampling_defaults sampling;
+};
+
+/* A snapshot, which never waits for a step. */
+struct engine_load {
+    int running, waiting;
+    int64_t used_tokens;      /* of the KV pool */
+    double tokens_per_second; /* generated lately */
+    double step_seconds;      /* how long the current step has been running; 0 when idle */
+};
+
+/* The settings are copied. */
+ud_engine *engine_open(const struct settings *settings, ud_error *error);
+
+const struct engine_info *engine_info(const ud_engine *engine);
+struct engine_load engine_load(ud_engine *engine);
+
+/* A dummy model may have no tokenizer. It then takes token ids only, and its outputs have no text. */
+const struct tokenizer *engine_tokenizer(const ud_engine *engine, ud_error *error);
+
+/* NULL, with the reason, if the model has no template that can be used. */
+const struct chat_template *engine_chat_template(const ud_engine *engine, ud_error *error);
+
+/* Renders a conversation, with --default-chat-template-kwargs under the input's variables, and appends the
+ * prompt's ids. */
+bool engine_encode_chat(const ud_engine *engine, const struct chat_input *input, struct token_list *tokens,
+                        ud_error *error);
+
+/* A request with the defaults of chat: no length limit, and the model's sampling settings unless
+ * --sampling-defaults says otherwise. */
+ud_request engine_chat_request(const ud_engine *engine);

@@ -1,0 +1,84 @@
+/* Every setting, parsed once and passed to whoever needs it. One table describes them; flags, --help, YAML
+ * files, /server_info and the library's options are all made from it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "base/log.h"
+
+/* How to reach the model hub. */
+struct hub_settings {
+    char *endpoint;  /* HF_ENDPOINT */
+    char *cache_dir; /* --download-dir, else HF_HUB_CACHE, HF_HOME and the defaults; NULL with no home */
+    char *token;     /* HF_TOKEN, else the file that `hf auth login` wrote */
+    char *ca_file;   /* SSL_CERT_FILE and its like; NULL leaves the system's store */
+    char *ca_dir;
+    char *revision; /* --revision */
+    bool offline;   /* HF_HUB_OFFLINE */
+};
+
+/* Strings are owned, and NULL when unset. A choice is kept as its canonical spelling. */
+struct settings {
+    /* Model */
+    char *model_path;
+    char *tokenizer_path;
+    char *served_model_name;
+    char *load_format;      /* auto, safetensors, dummy */
+    char *dtype;            /* auto, float32, float16, bfloat16 */
+    char *kv_cache_dtype;   /* auto, float32, float16, bfloat16 */
+    int64_t context_length; /* 0: the model's */
+    json_t *json_model_override_args;
+    struct hub_settings hub;
+
+    /* Device */
+    char *device;    /* NULL: detect */
+    char *cpu_level; /* NULL: the best that the processor has */
+    int64_t threads; /* 0: from the affinity mask and the cgroup quota */
+
+    /* Memory and scheduling. 0 lets the engine choose. */
+    double mem_fraction_static;
+    int64_t max_total_tokens;
+    int64_t page_size;
+    int64_t max_running_requests;
+    int64_t max_queued_requests;  /* -1: no limit */
+    int64_t chunked_prefill_size; /* -1: off, so max_prefill_tokens alone bounds a step */
+    int64_t max_prefill_tokens;
+    bool allow_auto_truncate;
+
+    /* Sampling and text */
+    int64_t random_seed;     /* -1: drawn at start-up */
+    char *sampling_defaults; /* model, openai */
+    int64_t stream_interval;
+    char *chat_template; /* a file, or the name of one of the model's templates */
+    json_t *default_chat_template_kwargs;
+
+    /* Server */
+    char *host;
+    int64_t port;
+    char *api_key;
+    char *admin_api_key;
+    bool incremental_streaming_output;
+    bool enable_cache_report;
+    bool log_requests;
+    char *log_level;
+};
+
+/* Fills in the defaults. Whether or not it succeeds, settings_free is safe afterwards. */
+bool settings_init(struct settings *settings, ud_error *error);
+bool settings_copy(struct settings *copy, const struct settings *settings, ud_error *error);
+void settings_free(struct settings *settings);
+
+/* Sets what the flag --NAME sets. A switch takes "true" or "false". */
+bool settings_set(struct settings *settings, const char *name, const char *value, ud_error *error);
+
+/* Takes the hub's variables from a NULL-terminated list of NAME=VALUE. What a flag has set stays. */
+bool settings_read_environment(struct settings *settings, char *const *environment, ud_error *error);
+
+/* Checks what no single flag can: that the required ones are present and that they agree. */
+bool settings_check(const struct settings *settings, ud_error *error);
+
+struct logger settings_logger(const struct settings *settings);
+
+/* Every flag's value under its snake_case name, without keys and tokens. NULL when out of memory. */
+json_t *settings_to_json(const struct settings *settings);
