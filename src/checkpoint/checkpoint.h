@@ -16,6 +16,14 @@ struct tensor {
     bool (*read)(const struct tensor *tensor, size_t first_row, size_t row_count, void *out, ud_error *error);
 };
 
+/* For implementations of `read`. */
+static inline bool tensor_check_rows(const struct tensor *tensor, size_t first_row, size_t row_count,
+                                     ud_error *error) {
+    if (first_row <= tensor->rows && row_count <= tensor->rows - first_row) return true;
+    return FAIL(error, UD_ERR_INTERNAL, "cannot read %zu rows from row %zu of tensor %s, which has %zu",
+                row_count, first_row, tensor->name, tensor->rows);
+}
+
 /* Reads and checks the headers of model.safetensors, or of the shards that its index names. */
 struct checkpoint *checkpoint_open(const char *folder, ud_error *error);
 

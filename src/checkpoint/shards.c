@@ -1,0 +1,156 @@
+#include "checkpoint/shards.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/json_file.h"
+
+#define SINGLE_FILE "model.safetensors"
+#define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
+#define NUMBERED_SHARD "*-" FIVE_DIGITS "-of-" FIVE_DIGITS ".safetensors"
+
+/* Why a model may have no safetensors to load. */
+static const struct other_format {
+    const char *pattern, *explanation;
+} other_formats[] = {
+    {"adapter_model.*", "a LoRA adapter; merge it into its base model first"},
+    {"*.gguf", "a GGUF file, which is not supported; use the model's safetensors release"},
+    {"pytorch_model*.bin", "a PyTorch pickle; convert it by loading the model in transformers and calling "
+                           "save_pretrained"},
+    {"*.pt", "a PyTorch pickle; use the model's safetensors release"},
+    {"*.pth", "a PyTorch pickle; use the model's safetensors release"},
+};
+
+bool name_stays_inside(const char *name) {
+    for (const char *part = name;; part++) {
+        size_t length = strcspn(part, "/");
+        if (length <= 2 && strspn(part, ".") == length) return false; /* empty, "." or ".." */
+        part += length;
+        if (!*part) return true;
+    }
+}
+
+bool name_ends_with(const char *name, const char *ending) {
+    size_t length = strlen(name), ending_length = strlen(ending);
+    return length >= ending_length && strcmp(name + length - ending_length, ending) == 0;
+}
+
+/* Wildcards match neither hidden files, such as macOS's ._NAME, nor files in subfolders. */
+static bool matches(const char *name, const char *pattern) {
+    return fnmatch(pattern, name, FNM_PERIOD | FNM_PATHNAME) == 0;
+}
+
+static bool add_name(json_t *set, const char *name, ud_error *error) {
+    return json_object_set_new_nocheck(set, name, json_true()) == 0 || FAIL_MEMORY(error, "a list of files");
+}
+
+json_t *shards_list_folder(const char *folder, ud_error *error) {
+    DIR *directory = opendir(folder);
+    if (!directory) {
+        error_set_errno(error, errno, "cannot list %s", folder);
+        return NULL;
+    }
+    json_t *names = json_object();
+    bool ok = names || FAIL_MEMORY(error, "a list of files");
+    for (struct dirent *entry; ok && (entry = readdir(directory));)
+        ok = add_name(names, entry->d_name, error);
+    closedir(directory);
+    if (ok) return names;
+    json_decref(names);
+    return NULL;
+}
+
+static bool choose_mapped(json_t *weight_map, json_t *chosen, ud_error *error) {
+    if (json_object_size(weight_map) == 0)
+        return FAIL(error, UD_ERR_CORRUPT, "weight_map must map tensors to files; download the index again");
+    const char *tensor;
+    json_t *value;
+    json_object_foreach(weight_map, tensor, value) {
+        const char *shard = json_string_value(value);
+        if (!shard || strlen(shard) != json_string_length(value))
+            return FAIL(error, UD_ERR_CORRUPT,
+                        "weight_map has no file name for %.200s; download the index again", tensor);
+        if (!name_stays_inside(shard))
+            return FAIL(error, UD_ERR_CORRUPT,
+                        "weight_map names \"%.200s\", but a shard must be inside the model's folder; "
+                        "correct the index",
+                        shard);
+        if (!add_name(chosen, shard, error)) return false;
+    }
+    return true;
+}
+
+static bool choose_indexed(const char *folder, json_t *chosen, ud_error *error) {
+    char *path = path_join(folder, SHARDS_INDEX);
+    if (!path) return FAIL_MEMORY(error, SHARDS_INDEX);
+    json_t *index = json_file_load(path, error);
+    bool ok = index && (choose_mapped(json_object_get(index, "weight_map"), chosen, error) ||
+                        FAIL_IN(error, "%s", path));
+    json_decref(index);
+    free(path);
+    return ok;
+}
+
+static bool choose_matching(json_t *present, const char *pattern, json_t *chosen, ud_error *error) {
+    const char *name;
+    json_t *value;
+    json_object_foreach(present, name, value) {
+        if (matches(name, pattern) && !matches(name, "adapter_model.*") && !add_name(chosen, name, error))
+            return false;
+    }
+    return true;
+}
+
+static bool check_run_is_whole(const char *model, json_t *chosen, ud_error *error) {
+    const char *name;
+    json_t *value;
+    json_object_foreach(chosen, name, value) {
+        size_t total = strtoul(name + strlen(name) - strlen("00000.safetensors"), NULL, 10);
+        if (json_object_size(chosen) < total)
+            return FAIL(error, UD_ERR_NOT_FOUND,
+                        "%s has only %zu of the %zu shards that go with %s; download the rest", model,
+                        json_object_size(chosen), total, name);
+    }
+    return true;
+}
+
+static bool explain_absence(const char *model, json_t *present, ud_error *error) {
+    const char *name;
+    json_t *value;
+    for (size_t i = 0; i < COUNT_OF(other_formats); i++) {
+        json_object_foreach(present, name, value) {
+            if (matches(name, other_formats[i].pattern))
+                return FAIL(error, UD_ERR_UNSUPPORTED, "%s has no safetensors weights, and %s is %s", model,
+                            name, other_formats[i].explanation);
+        }
+    }
+    return FAIL(error, UD_ERR_NOT_FOUND,
+                "%s has neither " SINGLE_FILE " nor " SHARDS_INDEX
+                "; add the weights, or run without any by --load-format dummy",
+                model);
+}
+
+bool shards_need_index(const json_t *present) {
+    return !json_object_get(present, SINGLE_FILE) && json_object_get(present, SHARDS_INDEX);
+}
+
+static bool choose(const char *model, json_t *present, const char *folder, json_t *chosen, ud_error *error) {
+    if (shards_need_index(present)) return choose_indexed(folder, chosen, error);
+    if (json_object_get(present, SINGLE_FILE)) return add_name(chosen, SINGLE_FILE, error);
+    if (!choose_matching(present, NUMBERED_SHARD, chosen, error)) return false;
+    if (json_object_size(chosen)) return check_run_is_whole(model, chosen, error);
+    if (!choose_matching(present, "*.safetensors", chosen, error)) return false;
+    return json_object_size(chosen) || explain_absence(model, present, error);
+}
+
+json_t *shards_choose(const char *model, json_t *present, const char *folder, ud_error *error) {
+    json_t *chosen = json_object();
+    if (chosen ? choose(model, present, folder, chosen, error) : FAIL_MEMORY(error, "a list of files"))
+        return chosen;
+    json_decref(chosen);
+    return NULL;
+}

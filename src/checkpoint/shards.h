@@ -1,0 +1,25 @@
+/* Which files hold a model's weights. The loader and the download share these rules, so that exactly what
+ * will be loaded is fetched. A set of names is a JSON object whose keys are the names. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+#define SHARDS_INDEX "model.safetensors.index.json"
+
+/* The names in a folder, as a new set. */
+json_t *shards_list_folder(const char *folder, ud_error *error);
+
+/* Whether shards_choose will read the index. */
+bool shards_need_index(const json_t *present);
+
+/* The files to load, as a new set, from among those `present` in `model`, a folder or a hub id. In order of
+ * preference they are model.safetensors, the shards that the index in `folder` names, a full run of
+ * NAME-00001-of-0000N.safetensors, or every *.safetensors. */
+json_t *shards_choose(const char *model, json_t *present, const char *folder, ud_error *error);
+
+/* Whether FOLDER/NAME is below FOLDER, going by the name alone. */
+bool name_stays_inside(const char *name);
+
+bool name_ends_with(const char *name, const char *ending);
