@@ -1,11 +1,25 @@
 /* Rotary position embedding. Every kind of scaling comes down to a list of frequencies and one factor. */
 #pragma once
 
-#include <stdbool.h>
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct config_fields;
+struct json_t;
 
 struct rope_config {
     int rotary_size;    /* leading values of each head that rotate; even */
     bool interleaved;   /* pair value 2i with 2i + 1, rather than i with i + rotary_size / 2 */
     float *frequencies; /* [rotary_size / 2] radians per position, rounded as transformers rounds them */
     float scale;        /* multiplies both cosine and sine */
+    double stretch;     /* multiplies the context length that config.json states */
 };
+
+/* Moves rope_theta and partial_rotary_factor from rope_parameters and rope_scaling to the top of a config,
+ * so that an override of the scaling keeps them, and an override of them takes effect. */
+bool rope_config_hoist(struct json_t *root, ud_error *error);
+
+/* Reads RoPE's keys from the top of a hoisted config. Unknown keys of the scaling are added to the list in
+ * `unknown`. The caller frees `frequencies`. */
+bool rope_config_read(struct rope_config *rope, struct config_fields *top, int head_size, int max_positions,
+                      struct buffer *unknown, ud_error *error);
