@@ -1,0 +1,60 @@
+/* show_config FOLDER [OVERRIDES]: prints, as JSON, the description that a model's config files give. */
+#include <stdio.h>
+
+#include "checkpoint/config.h"
+
+static json_t *describe_rope(const struct rope_config *rope) {
+    json_t *frequencies = json_array();
+    for (int i = 0; i < rope->rotary_size / 2; i++)
+        json_array_append_new(frequencies, json_real(rope->frequencies[i]));
+    return json_pack("{sb so sf}", "interleaved", rope->interleaved, "frequencies", frequencies, "scale",
+                     rope->scale);
+}
+
+static json_t *describe_sampling(const struct sampling_defaults *sampling) {
+    return json_pack("{sf sf sf sf si}", "temperature", sampling->temperature, "top_p", sampling->top_p,
+                     "min_p", sampling->min_p, "repetition_penalty", sampling->repetition_penalty, "top_k",
+                     sampling->top_k);
+}
+
+static json_t *describe(const struct model_config *config) {
+    json_t *windows = json_array(), *end_tokens = json_array();
+    for (int i = 0; i < config->layer_count; i++)
+        json_array_append_new(windows, json_integer(config->windows[i]));
+    for (int i = 0; i < config->end_token_count; i++)
+        json_array_append_new(end_tokens, json_integer(config->end_tokens[i]));
+    /* clang-format off */
+    return json_pack("{ss ss ss si si si si si si si si sf sb sb sb sb sb so so so so}",
+        "architecture", config->architecture, "model_type", config->model_type,
+        "dtype", dtype_name(config->dtype), "vocab_size", config->vocab_size,
+        "hidden_size", config->hidden_size, "intermediate_size", config->intermediate_size,
+        "layer_count", config->layer_count, "head_count", config->head_count,
+        "kv_head_count", config->kv_head_count, "head_size", config->head_size,
+        "context_length", config->context_length, "norm_epsilon", config->norm_epsilon,
+        "tied_head", config->tied_head, "qkv_bias", config->qkv_bias, "output_bias", config->output_bias,
+        "mlp_bias", config->mlp_bias, "qk_norm", config->qk_norm, "windows", windows,
+        "rope", describe_rope(&config->rope), "end_tokens", end_tokens,
+        "sampling", describe_sampling(&config->sampling));
+    /* clang-format on */
+}
+
+int main(int argc, char **argv) {
+    json_t *overrides = argc == 3 ? json_loads(argv[2], 0, NULL) : NULL;
+    if (argc != 2 && !overrides) {
+        fputs("usage: show_config FOLDER [OVERRIDES]\n", stderr);
+        return 2;
+    }
+    struct model_config config;
+    ud_error error;
+    bool ok = model_config_load(&config, argv[1], overrides, &(struct logger){LOG_WARNING}, &error);
+    if (ok) {
+        json_t *description = describe(&config);
+        json_dumpf(description, stdout, JSON_INDENT(1));
+        json_decref(description);
+    } else {
+        fprintf(stderr, "%s\n", error.message);
+    }
+    model_config_free(&config);
+    json_decref(overrides);
+    return !ok;
+}
