@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "settings/flag.h"
 
 /* How to reach the model hub. */
 struct hub_settings {
@@ -62,6 +63,9 @@ struct settings {
     bool enable_cache_report;
     bool log_requests;
     char *log_level;
+
+    json_t *given;           /* the flags that were set, by name, without keys */
+    json_t *inert_variables; /* names of those in the environment that have no effect here */
 };
 
 /* Fills in the defaults. Whether or not it succeeds, settings_free is safe afterwards. */
@@ -82,3 +86,12 @@ struct logger settings_logger(const struct settings *settings);
 
 /* Every flag's value under its snake_case name, without keys and tokens. NULL when out of memory. */
 json_t *settings_to_json(const struct settings *settings);
+
+/* Logs a line for each inert flag that was set, and each inert variable. */
+void settings_log_inert(const struct settings *settings);
+
+/* The table, with these settings as its fields. */
+struct flag_set settings_flags(struct settings *settings);
+
+/* The group of the flags that only the server reads. */
+extern const char settings_server_group[];
