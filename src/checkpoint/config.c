@@ -33,10 +33,9 @@ static const struct size_key {
 static bool read_sizes(struct model_config *config, struct config_fields *top, ud_error *error) {
     for (const struct size_key *row = size_keys; row < size_keys + COUNT_OF(size_keys); row++) {
         int *size = (int *)((char *)config + row->offset);
+        if (!row->derivable && !config_not_null(top, row->key, error)) return false;
         if (!config_int(top, row->key, 1, row->max, size, error)) return false;
-        if (!config_is_null(top, row->key)) continue;
-        if (!row->derivable) return FAIL_KEY(top, row->key, error, UD_ERR_INVALID, "must be a whole number");
-        *size = 0;
+        if (config_is_null(top, row->key)) *size = 0;
     }
     return true;
 }
@@ -87,7 +86,9 @@ static bool read_layers(struct model_config *config, unsigned reads, struct conf
     if ((reads & READS_MLP_BIAS) && !config_bool(top, "mlp_bias", &config->mlp_bias, error)) return false;
 
     double epsilon = config->norm_epsilon;
-    if (!config_real(top, "rms_norm_eps", 1e-30, 1, &epsilon, error)) return false;
+    if (!config_not_null(top, "rms_norm_eps", error) ||
+        !config_real(top, "rms_norm_eps", 1e-30, 1, &epsilon, error))
+        return false;
     config->norm_epsilon = (float)epsilon;
     return config_bool(top, "tie_word_embeddings", &config->tied_head, error);
 }

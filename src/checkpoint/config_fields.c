@@ -30,6 +30,11 @@ bool config_is_null(const struct config_fields *fields, const char *key) {
     return json_is_null(value);
 }
 
+bool config_not_null(const struct config_fields *fields, const char *key, ud_error *error) {
+    return !config_is_null(fields, key) ||
+           FAIL_KEY(fields, key, error, UD_ERR_INVALID, "must be a finite number");
+}
+
 bool config_is_word(const json_t *value, const char *word) {
     return json_is_string(value) && json_string_length(value) == strlen(word) &&
            strcmp(json_string_value(value), word) == 0;

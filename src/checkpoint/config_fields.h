@@ -40,6 +40,9 @@ bool config_refuse(struct config_fields *fields, const struct refused_key *keys,
 /* Whether the key is written out as null, which for some keys differs from leaving it out. */
 bool config_is_null(const struct config_fields *fields, const char *key);
 
+/* For a number whose default must not stand in for a null, which is also how NaN and Infinity are read. */
+bool config_not_null(const struct config_fields *fields, const char *key, ud_error *error);
+
 /* Whether `value` is this string. */
 bool config_is_word(const json_t *value, const char *word);
 

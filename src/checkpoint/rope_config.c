@@ -88,8 +88,8 @@ static bool scale_yarn(struct rope_config *rope, struct scaling *scaling, ud_err
     bool truncate = true;
     scaling->factor = (double)scaling->max_positions / scaling->trained_positions;
     if (!config_real(&scaling->fields, "factor", MIN_FACTOR, MAX_FACTOR, &scaling->factor, error) ||
-        !config_real(&scaling->fields, "beta_slow", MIN_FACTOR, MAX_FACTOR, &slow, error) ||
-        !config_real(&scaling->fields, "beta_fast", slow, MAX_FACTOR, &fast, error) ||
+        !config_real(&scaling->fields, "beta_fast", MIN_FACTOR, MAX_FACTOR, &fast, error) ||
+        !config_real(&scaling->fields, "beta_slow", MIN_FACTOR, fast, &slow, error) ||
         !config_bool(&scaling->fields, "truncate", &truncate, error) ||
         !read_yarn_scale(rope, scaling, error))
         return false;
@@ -188,6 +188,7 @@ static bool read_frequencies(struct rope_config *rope, struct scaling *scaling, 
     const struct rope_kind *kind = read_kind(&scaling->fields, error);
     int original = 0;
     if (!kind || !config_refuse(&scaling->fields, refused_keys, COUNT_OF(refused_keys), error) ||
+        !config_not_null(top, "rope_theta", error) ||
         !config_real(top, "rope_theta", 2, MAX_THETA, &scaling->theta, error) ||
         !config_int(&scaling->fields, "original_max_position_embeddings", 1, INT_MAX, &original, error) ||
         !config_int(top, "original_max_position_embeddings", 1, INT_MAX, &original, error))
@@ -221,7 +222,8 @@ bool rope_config_hoist(json_t *root, ud_error *error) {
         json_t *scaling = json_object_get(root, scaling_keys[i]);
         for (size_t j = 0; j < COUNT_OF(hoisted); j++) {
             json_t *value = json_object_get(scaling, hoisted[j]);
-            if (value && !json_is_null(value) && json_object_set(root, hoisted[j], value) != 0)
+            bool is_set = value && !(json_is_null(value) && json_object_get(root, hoisted[j]));
+            if (is_set && json_object_set(root, hoisted[j], value) != 0)
                 return FAIL_MEMORY(error, "the model's config");
             json_object_del(scaling, hoisted[j]);
         }
