@@ -163,7 +163,7 @@ static const struct flag flags[] = {
     {"disable-decode-cuda-graph", graphs, FLAG_SWITCH, INERT},
     {"disable-piecewise-cuda-graph", graphs, FLAG_SWITCH, INERT},
     {"disable-cuda-graph-padding", graphs, FLAG_SWITCH, INERT},
-    {"cuda-graph-config", graphs, FLAG_TEXT, INERT},
+    {"cuda-graph-config", graphs, FLAG_JSON, INERT},
     {"cuda-graph-backend-decode", graphs, FLAG_TEXT, INERT},
     {"cuda-graph-backend-prefill", graphs, FLAG_TEXT, INERT},
     {"cuda-graph-bs", graphs, FLAG_LIST, INERT},
