@@ -23,27 +23,28 @@ REFERENCES = pathlib.Path(__file__).resolve().parents[1] / "tests" / "reference"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 TEXT = """\
-The ferry left the island at a quarter past six, as it had on every working day for thirty-one years. Most of \
-the passengers knew one another and had long since run out of things to say, so they drank their coffee and \
-watched the gulls. Only the new schoolteacher stood outside in the wind, counting the buoys and writing the \
-numbers in a small green notebook.
+The ferry left the island at a quarter past six, as it had on every working day for thirty-one years. \
+Most of the passengers knew one another and had long since run out of things to say, so they drank their \
+coffee and watched the gulls. Only the new schoolteacher stood outside in the wind, counting the buoys \
+and writing the numbers in a small green notebook.
 
-Halfway across, the engine coughed twice and stopped. The captain came down the ladder, wiped his hands on his \
-trousers, and explained that a fuel filter was blocked. It would take twenty minutes to change, he said, or \
-forty if anyone offered to help. Nobody did. The boat turned slowly with the tide until the lighthouse, which \
-had been behind them, appeared in the front windows.
+Halfway across, the engine coughed twice and stopped. The captain came down the ladder, wiped his hands \
+on his trousers, and explained that a fuel filter was blocked. It would take twenty minutes to change, \
+he said, or forty if anyone offered to help. Nobody did. The boat turned slowly with the tide until the \
+lighthouse, which had been behind them, appeared in the front windows.
 
 "Does this happen often?" the teacher asked.
 
 "Only in spring," said a woman with a crate of eggs. "The tanks sweat all winter, the water sinks to the \
-bottom, and the first rough day stirs it up." She had once been a chemist, and she went on to describe how \
-bacteria can live at the boundary between diesel and water, feeding on one and drinking the other. A colony \
-may double in less than an hour. Given a few months, it forms a dark slime that looks like wet tea leaves.
+bottom, and the first rough day stirs it up." She had once been a chemist, and she went on to describe \
+how bacteria can live at the boundary between diesel and water, feeding on one and drinking the other. A \
+colony may double in less than an hour. Given a few months, it forms a dark slime that looks like wet \
+tea leaves.
 
-The teacher wrote this down too. That afternoon she filled three jam jars with cooking oil and pond water, set \
-them on the classroom windowsill, and asked fourteen children to predict what would happen by June. Nine \
-expected nothing, four expected a smell, and one boy, whose father was the captain, asked whether he could \
-take a jar home to keep as evidence."""
+The teacher wrote this down too. That afternoon she filled three jam jars with cooking oil and pond \
+water, set them on the classroom windowsill, and asked fourteen children to predict what would happen by \
+June. Nine expected nothing, four expected a smell, and one boy, whose father was the captain, asked \
+whether he could take a jar home to keep as evidence."""
 
 _LLAMA31 = {
     "factor": 8.0,
@@ -52,6 +53,7 @@ _LLAMA31 = {
     "original_max_position_embeddings": 8192,
 }
 _YARN = {"rope_type": "yarn", "factor": 40, "original_max_position_embeddings": 4096}
+_INTERLEAVING = {"rope_is_neox_style": False, "rope_interleaved": True, "rope_interleave": True}
 _WINDOWS = {"num_hidden_layers": 4, "use_sliding_window": True}
 
 # Configs to be described, by model_type and the keys that differ from the class's defaults.
@@ -59,7 +61,8 @@ _WINDOWS = {"num_hidden_layers": 4, "use_sliding_window": True}
 CONFIGS: dict[str, Config] = {
     "llama": {},
     "llama-biases": {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True, "head_dim": 80},
-    "llama-nulls": {"head_dim": None, "num_key_value_heads": None, "rope_scaling": None, "eos_token_id": None},
+    "llama-nulls": {"head_dim": None, "num_key_value_heads": None,
+                    "rope_scaling": None, "eos_token_id": None},
     "llama-window-is-inert": {"sliding_window": 100},
     "llama-linear": {"rope_scaling": {"type": "linear", "factor": 2.5}, "rope_theta": 1e6},
     "llama-llama3": {"rope_scaling": {"rope_type": "llama3", **_LLAMA31}, "rope_theta": 500000.0,
@@ -82,14 +85,15 @@ CONFIGS: dict[str, Config] = {
     "qwen3-own-head-size": {"hidden_size": 1024, "attention_bias": True, "eos_token_id": [7, 5]},
     "qwen3-layer-types": {**_WINDOWS, "layer_types": ["sliding_attention", "full_attention"] * 2},
     "qwen3-yarn": {"rope_theta": 1e6, "rope_scaling": {**_YARN, "factor": 4.0}},
-    "qwen3-yarn-mscale": {"head_dim": 64, "rope_parameters": {**_YARN, "mscale": 1.0, "mscale_all_dim": 0.707}},
+    "qwen3-yarn-mscale": {"head_dim": 64, "rope_scaling": {**_YARN, "mscale": 1.0, "mscale_all_dim": 0.7}},
     "qwen3-yarn-lone-mscale": {"head_dim": 32, "rope_parameters": {**_YARN, "mscale": 0.707}},
     "qwen3-yarn-untruncated": {"head_dim": 64, "rope_parameters": {
         **_YARN, "rope_theta": 150000, "truncate": False, "beta_fast": 16, "beta_slow": 2,
         "attention_factor": 1.25}},
     "qwen3-yarn-implied-factor": {"head_dim": 32, "rope_parameters": {**_YARN, "factor": None}},
     "qwen3-yarn-implied-length": {"head_dim": 32, "rope_parameters": {"rope_type": "yarn", "factor": 2.0}},
-    "qwen3-yarn-outer-length": {"head_dim": 32, "original_max_position_embeddings": 512, "rope_scaling": _YARN},
+    "qwen3-yarn-outer-length": {"head_dim": 32, "original_max_position_embeddings": 512,
+                                "rope_scaling": _YARN},
     "qwen3-yarn-partial": {"head_dim": 96, "partial_rotary_factor": 0.25, "rope_scaling": _YARN},
 }
 # fmt: on
@@ -146,7 +150,7 @@ def write_equivalent(model: TinyModel, folder: pathlib.Path) -> str:
     themselves implement neither partial rotary nor interleaved pairs."""
     config, tensors = dict(model.config), model.tensors()
     partial = config.get("rope_parameters", config).get("partial_rotary_factor")
-    interleaved = "interleaved" in model.name
+    interleaved = any(config.get(key) is value for key, value in _INTERLEAVING.items())
     oracle = "as it is"
     if interleaved and config["model_type"] == "qwen3":
         oracle = "with the rows of q and k permuted"

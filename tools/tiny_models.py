@@ -186,7 +186,8 @@ _YARN = {"factor": 16.0, "original_max_position_embeddings": 64}
 # Models with torch_dtype have the keys of transformers 4, and those with dtype the keys of transformers 5.
 # fmt: off
 MODELS = {model.name: model for model in [
-    _model("llama-tied", 6, 2, hidden_size=96, tie_word_embeddings=True, rope_theta=1e6, torch_dtype="bfloat16"),
+    _model("llama-tied", 6, 2, hidden_size=96, tie_word_embeddings=True, rope_theta=1e6,
+           torch_dtype="bfloat16"),
     _model("llama-biases-head6", 7, 7, hidden_size=77, head_dim=6, attention_bias=True, mlp_bias=True,
            vocab_size=257, intermediate_size=53, rms_norm_eps=0.01, torch_dtype="float32"),
     _model("llama-linear-head80", 2, 1, hidden_size=70, head_dim=80, torch_dtype="float16",
