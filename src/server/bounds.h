@@ -1,0 +1,18 @@
+/* The server's limits. Those of one prompt are the engine's. docs/http-api.md lists them all. */
+#pragma once
+
+enum {
+    MAX_HEADER_BYTES = 64 << 10,
+    MAX_BODY_BYTES = 32 << 20,
+    MAX_JSON_DEPTH = 64,
+    MAX_JSON_VALUES = 4 << 20, /* a parsed value takes up to a hundred times its text */
+    MAX_BATCH_PROMPTS = 1024,
+    MAX_BATCH_SAMPLES = 4096,
+    MAX_BATCH_ENTRIES = 16 << 20, /* prompt logprobs, biases and stop tokens, which a batch multiplies */
+    MAX_ID_BYTES = 256,
+    MAX_MODEL_NAME_BYTES = 4096, /* every chunk of a stream repeats it */
+    MAX_REPLY_BYTES = 512 << 20,
+    MAX_BACKLOG_BYTES = 64 << 10, /* unsent events beyond which a stream stops reading the engine */
+    CLIENT_TIMEOUT_SECONDS = 120,
+    STUCK_STEP_SECONDS = 300,
+};

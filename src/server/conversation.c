@@ -1,0 +1,156 @@
+#include "server/conversation.h"
+
+#include "server/fields.h"
+#include "server/json_input.h"
+
+struct conversation {
+    struct chat_input input;
+    json_t *reasoning_effort;
+};
+
+static const struct field conversation_fields[] = {
+    FIELD(struct conversation, "messages", FIELD_LIST, input.messages),
+    FIELD(struct conversation, "tools", FIELD_LIST, input.tools),
+    FIELD(struct conversation, "chat_template_kwargs", FIELD_OBJECT, input.variables),
+    FIELD(struct conversation, "add_generation_prompt", FIELD_BOOL, input.add_generation_prompt),
+    FIELD(struct conversation, "continue_final_message", FIELD_BOOL, input.continue_final_message),
+    FIELD(struct conversation, "reasoning_effort", FIELD_ANY, reasoning_effort),
+    REFUSED("chat_template", "a template of its own"),
+    {0},
+};
+
+/* Takes the reference to `value`, which may be NULL from a failed allocation. */
+static bool set_member(json_t *object, const char *key, json_t *value, ud_error *error) {
+    return json_object_set_new(object, key, value) == 0 || FAIL_MEMORY(error, "the conversation");
+}
+
+/* ---- One message. Errors begin with a path inside it. ---- */
+
+static bool prepare_role(json_t *message, ud_error *error) {
+    static const char *const roles[] = {"system", "user", "assistant", "tool"};
+    const json_t *role = field_get(message, "role");
+    /* OpenAI's newer name for system. A template that does not know a role may drop its message. */
+    if (field_equals(role, "developer")) return set_member(message, "role", json_string("system"), error);
+    for (size_t i = 0; i < COUNT_OF(roles); i++)
+        if (field_equals(role, roles[i])) return true;
+    return FAIL(error, UD_ERR_INVALID, "role must be system, developer, user, assistant or tool");
+}
+
+static bool check_part(const json_t *part, size_t index, ud_error *error) {
+    const json_t *type = field_get(part, "type");
+    if (!json_is_string(type))
+        return FAIL(error, UD_ERR_INVALID, "content[%zu] must be an object with a type", index);
+    if (!field_equals(type, "text"))
+        return FAIL(error, UD_ERR_UNSUPPORTED,
+                    "content[%zu] has the type %.40s, and Updraft supports only text", index,
+                    json_string_value(type));
+    return json_is_string(field_get(part, "text")) ||
+           FAIL(error, UD_ERR_INVALID, "content[%zu].text must be a string", index);
+}
+
+static json_t *join_parts(const json_t *parts) {
+    struct buffer joined = {0};
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        const json_t *text = field_get(json_array_get(parts, i), "text");
+        if (i) buffer_append_byte(&joined, ' ');
+        buffer_append(&joined, json_string_value(text), json_string_length(text));
+    }
+    json_t *content = joined.failed ? NULL : json_stringn_nocheck(buffer_string(&joined), joined.length);
+    buffer_free(&joined);
+    return content;
+}
+
+static bool prepare_content(json_t *message, bool keep_parts, ud_error *error) {
+    const json_t *content = field_get(message, "content");
+    if (json_is_string(content)) return true;
+    if (!content && field_equals(field_get(message, "role"), "assistant"))
+        return set_member(message, "content", json_string(""), error);
+    if (!json_is_array(content)) return FAIL_FIELD("content", "a string or a list of parts", content, error);
+    for (size_t i = 0; i < json_array_size(content); i++)
+        if (!check_part(json_array_get(content, i), i, error)) return false;
+    return keep_parts || set_member(message, "content", join_parts(content), error);
+}
+
+/* The API carries a call's arguments as a string of JSON, and templates expect the object. */
+static bool prepare_tool_calls(json_t *message, size_t *values_left, ud_error *error) {
+    const json_t *calls = field_get(message, "tool_calls");
+    if (calls && !json_is_array(calls)) return FAIL_FIELD("tool_calls", "a list", calls, error);
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *function = field_get(json_array_get(calls, i), "function");
+        const json_t *text = field_get(function, "arguments");
+        if (!json_is_object(function))
+            return FAIL(error, UD_ERR_INVALID, "tool_calls[%zu].function must be an object", i);
+        if (!json_is_string(text)) continue;
+
+        json_t *arguments = json_string_length(text) == 0
+                                ? json_input_parse("{}", 2, "it", values_left, error)
+                                : json_input_parse(json_string_value(text), json_string_length(text), "it",
+                                                   values_left, error);
+        if (!arguments) return FAIL_IN(error, "tool_calls[%zu].function.arguments", i);
+        if (!set_member(function, "arguments", arguments, error)) return false;
+    }
+    return true;
+}
+
+/* Clients send a reply's message back with its nulls, which templates would take as defined. */
+static void drop_nulls(json_t *message) {
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(message, next, key, value) {
+        if (json_is_null(value)) json_object_del(message, key);
+    }
+}
+
+/* ---- The conversation ---- */
+
+static bool prepare_messages(json_t *messages, bool keep_parts, size_t *values_left, ud_error *error) {
+    if (json_array_size(messages) == 0)
+        return FAIL(error, UD_ERR_INVALID, "messages is required: give a list of at least one message");
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        if (!json_is_object(message))
+            return FAIL(error, UD_ERR_INVALID, "messages[%zu] must be an object", i);
+        drop_nulls(message);
+        if (!prepare_role(message, error) || !prepare_content(message, keep_parts, error) ||
+            !prepare_tool_calls(message, values_left, error))
+            return FAIL(error, error->status, "messages[%zu].%s", i, error->message);
+    }
+    return true;
+}
+
+/* Templates know the effort under three names. What chat_template_kwargs says wins. */
+static bool apply_reasoning_effort(json_t *body, struct conversation *conversation, ud_error *error) {
+    json_t *effort = conversation->reasoning_effort;
+    if (!effort) return true;
+    if (!json_is_string(effort) && !json_is_number(effort))
+        return FAIL_FIELD("reasoning_effort", "a string such as \"low\", or a number", effort, error);
+    bool thinks = !field_equals(effort, "none");
+    json_t *given = conversation->input.variables;
+    json_t *variables =
+        json_pack("{sOsbsb}", "reasoning_effort", effort, "thinking", thinks, "enable_thinking", thinks);
+    if (variables && given && json_object_update(variables, given) != 0) {
+        json_decref(variables);
+        variables = NULL;
+    }
+    conversation->input.variables = variables;
+    return set_member(body, "chat_template_kwargs", variables, error);
+}
+
+bool conversation_encode(struct call *call, struct token_list *tokens, ud_error *error) {
+    const ud_engine *engine = call->service->engine;
+    struct conversation conversation = {.input.add_generation_prompt = true};
+    struct chat_input *input = &conversation.input;
+    if (!fields_read(conversation_fields, call->body, &conversation, NULL, error)) return false;
+    if (field_get(input->variables, "chat_template"))
+        return FAIL_REFUSED("chat_template_kwargs.chat_template", "a template of its own", error);
+    if (input->continue_final_message) input->add_generation_prompt = false;
+    if (json_array_size(input->tools) == 0) input->tools = NULL;
+
+    const struct chat_template *template = engine_chat_template(engine, error);
+    if (!template) return FAIL_IN(error, "messages");
+    return prepare_messages(input->messages, chat_template_takes_parts(template), &call->values_left,
+                            error) &&
+           apply_reasoning_effort(call->body, &conversation, error) &&
+           (engine_encode_chat(engine, input, tokens, error) || FAIL_IN(error, "messages"));
+}

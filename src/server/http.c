@@ -1,0 +1,287 @@
+#include "server/http.h"
+
+#include <event2/event.h>
+#include <event2/http_struct.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "server/bounds.h"
+#include "server/connection.h"
+#include "server/emit.h"
+
+struct http {
+    struct event_base *base;
+    struct evhttp *evhttp;
+    struct evbuffer *chunk; /* evhttp empties it at each use */
+    const struct logger *request_log;
+    http_handler *handler;
+    void *context;
+    size_t open_exchanges;
+    bool draining;
+};
+
+/* Lives until the reply has been written or the connection has closed. */
+struct exchange {
+    struct http *http;
+    struct evhttp_request *request;
+    struct evhttp_connection *connection;
+    struct exchange_watcher watcher;
+    char *path;
+    double start_time;
+    bool streaming;
+};
+
+static const struct timeval client_timeout = {.tv_sec = CLIENT_TIMEOUT_SECONDS};
+
+/* ---- The life of an exchange ---- */
+
+static void release(struct exchange *exchange, const char *outcome) {
+    struct http *http = exchange->http;
+    log_line(http->request_log, LOG_INFO, "%s %s %.200s: %s in %.3f s", exchange->request->remote_host,
+             exchange_method_name(exchange_method(exchange)), exchange->path, outcome,
+             clock_seconds() - exchange->start_time);
+    free(exchange->path);
+    free(exchange);
+    if (--http->open_exchanges == 0 && http->draining) event_base_loopbreak(http->base);
+}
+
+static void on_reply_written(struct evhttp_request *request, void *context) {
+    struct exchange *exchange = context;
+    evhttp_connection_set_closecb(exchange->connection, NULL, NULL);
+    evhttp_connection_set_timeout_tv(exchange->connection, &client_timeout);
+    char status[16];
+    snprintf(status, sizeof status, "%d", evhttp_request_get_response_code(request));
+    release(exchange, status);
+}
+
+static void on_connection_closed(struct evhttp_connection *connection, void *context) {
+    (void)connection;
+    struct exchange *exchange = context;
+    struct evhttp_request *request = exchange->request;
+    if (exchange->watcher.closed) exchange->watcher.closed(exchange->watcher.context);
+    release(exchange, "disconnected");
+    /* evhttp detaches a request whose reply was unfinished, and leaves it to us. */
+    if (!evhttp_request_get_connection(request)) evhttp_request_free(request);
+}
+
+/* evhttp stops reading until the reply starts, and so would miss a disconnect. Its read callback must stay
+ * off, because it ends the process if a pipelined request arrives now. */
+static void listen_for_disconnect(struct evhttp_connection *connection) {
+    struct bufferevent *socket = evhttp_connection_get_bufferevent(connection);
+    bufferevent_data_cb on_write;
+    bufferevent_event_cb on_event;
+    void *context;
+    bufferevent_getcb(socket, NULL, &on_write, &on_event, &context);
+    bufferevent_setcb(socket, NULL, on_write, on_event, context);
+    bufferevent_enable(socket, EV_READ);
+    /* A client may wait in silence for any time. The timer can be removed only while reading is on. */
+    bufferevent_set_timeouts(socket, NULL, &client_timeout);
+}
+
+static char *decode_path(struct evhttp_request *request) {
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    if (!path) path = "";
+    /* A decoded NUL would hide the rest. */
+    return strstr(path, "%00") ? strdup(path) : evhttp_uridecode(path, 0, NULL);
+}
+
+static void on_request(struct evhttp_request *request, void *context) {
+    struct http *http = context;
+    struct exchange *exchange = malloc(sizeof *exchange);
+    char *path = decode_path(request);
+    if (!exchange || !path) {
+        free(exchange);
+        free(path);
+        evhttp_send_reply(request, HTTP_SERVUNAVAIL, NULL, NULL);
+        return;
+    }
+    *exchange = (struct exchange){.http = http,
+                                  .request = request,
+                                  .connection = evhttp_request_get_connection(request),
+                                  .path = path,
+                                  .start_time = clock_seconds()};
+    http->open_exchanges++;
+    evhttp_request_set_on_complete_cb(request, on_reply_written, exchange);
+    evhttp_connection_set_closecb(exchange->connection, on_connection_closed, exchange);
+    listen_for_disconnect(exchange->connection);
+    exchange_set_header(exchange, "Access-Control-Allow-Origin", "*");
+    http->handler(exchange, http->context);
+}
+
+/* ---- The server ---- */
+
+struct http *http_new(struct evconnlistener *listener, const struct logger *request_log,
+                      http_handler *handler, void *context) {
+    struct event_base *base = evconnlistener_get_base(listener);
+    struct http *http = malloc(sizeof *http);
+    if (http)
+        *http = (struct http){.base = base,
+                              .evhttp = evhttp_new(base),
+                              .chunk = evbuffer_new(),
+                              .request_log = request_log,
+                              .handler = handler,
+                              .context = context};
+    if (!http || !http->evhttp || !http->chunk || !evhttp_bind_listener(http->evhttp, listener)) {
+        evconnlistener_free(listener);
+        http_free(http);
+        return NULL;
+    }
+    evhttp_set_allowed_methods(http->evhttp, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST |
+                                                 EVHTTP_REQ_PUT | EVHTTP_REQ_DELETE | EVHTTP_REQ_PATCH |
+                                                 EVHTTP_REQ_OPTIONS);
+    evhttp_set_max_headers_size(http->evhttp, MAX_HEADER_BYTES);
+    evhttp_set_max_body_size(http->evhttp, MAX_BODY_BYTES);
+    /* Read an oversized body to its end, or the client would see a reset and not the 413. */
+    evhttp_set_flags(http->evhttp, EVHTTP_SERVER_LINGERING_CLOSE);
+    evhttp_set_timeout_tv(http->evhttp, &client_timeout);
+    evhttp_set_default_content_type(http->evhttp, NULL);
+    evhttp_set_bevcb(http->evhttp, connection_new, NULL);
+    evhttp_set_gencb(http->evhttp, on_request, http);
+    return http;
+}
+
+size_t http_drain(struct http *http) {
+    http->draining = true;
+    if (http->open_exchanges == 0) event_base_loopbreak(http->base);
+    return http->open_exchanges;
+}
+
+void http_free(struct http *http) {
+    if (!http) return;
+    if (http->evhttp) evhttp_free(http->evhttp);
+    if (http->chunk) evbuffer_free(http->chunk);
+    free(http);
+}
+
+/* ---- The request ---- */
+
+enum evhttp_cmd_type exchange_method(const struct exchange *exchange) {
+    return evhttp_request_get_command(exchange->request);
+}
+
+const char *exchange_method_name(enum evhttp_cmd_type method) {
+    switch (method) {
+    case EVHTTP_REQ_GET: return "GET";
+    case EVHTTP_REQ_HEAD: return "HEAD";
+    case EVHTTP_REQ_POST: return "POST";
+    case EVHTTP_REQ_PUT: return "PUT";
+    case EVHTTP_REQ_DELETE: return "DELETE";
+    case EVHTTP_REQ_PATCH: return "PATCH";
+    case EVHTTP_REQ_OPTIONS: return "OPTIONS";
+    default: return "?";
+    }
+}
+
+const char *exchange_path(const struct exchange *exchange) {
+    return exchange->path;
+}
+
+const char *exchange_header(const struct exchange *exchange, const char *name) {
+    return evhttp_find_header(evhttp_request_get_input_headers(exchange->request), name);
+}
+
+struct evbuffer *exchange_body(struct exchange *exchange) {
+    return evhttp_request_get_input_buffer(exchange->request);
+}
+
+double exchange_start_time(const struct exchange *exchange) {
+    return exchange->start_time;
+}
+
+void exchange_watch(struct exchange *exchange, struct exchange_watcher watcher) {
+    exchange->watcher = watcher;
+}
+
+/* ---- The reply ---- */
+
+void exchange_set_header(struct exchange *exchange, const char *name, const char *value) {
+    evhttp_add_header(evhttp_request_get_output_headers(exchange->request), name, value);
+}
+
+void exchange_reply(struct exchange *exchange, int status, const struct buffer *body) {
+    struct evbuffer *output = evhttp_request_get_output_buffer(exchange->request);
+    if (body && (body->length || body->failed)) {
+        exchange_set_header(exchange, "Content-Type", "application/json");
+        /* evhttp would send the body even in answer to HEAD. */
+        bool wanted = exchange_method(exchange) != EVHTTP_REQ_HEAD;
+        if (body->failed || (wanted && evbuffer_add(output, body->data, body->length) != 0))
+            status = HTTP_INTERNAL;
+    }
+    if (exchange->http->draining) exchange_set_header(exchange, "Connection", "close");
+    exchange->watcher = (struct exchange_watcher){0};
+    evhttp_send_reply(exchange->request, status, NULL, NULL);
+}
+
+void exchange_fail(struct exchange *exchange, int status, const char *format, ...) {
+    char message[sizeof(ud_error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    struct buffer body = {0};
+    if (exchange->streaming) {
+        emit(&body, "data: ");
+        emit_error(&body, status, message);
+        emit(&body, "\n\n");
+        exchange_send(exchange, &body);
+        exchange_end(exchange);
+    } else {
+        emit_error(&body, status, message);
+        exchange_reply(exchange, status, &body);
+    }
+    buffer_free(&body);
+}
+
+void exchange_fail_with(struct exchange *exchange, const ud_error *error) {
+    int status = HTTP_BADREQUEST;
+    if (error->status == UD_ERR_BUSY) status = HTTP_SERVUNAVAIL;
+    if (error->status == UD_ERR_IO || error->status == UD_ERR_MEMORY || error->status == UD_ERR_INTERNAL)
+        status = HTTP_INTERNAL;
+    exchange_fail(exchange, status, "%s", error->message);
+}
+
+static void start_stream(struct exchange *exchange) {
+    struct evhttp_request *request = exchange->request;
+    /* HTTP/1.0 has no chunks, so only closing can end the stream. With keep-alive, evhttp would declare a
+     * length of 0. */
+    if (request->minor == 0) evhttp_remove_header(evhttp_request_get_input_headers(request), "Connection");
+    exchange_set_header(exchange, "Content-Type", "text/event-stream; charset=utf-8");
+    exchange_set_header(exchange, "Cache-Control", "no-cache");
+    exchange_set_header(exchange, "X-Accel-Buffering", "no"); /* or nginx holds the events back */
+    evhttp_send_reply_start(request, HTTP_OK, NULL);
+    exchange->streaming = true;
+}
+
+static void on_drained(struct evhttp_connection *connection, void *context) {
+    (void)connection;
+    struct exchange *exchange = context;
+    if (exchange->watcher.drained) exchange->watcher.drained(exchange->watcher.context);
+}
+
+static bool send_chunk(struct exchange *exchange, const char *bytes, size_t length) {
+    if (evbuffer_add(exchange->http->chunk, bytes, length) != 0) return false;
+    if (!exchange->streaming) start_stream(exchange);
+    evhttp_send_reply_chunk_with_cb(exchange->request, exchange->http->chunk, on_drained, exchange);
+    return true;
+}
+
+bool exchange_send(struct exchange *exchange, const struct buffer *events) {
+    return !events->failed && (events->length == 0 || send_chunk(exchange, events->data, events->length));
+}
+
+size_t exchange_backlog(const struct exchange *exchange) {
+    return evbuffer_get_length(
+        bufferevent_get_output(evhttp_connection_get_bufferevent(exchange->connection)));
+}
+
+void exchange_end(struct exchange *exchange) {
+    static const char done[] = "data: [DONE]\n\n";
+    if (!exchange->streaming) start_stream(exchange);
+    send_chunk(exchange, done, strlen(done));
+    exchange->watcher = (struct exchange_watcher){0};
+    evhttp_send_reply_end(exchange->request);
+}

@@ -1,0 +1,65 @@
+/* HTTP over libevent's evhttp. An exchange is one request and its reply. All of this runs on the loop. */
+#pragma once
+
+#include <event2/buffer.h>
+#include <event2/http.h>
+#include <event2/listener.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/log.h"
+
+struct http;
+struct exchange;
+
+/* A handler must finish the exchange, now or later, with exchange_reply, exchange_fail or exchange_end. */
+typedef void http_handler(struct exchange *exchange, void *context);
+
+/* Owns the listener from now on, also on failure, which means no memory. `request_log` may be NULL. */
+struct http *http_new(struct evconnlistener *listener, const struct logger *request_log,
+                      http_handler *handler, void *context);
+
+/* Ends the event loop as soon as no exchange is open, and returns how many are. */
+size_t http_drain(struct http *http);
+
+/* Closes every connection, which the watchers of open exchanges hear of. */
+void http_free(struct http *http);
+
+enum evhttp_cmd_type exchange_method(const struct exchange *exchange);
+const char *exchange_method_name(enum evhttp_cmd_type method);
+
+/* Without the query, and with percent escapes decoded. */
+const char *exchange_path(const struct exchange *exchange);
+
+/* NULL if the request has no such header. */
+const char *exchange_header(const struct exchange *exchange, const char *name);
+struct evbuffer *exchange_body(struct exchange *exchange);
+
+/* When the request had arrived, by clock_seconds. */
+double exchange_start_time(const struct exchange *exchange);
+
+/* Whoever holds an exchange over a turn of the loop must watch it. Nothing is called once it is finished. */
+struct exchange_watcher {
+    void (*closed)(void *context);  /* the client has gone, and so has the exchange */
+    void (*drained)(void *context); /* all events so far have been sent; may be NULL */
+    void *context;
+};
+void exchange_watch(struct exchange *exchange, struct exchange_watcher watcher);
+
+void exchange_set_header(struct exchange *exchange, const char *name, const char *value);
+
+/* Finishes with a JSON body, or with none if it is NULL or empty. */
+void exchange_reply(struct exchange *exchange, int status, const struct buffer *body);
+
+/* Finishes with an error: a reply, or the last event if a stream has begun. */
+void exchange_fail(struct exchange *exchange, int status, const char *format, ...) PRINTF_LIKE(3, 4);
+void exchange_fail_with(struct exchange *exchange, const ud_error *error);
+
+/* Sends whole server-sent events; the first call starts the reply. False when out of memory. */
+bool exchange_send(struct exchange *exchange, const struct buffer *events);
+
+/* Bytes that wait for the client to read. */
+size_t exchange_backlog(const struct exchange *exchange);
+
+/* Finishes a stream with [DONE]. */
+void exchange_end(struct exchange *exchange);

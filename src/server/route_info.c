@@ -1,0 +1,166 @@
+/* Routes that describe the server. None of them waits for a step. */
+#include <string.h>
+#include <time.h>
+
+#include "server/bounds.h"
+#include "server/routes.h"
+
+static int append_dumped(const char *bytes, size_t length, void *out) {
+    buffer_append(out, bytes, length);
+    return 0;
+}
+
+/* Takes the reference to `value`, which may be NULL from a failed allocation. */
+static void reply_with(struct exchange *exchange, json_t *value) {
+    struct buffer body = {0};
+    if (json_dump_callback(value, append_dumped, &body, JSON_COMPACT | JSON_REAL_PRECISION(15)) == 0)
+        exchange_reply(exchange, HTTP_OK, &body);
+    else
+        exchange_fail(exchange, HTTP_INTERNAL, "out of memory for the reply");
+    buffer_free(&body);
+    json_decref(value);
+}
+
+/* ---- Health ---- */
+
+void route_ready(const struct service *service, struct exchange *exchange) {
+    if (service->stopping)
+        exchange_fail(exchange, HTTP_SERVUNAVAIL, "the server is shutting down");
+    else
+        exchange_reply(exchange, HTTP_OK, NULL);
+}
+
+void route_health(const struct service *service, struct exchange *exchange) {
+    double seconds = engine_load(service->engine).step_seconds;
+    if (seconds > STUCK_STEP_SECONDS)
+        exchange_fail(exchange, HTTP_SERVUNAVAIL, "the engine has been in one step for %.0f s", seconds);
+    else
+        route_ready(service, exchange);
+}
+
+/* ---- The model ---- */
+
+static json_t *model_card(const struct service *service) {
+    return json_pack("{ss ss sI ss ss sn si}", "id", service->model_name, "object", "model", "created",
+                     (json_int_t)service->start_time, "owned_by", "updraft", "root", service->model_name,
+                     "parent", "max_model_len", engine_info(service->engine)->context_length);
+}
+
+void route_models(const struct service *service, struct exchange *exchange) {
+    reply_with(exchange, json_pack("{ss s[o]}", "object", "list", "data", model_card(service)));
+}
+
+void route_model(const struct service *service, struct exchange *exchange) {
+    const char *id = exchange_path(exchange) + strlen(MODEL_ROUTE_PREFIX);
+    if (!*id)
+        route_models(service, exchange);
+    else if (strcmp(id, service->model_name) == 0)
+        reply_with(exchange, model_card(service));
+    else
+        exchange_fail(exchange, HTTP_NOTFOUND, "there is no model '%.200s'; this server has '%s'", id,
+                      service->model_name);
+}
+
+/* ---- Objects made from rows ---- */
+
+struct member {
+    const char *key;
+    json_t *value;
+};
+
+/* Takes every reference. NULL if the object or any value is. */
+static json_t *with_members(json_t *object, const struct member *members, size_t count) {
+    bool ok = true;
+    for (size_t i = 0; i < count; i++)
+        ok &= json_object_set_new(object, members[i].key, members[i].value) == 0;
+    if (ok) return object;
+    json_decref(object);
+    return NULL;
+}
+
+static json_t *string_or_null(const char *text) {
+    return text ? json_string(text) : json_null();
+}
+
+void route_model_info(const struct service *service, struct exchange *exchange) {
+    const struct engine_info *info = engine_info(service->engine);
+    const struct member members[] = {
+        {"model_path", json_string(service->model_path)},
+        {"served_model_name", json_string(service->model_name)},
+        {"tokenizer_path", json_string(service->tokenizer_path)},
+        {"is_generation", json_true()},
+        {"preferred_sampling_params", json_null()},
+        {"weight_version", json_string("default")},
+        {"has_image_understanding", json_false()},
+        {"has_audio_understanding", json_false()},
+        {"model_type", string_or_null(info->model_type)},
+        {"architectures", json_pack("[s*]", info->architecture)},
+    };
+    reply_with(exchange, with_members(json_object(), members, COUNT_OF(members)));
+}
+
+/* The flags, with the engine's choices in place of those that were left open. */
+void route_server_info(const struct service *service, struct exchange *exchange) {
+    const struct engine_info *info = engine_info(service->engine);
+    double throughput = engine_load(service->engine).tokens_per_second;
+    const struct member members[] = {
+        {"served_model_name", json_string(service->model_name)},
+        {"tokenizer_path", json_string(service->tokenizer_path)},
+        {"device", string_or_null(info->device)},
+        {"device_details", string_or_null(info->device_details)},
+        {"dtype", string_or_null(info->dtype)},
+        {"kv_cache_dtype", string_or_null(info->kv_cache_dtype)},
+        {"context_length", json_integer(info->context_length)},
+        {"threads", json_integer(info->threads)},
+        {"page_size", json_integer(info->page_size)},
+        {"max_running_requests", json_integer(info->max_running_requests)},
+        {"chunked_prefill_size", json_integer(info->chunked_prefill_size)},
+        {"random_seed", json_integer(info->random_seed)},
+        {"max_total_num_tokens", json_integer(info->max_total_tokens)},
+        {"max_req_input_len", json_integer(info->max_prompt_tokens)},
+        {"tp_size", json_integer(1)},
+        {"dp_size", json_integer(1)},
+        {"version", json_string(ud_version())},
+        {"status", json_string(service->stopping ? "stopping" : "ready")},
+        {"internal_states", json_pack("[{sf}]", "last_gen_throughput", throughput)},
+    };
+    reply_with(exchange, with_members(settings_to_json(service->settings), members, COUNT_OF(members)));
+}
+
+/* ---- Load ---- */
+
+void route_loads(const struct service *service, struct exchange *exchange) {
+    const struct engine_info *info = engine_info(service->engine);
+    struct engine_load load = engine_load(service->engine);
+    const struct member rank[] = {
+        {"dp_rank", json_integer(0)},
+        {"num_running_reqs", json_integer(load.running)},
+        {"num_waiting_reqs", json_integer(load.waiting)},
+        {"num_used_tokens", json_integer(load.used_tokens)},
+        {"num_total_tokens", json_integer(load.used_tokens)},
+        {"max_total_num_tokens", json_integer(info->max_total_tokens)},
+        {"max_running_requests", json_integer(info->max_running_requests)},
+        {"token_usage", json_real((double)load.used_tokens / (double)info->max_total_tokens)},
+        {"gen_throughput", json_real(load.tokens_per_second)},
+        {"cache_hit_rate", json_real(0)},
+    };
+    char timestamp[32];
+    struct tm utc;
+    time_t now = time(NULL);
+    strftime(timestamp, sizeof timestamp, "%Y-%m-%dT%H:%M:%S+00:00", gmtime_r(&now, &utc));
+    const struct member members[] = {
+        {"timestamp", json_string(timestamp)},
+        {"version", json_string(ud_version())},
+        {"accelerator", string_or_null(info->device)},
+        {"num_accelerators", json_integer(1)},
+        {"loads", json_pack("[o]", with_members(json_object(), rank, COUNT_OF(rank)))},
+    };
+    reply_with(exchange, with_members(json_object(), members, COUNT_OF(members)));
+}
+
+void route_router_load(const struct service *service, struct exchange *exchange) {
+    struct engine_load load = engine_load(service->engine);
+    reply_with(exchange,
+               json_pack("[{si si si sI}]", "dp_rank", 0, "num_reqs", load.running + load.waiting,
+                         "num_waiting_reqs", load.waiting, "num_tokens", (json_int_t)load.used_tokens));
+}

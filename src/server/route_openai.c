@@ -1,0 +1,179 @@
+/* /v1/completions and /v1/chat/completions. */
+#include <string.h>
+
+#include "server/bounds.h"
+#include "server/conversation.h"
+#include "server/emit.h"
+#include "server/formats.h"
+#include "server/shared_fields.h"
+
+/* ---- What both take ---- */
+
+struct options {
+    json_t *model, *stream_options, *response_format;
+    bool stream;
+};
+
+static const struct field option_fields[] = {
+    FIELD(struct options, "model", FIELD_STRING, model),
+    FIELD(struct options, "stream", FIELD_BOOL, stream),
+    FIELD(struct options, "stream_options", FIELD_OBJECT, stream_options),
+    FIELD(struct options, "response_format", FIELD_OBJECT, response_format),
+    INERT("user"),
+    REFUSED("return_token_ids", "token ids in the reply"),
+    {0},
+};
+
+static const struct field stream_option_fields[] = {
+    FIELD(struct job, "include_usage", FIELD_BOOL, final_usage),
+    FIELD(struct job, "continuous_usage_stats", FIELD_BOOL, continuous_usage),
+    {0},
+};
+
+static const struct field sampling_fields[] = {
+    REQUEST_FIELD("max_tokens", FIELD_COUNT, max_new_tokens),
+    REQUEST_FIELD("min_tokens", FIELD_COUNT, min_new_tokens),
+    REQUEST_PAIR("seed", FIELD_SEED, sampling_seed, has_sampling_seed),
+    {0},
+};
+
+static bool check_response_format(const json_t *format, ud_error *error) {
+    const json_t *type = field_get(format, "type");
+    if (!format || field_equals(type, "text")) return true;
+    if (!json_is_string(type)) return FAIL_FIELD("response_format.type", "\"text\"", type, error);
+    return FAIL_REFUSED("response_format", "structured output", error);
+}
+
+/* Makes the call's job, and reads into it and the request all that the two routes share. */
+static bool start_job(struct call *call, const struct reply_format *format, const struct batch *batch,
+                      ud_request *request, ud_error *error) {
+    const json_t *body = call->body;
+    struct options options = {0};
+    struct job *job = call->job = job_new(call->service, format, batch, body, error);
+    if (!job || !fields_read(option_fields, body, &options, NULL, error) ||
+        !check_response_format(options.response_format, error) ||
+        !fields_read(stream_option_fields, options.stream_options, job, NULL, error) ||
+        !fields_read(shared_extension_fields, body, job, NULL, error) ||
+        !fields_read(shared_sampling_fields, body, request, &job->store, error) ||
+        !fields_read(sampling_fields, body, request, &job->store, error))
+        return false;
+
+    job->stream = options.stream;
+    ud_text model = {call->service->model_name, strlen(call->service->model_name)};
+    if (options.model) model = (ud_text){json_string_value(options.model), json_string_length(options.model)};
+    if (model.length > MAX_MODEL_NAME_BYTES && options.model)
+        return FAIL(error, UD_ERR_INVALID, "model must have at most %d bytes", MAX_MODEL_NAME_BYTES);
+    const char *object = format == &completion_format ? "text_completion"
+                         : job->stream                ? "chat.completion.chunk"
+                                                      : "chat.completion";
+    format_openai_envelope(job, object, model);
+    return true;
+}
+
+/* ---- Completions ---- */
+
+struct completion {
+    bool echo;
+    int32_t logprobs;
+};
+
+static const struct field completion_fields[] = {
+    FIELD(struct completion, "echo", FIELD_BOOL, echo),
+    FIELD(struct completion, "logprobs", FIELD_COUNT, logprobs),
+    INERT("best_of"),
+    REFUSED("suffix", "filling in the middle"),
+    {0},
+};
+
+static const struct spelling completion_spellings[] = {
+    {"max_new_tokens", "max_tokens"},
+    {"min_new_tokens", "min_tokens"},
+    {"top_logprobs_num", "logprobs"},
+    {0},
+};
+
+static void render_echo(const struct job *job, struct prompt *prompt, const json_t *given) {
+    if (json_is_string(given)) {
+        emit_escaped(&prompt->echo, json_string_value(given), json_string_length(given));
+    } else if (job->tokenizer) {
+        struct buffer text = {0};
+        tokenizer_decode(job->tokenizer, prompt->tokens.ids, prompt->tokens.count,
+                         prompt->request.skip_special_tokens, &text);
+        emit_escaped(&prompt->echo, text.data, text.length);
+        prompt->echo.failed |= text.failed;
+        buffer_free(&text);
+    }
+}
+
+bool route_completions(struct call *call, ud_error *error) {
+    struct batch batch;
+    struct completion completion = {.logprobs = -1};
+    ud_request request = UD_REQUEST_INIT;
+    request.max_new_tokens = 16;
+    if (!batch_open(&batch, call->body, "prompt", BATCH_TEXT_OR_IDS, error) ||
+        !fields_read(completion_fields, call->body, &completion, NULL, error) ||
+        !start_job(call, &completion_format, &batch, &request, error))
+        return false;
+    request.return_logprob = completion.logprobs >= 0;
+    request.top_logprobs_num = MAX(completion.logprobs, 0);
+    request.logprob_start_len = request.return_logprob && completion.echo ? 0 : -1;
+
+    struct job *job = call->job;
+    for (size_t i = 0; i < batch.count; i++) {
+        struct prompt *prompt = &job->prompts[i];
+        if (!batch_tokens(&batch, i, call->service->engine, true, &prompt->tokens, error) ||
+            !job_submit(job, prompt, &request, batch.name, completion_spellings, error))
+            return job_blame(job, i, error);
+        if (completion.echo) render_echo(job, prompt, batch_item(&batch, i));
+    }
+    return true;
+}
+
+/* ---- Chat ---- */
+
+static const struct field chat_fields[] = {
+    REQUEST_FIELD("max_completion_tokens", FIELD_COUNT, max_new_tokens), /* read last, so it wins */
+    REQUEST_FIELD("logprobs", FIELD_BOOL, return_logprob),
+    REQUEST_FIELD("top_logprobs", FIELD_COUNT, top_logprobs_num),
+    INERT("parallel_tool_calls"),
+    INERT("separate_reasoning"),
+    INERT("stream_reasoning"),
+    REFUSED("functions", "tool calls"),
+    REFUSED("audio", "audio output"),
+    REFUSED("input_ids", "token ids in place of messages"),
+    REFUSED("return_meta_info", "meta_info in the reply"),
+    {0},
+};
+
+/* Nothing parses tool calls out of the text, so no request may invite one. */
+static bool check_tool_choice(const json_t *body, ud_error *error) {
+    const json_t *choice = field_get(body, "tool_choice");
+    if (field_equals(choice, "none")) return true;
+    if (choice && !field_equals(choice, "auto")) return FAIL_REFUSED("tool_choice", "tool calls", error);
+    return json_array_size(field_get(body, "tools")) == 0 ||
+           FAIL(error, UD_ERR_UNSUPPORTED,
+                "tools asks for tool calls, which Updraft does not support; leave it out, or set tool_choice "
+                "to "
+                "\"none\"");
+}
+
+bool route_chat(struct call *call, ud_error *error) {
+    const struct batch batch = {.name = "messages", .count = 1};
+    const struct spelling spellings[] = {
+        {"max_new_tokens",
+         field_get(call->body, "max_completion_tokens") ? "max_completion_tokens" : "max_tokens"},
+        {"min_new_tokens", "min_tokens"},
+        {"top_logprobs_num", "top_logprobs"},
+        {0},
+    };
+    ud_request request = engine_chat_request(call->service->engine);
+    if (!start_job(call, &chat_format, &batch, &request, error) ||
+        !fields_read(chat_fields, call->body, &request, NULL, error) || !check_tool_choice(call->body, error))
+        return false;
+    if (request.top_logprobs_num && !request.return_logprob)
+        return FAIL(error, UD_ERR_INVALID, "top_logprobs needs logprobs to be true");
+
+    struct prompt *prompt = call->job->prompts;
+    return conversation_encode(call, &prompt->tokens, error) &&
+           job_submit(call->job, prompt, &request, batch.name, spellings, error);
+}

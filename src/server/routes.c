@@ -1,0 +1,114 @@
+#include "server/routes.h"
+
+#include <openssl/crypto.h>
+#include <string.h>
+#include <strings.h>
+
+#include "server/call.h"
+
+enum { GET = EVHTTP_REQ_GET | EVHTTP_REQ_HEAD, POST = EVHTTP_REQ_POST, PUT = EVHTTP_REQ_PUT };
+
+enum access { OPEN, USER, ADMIN };
+
+static const struct route {
+    const char *path; /* one that ends in a slash matches all below it */
+    unsigned methods;
+    enum access access;
+    body_handler *with_body;
+    query_handler *without_body;
+} routes[] = {
+    {"/generate", POST | PUT, USER, .with_body = route_generate},
+    {"/v1/completions", POST, USER, .with_body = route_completions},
+    {"/v1/chat/completions", POST, USER, .with_body = route_chat},
+    {"/tokenize", POST, USER, .with_body = route_tokenize},
+    {"/v1/tokenize", POST, USER, .with_body = route_tokenize},
+    {"/detokenize", POST, USER, .with_body = route_detokenize},
+    {"/v1/detokenize", POST, USER, .with_body = route_detokenize},
+    {"/abort_request", POST, ADMIN, .with_body = route_abort},
+    {"/health", GET, OPEN, .without_body = route_health},
+    {"/health_generate", GET, OPEN, .without_body = route_health},
+    {"/ready", GET, OPEN, .without_body = route_ready},
+    {"/ping", GET, USER, .without_body = route_ready},
+    {"/v1/models", GET, USER, .without_body = route_models},
+    {MODEL_ROUTE_PREFIX, GET, USER, .without_body = route_model},
+    {"/model_info", GET, USER, .without_body = route_model_info},
+    {"/get_model_info", GET, USER, .without_body = route_model_info},
+    {"/server_info", GET, USER, .without_body = route_server_info},
+    {"/get_server_info", GET, USER, .without_body = route_server_info},
+    {"/v1/loads", GET, USER, .without_body = route_loads},
+    {"/get_load", GET, USER, .without_body = route_router_load},
+};
+
+static const struct route *find_route(const char *path) {
+    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+        size_t length = strlen(route->path);
+        if (strncmp(path, route->path, length) == 0 && (!path[length] || route->path[length - 1] == '/'))
+            return route;
+    }
+    return NULL;
+}
+
+static bool is_set(const char *key) {
+    return key && *key;
+}
+
+static bool bears_key(const struct exchange *exchange, const char *key) {
+    static const char scheme[] = "Bearer ";
+    const char *header = exchange_header(exchange, "Authorization");
+    if (!header || strncasecmp(header, scheme, strlen(scheme)) != 0) return false;
+    const char *given = header + strlen(scheme);
+    return strlen(given) == strlen(key) && CRYPTO_memcmp(given, key, strlen(key)) == 0;
+}
+
+/* Answers 401 if it returns false. */
+static bool authorize(const struct settings *settings, struct exchange *exchange, enum access access) {
+    bool admin = access == ADMIN && is_set(settings->admin_api_key);
+    const char *key = admin ? settings->admin_api_key : settings->api_key;
+    if (access == OPEN || !is_set(key) || bears_key(exchange, key)) return true;
+    exchange_set_header(exchange, "WWW-Authenticate", "Bearer");
+    exchange_fail(exchange, 401, "Unauthorized: send the server's %s as 'Authorization: Bearer KEY'",
+                  admin ? "--admin-api-key" : "--api-key");
+    return false;
+}
+
+static void answer_preflight(struct exchange *exchange) {
+    /* A "*" would not cover Authorization. */
+    const char *headers = exchange_header(exchange, "Access-Control-Request-Headers");
+    if (headers) exchange_set_header(exchange, "Access-Control-Allow-Headers", headers);
+    exchange_set_header(exchange, "Access-Control-Allow-Methods", "GET, HEAD, POST, PUT, OPTIONS");
+    exchange_set_header(exchange, "Access-Control-Max-Age", "600");
+    exchange_reply(exchange, HTTP_OK, NULL);
+}
+
+static void refuse_method(const struct route *route, struct exchange *exchange) {
+    struct buffer allowed = {0};
+    for (unsigned method = 1; method <= route->methods; method <<= 1)
+        if (route->methods & method)
+            buffer_printf(&allowed, "%s%s", allowed.length ? ", " : "",
+                          exchange_method_name((enum evhttp_cmd_type)method));
+    exchange_set_header(exchange, "Allow", buffer_string(&allowed));
+    exchange_fail(exchange, HTTP_BADMETHOD, "%s does not take %s; use %s", route->path,
+                  exchange_method_name(exchange_method(exchange)), buffer_string(&allowed));
+    buffer_free(&allowed);
+}
+
+void routes_dispatch(struct exchange *exchange, void *context) {
+    struct service *service = context;
+    if (exchange_method(exchange) == EVHTTP_REQ_OPTIONS) {
+        answer_preflight(exchange);
+        return;
+    }
+    const struct route *route = find_route(exchange_path(exchange));
+    if (!authorize(service->settings, exchange, route ? route->access : USER)) return;
+
+    if (!route)
+        exchange_fail(exchange, HTTP_NOTFOUND, "there is no route %.200s", exchange_path(exchange));
+    else if (!(route->methods & exchange_method(exchange)))
+        refuse_method(route, exchange);
+    else if (route->without_body)
+        route->without_body(service, exchange);
+    else if (service->stopping && route->access != ADMIN)
+        exchange_fail(exchange, HTTP_SERVUNAVAIL, "the server is shutting down");
+    else
+        call_start(service, exchange, route->with_body);
+}

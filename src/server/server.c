@@ -1,0 +1,139 @@
+/* Start-up and shutdown. A request passes through the other files in this order:
+ *
+ *     loop     http.c       reads it, and notices if the client leaves
+ *     loop     routes.c     finds its route and checks its key
+ *     worker   route_*.c    reads its fields, tokenizes, and submits a job (job.c) to the engine
+ *     loop     relay.c      turns the engine's outputs into the reply, in the route's format
+ */
+#include "server/server.h"
+
+#include <event2/thread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/utf8.h"
+#include "server/listener.h"
+#include "server/relay.h"
+#include "server/routes.h"
+#include "server/workers.h"
+
+static const int stop_signals[] = {SIGINT, SIGTERM};
+
+struct server {
+    struct service service;
+    struct evconnlistener *listener; /* owned by `http` */
+    struct http *http;
+    struct event *signal_events[COUNT_OF(stop_signals)];
+};
+
+static char *printable_copy(const char *text) {
+    char *copy = strdup(text);
+    if (copy) utf8_make_printable(copy);
+    return copy;
+}
+
+static bool service_init(struct service *service, const struct settings *settings, ud_error *error) {
+    const char *path = settings->model_path;
+    *service = (struct service){
+        .settings = settings,
+        .logger = settings_logger(settings),
+        .request_log = settings->log_requests ? &service->logger : NULL,
+        .model_name = printable_copy(settings->served_model_name ? settings->served_model_name : path),
+        .model_path = printable_copy(path),
+        .tokenizer_path = printable_copy(settings->tokenizer_path ? settings->tokenizer_path : path),
+        .start_time = time(NULL),
+        .ids_in_flight = json_object(),
+    };
+    if (!service->model_name || !service->model_path || !service->tokenizer_path || !service->ids_in_flight)
+        return FAIL_MEMORY(error, "the server");
+    if (evthread_use_pthreads() != 0 || !(service->base = event_base_new()))
+        return FAIL(error, UD_ERR_IO, "cannot create the server's event loop; check the limit on open files");
+    return true;
+}
+
+static bool take_port(struct server *server, ud_error *error) {
+    struct service *service = &server->service;
+    server->listener = listener_open(service->base, service->settings->host, (int)service->settings->port,
+                                     &service->logger, error);
+    if (!server->listener) return false;
+    server->http = http_new(server->listener, service->request_log, routes_dispatch, service);
+    return server->http || FAIL_MEMORY(error, "the server");
+}
+
+struct server *server_open(const struct settings *settings, ud_error *error) {
+    struct server *server = calloc(1, sizeof *server);
+    if (!server) {
+        error_set(error, UD_ERR_MEMORY, "out of memory for the server");
+    } else if (!service_init(&server->service, settings, error) || !take_port(server, error)) {
+        server_close(server);
+        server = NULL;
+    }
+    return server;
+}
+
+static void on_stop_signal(evutil_socket_t number, short what, void *context) {
+    (void)number, (void)what;
+    struct server *server = context;
+    struct service *service = &server->service;
+    if (service->stopping) {
+        log_line(&service->logger, LOG_INFO, "aborting the open requests");
+        relay_abort(service, NULL);
+        /* Clients that read get their last event; those that do not cannot keep the server up. */
+        event_base_loopexit(service->base, &(struct timeval){.tv_sec = 3});
+        return;
+    }
+    service->stopping = true;
+    size_t open = http_drain(server->http);
+    if (open)
+        log_line(&service->logger, LOG_INFO, "stopping after %zu open request%s; a second signal aborts",
+                 open, open == 1 ? "" : "s");
+}
+
+static bool catch_signals(struct server *server, ud_error *error) {
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+        server->signal_events[i] =
+            evsignal_new(server->service.base, stop_signals[i], on_stop_signal, server);
+        if (!server->signal_events[i] || event_add(server->signal_events[i], NULL) != 0)
+            return FAIL(error, UD_ERR_INTERNAL, "cannot catch signal %d", stop_signals[i]);
+    }
+    return true;
+}
+
+/* Afterwards no generation is left. Connections go first, so that the workers skip what was queued. */
+static void stop_serving(struct server *server) {
+    http_free(server->http);
+    server->http = NULL;
+    workers_free(server->service.workers);
+    server->service.workers = NULL;
+}
+
+bool server_run(struct server *server, ud_engine *engine, ud_error *error) {
+    struct service *service = &server->service;
+    service->engine = engine;
+    service->workers = workers_new(service->base, error);
+    bool ok = service->workers && catch_signals(server, error);
+    if (ok) {
+        listener_announce(server->listener, service->settings->host, &service->logger);
+        ok = event_base_dispatch(service->base) == 0 ||
+             FAIL(error, UD_ERR_IO, "the server's event loop failed");
+    }
+    stop_serving(server);
+    return ok;
+}
+
+void server_close(struct server *server) {
+    if (!server) return;
+    stop_serving(server);
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+        if (server->signal_events[i]) event_free(server->signal_events[i]);
+    struct service *service = &server->service;
+    if (service->base) event_base_free(service->base);
+    json_decref(service->ids_in_flight);
+    free(service->model_name);
+    free(service->model_path);
+    free(service->tokenizer_path);
+    free(server);
+}

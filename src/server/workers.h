@@ -1,0 +1,23 @@
+/* A few threads for what must not hold up the event loop: parsing, templates and tokenizing. They sleep when
+ * there is none. */
+#pragma once
+
+#include <event2/event.h>
+#include <sys/queue.h>
+
+#include "base/error.h"
+
+struct workers;
+
+struct task {
+    void (*run)(void *context);    /* on a worker */
+    void (*finish)(void *context); /* afterwards, on the loop; it may free the task */
+    void *context;
+    STAILQ_ENTRY(task) link;
+};
+
+struct workers *workers_new(struct event_base *base, ud_error *error);
+void workers_add(struct workers *workers, struct task *task);
+
+/* Runs and finishes the remaining tasks first. */
+void workers_free(struct workers *workers);
