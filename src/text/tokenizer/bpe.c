@@ -1,0 +1,216 @@
+#include "text/tokenizer/bpe.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/utf8.h"
+#include "text/tokenizer/component.h"
+
+/* The slot that holds a pair's rank, or the empty one where it belongs. */
+static uint32_t *find_rank(const struct bpe *bpe, int32_t left, int32_t right) {
+    uint64_t hash = ((uint64_t)left * MAX_TOKEN_IDS + (uint64_t)right) * 0x9E3779B97F4A7C15u;
+    for (size_t at = hash >> 36;; at++) {
+        uint32_t *rank = &bpe->ranks[at & bpe->mask];
+        if (*rank == 0 || (bpe->merges[*rank].left == left && bpe->merges[*rank].right == right)) return rank;
+    }
+}
+
+/* ---- Building ---- */
+
+static bool check_model(const json_t *model, ud_error *error) {
+    if (!json_is_object(model)) return FAIL(error, UD_ERR_CORRUPT, "it must be an object");
+    ud_text text = LITERAL_TEXT("BPE"); /* the oldest files name no type */
+    if (field_is_set(model, "type") && !field_text(model, "type", &text, error)) return false;
+    if (strcmp(text.data, "BPE") != 0)
+        return FAIL(error, UD_ERR_UNSUPPORTED, "type \"%.*s\" is not supported (only BPE)", QUOTED(text));
+    if (!json_is_object(json_object_get(model, "vocab")) || !json_is_array(json_object_get(model, "merges")))
+        return FAIL(error, UD_ERR_CORRUPT, "BPE needs a \"vocab\" object and a \"merges\" list");
+
+    static const char *const unused[] = {"dropout", "continuing_subword_prefix", "end_of_word_suffix"};
+    for (size_t i = 0; i < COUNT_OF(unused); i++) {
+        const json_t *value = json_object_get(model, unused[i]);
+        if (json_number_value(value) != 0 || json_string_length(value) > 0)
+            return FAIL(error, UD_ERR_UNSUPPORTED, "\"%s\" is not supported", unused[i]);
+    }
+    return true;
+}
+
+static bool require_token(const struct bpe *bpe, ud_text text, int32_t *id, ud_error *error) {
+    *id = vocabulary_find(&bpe->vocabulary, text);
+    return *id >= 0 || FAIL(error, UD_ERR_CORRUPT, "\"%.*s\" is not in the vocabulary", QUOTED(text));
+}
+
+static bool add_merge(struct bpe *bpe, const struct source_merge *source, uint32_t rank,
+                      struct buffer *joined, ud_error *error) {
+    buffer_truncate(joined, 0);
+    buffer_append(joined, source->left.data, source->left.length);
+    buffer_append(joined, source->right.data, source->right.length);
+    if (joined->failed) return FAIL_MEMORY(error, "the merges");
+    struct bpe_merge *merge = &bpe->merges[rank];
+    if (!require_token(bpe, source->left, &merge->left, error) ||
+        !require_token(bpe, source->right, &merge->right, error) ||
+        !require_token(bpe, (ud_text){joined->data, joined->length}, &merge->result, error))
+        return FAIL_IN(error, "merge %u", rank);
+    *find_rank(bpe, merge->left, merge->right) = rank;
+    return true;
+}
+
+static bool build_tables(struct bpe *bpe, const struct tokenizer_source *source, ud_error *error) {
+    if (source->token_count == 0) return FAIL(error, UD_ERR_CORRUPT, "the vocabulary is empty");
+    bpe->mask = table_mask(source->merge_count);
+    bpe->ranks = calloc(bpe->mask + 1, sizeof *bpe->ranks);
+    bpe->merges = calloc(source->merge_count + 1, sizeof *bpe->merges);
+    bool ok = bpe->ranks && bpe->merges && vocabulary_init(&bpe->vocabulary, source->token_count);
+    for (size_t i = 0; ok && i < source->token_count; i++)
+        ok = vocabulary_set(&bpe->vocabulary, source->tokens[i].text, source->tokens[i].id);
+    if (!ok) return FAIL_MEMORY(error, "the vocabulary");
+
+    struct buffer joined = {0};
+    for (uint32_t i = 0; ok && i < source->merge_count; i++)
+        ok = add_merge(bpe, &source->merges[i], i + 1, &joined, error);
+    buffer_free(&joined);
+    return ok;
+}
+
+static bool read_options(struct bpe *bpe, const json_t *model, ud_error *error) {
+    bool byte_fallback = false;
+    if (!field_flag(model, "byte_fallback", &byte_fallback, error) ||
+        !field_flag(model, "fuse_unk", &bpe->fuse_unknown, error) ||
+        !field_flag(model, "ignore_merges", &bpe->ignore_merges, error))
+        return false;
+
+    char text[8];
+    for (int32_t code = 0; code < BYTE_ALPHABET_END; code++)
+        bpe->character_ids[code] =
+            vocabulary_find(&bpe->vocabulary, (ud_text){text, utf8_encode(code, text)});
+    for (unsigned byte = 0; byte < COUNT_OF(bpe->fallback_ids); byte++) {
+        size_t length = (size_t)snprintf(text, sizeof text, "<0x%02X>", byte);
+        bpe->fallback_ids[byte] =
+            byte_fallback ? vocabulary_find(&bpe->vocabulary, (ud_text){text, length}) : -1;
+    }
+
+    /* Byte-level files often name an unknown token that they lack and never need. */
+    ud_text unknown;
+    bpe->unknown_id = -1;
+    if (!field_is_set(model, "unk_token")) return true;
+    if (!field_text(model, "unk_token", &unknown, error)) return false;
+    bpe->unknown_id = vocabulary_find(&bpe->vocabulary, unknown);
+    return true;
+}
+
+bool bpe_build(struct bpe *bpe, const struct tokenizer_source *source, ud_error *error) {
+    const json_t *model = json_object_get(source->description, "model");
+    return (check_model(model, error) && build_tables(bpe, source, error) &&
+            read_options(bpe, model, error)) ||
+           FAIL_IN(error, "model");
+}
+
+void bpe_free(struct bpe *bpe) {
+    vocabulary_free(&bpe->vocabulary);
+    free(bpe->merges);
+    free(bpe->ranks);
+}
+
+/* ---- Encoding ---- */
+
+/* A word is a linked list of these. The heap holds rank << 32 | index for each pair that could merge; an
+ * entry is stale once that symbol's rank has changed. */
+struct bpe_symbol {
+    int32_t id;
+    uint32_t rank; /* of the merge with the next symbol, or 0 */
+    int32_t previous, next;
+};
+
+static void heap_push(struct bpe_scratch *scratch, uint64_t entry) {
+    size_t at = scratch->heap_count++;
+    for (; at > 0 && entry < scratch->heap[(at - 1) / 2]; at = (at - 1) / 2)
+        scratch->heap[at] = scratch->heap[(at - 1) / 2];
+    scratch->heap[at] = entry;
+}
+
+static uint64_t heap_pop(struct bpe_scratch *scratch) {
+    uint64_t *heap = scratch->heap, least = heap[0], last = heap[--scratch->heap_count];
+    size_t at = 0;
+    for (size_t child = 1; child < scratch->heap_count; at = child, child = 2 * at + 1) {
+        child += heap[child + 1] < heap[child]; /* one past the end is `last`, which ends the walk */
+        if (last <= heap[child]) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = last;
+    return least;
+}
+
+static void add_symbol(struct bpe_scratch *scratch, int32_t id) {
+    int32_t index = (int32_t)scratch->symbol_count++;
+    scratch->symbols[index] = (struct bpe_symbol){.id = id, .previous = index - 1, .next = index + 1};
+}
+
+static bool add_fallback(const struct bpe *bpe, ud_text character, struct bpe_scratch *scratch) {
+    for (size_t i = 0; i < character.length; i++)
+        if (bpe->fallback_ids[(uint8_t)character.data[i]] < 0) return false;
+    for (size_t i = 0; i < character.length; i++)
+        add_symbol(scratch, bpe->fallback_ids[(uint8_t)character.data[i]]);
+    return true;
+}
+
+static void add_characters(const struct bpe *bpe, ud_text word, struct bpe_scratch *scratch) {
+    bool owes_unknown = false; /* as in the reference, fallback bytes overtake it */
+    scratch->symbol_count = 0;
+    for (size_t at = 0; at < word.length;) {
+        int32_t code;
+        ud_text character = {word.data + at, utf8_decode(word.data + at, word.length - at, &code)};
+        at += character.length;
+        int32_t id = code < BYTE_ALPHABET_END ? bpe->character_ids[code]
+                                              : vocabulary_find(&bpe->vocabulary, character);
+        if (id < 0 && add_fallback(bpe, character, scratch)) continue;
+        if (owes_unknown && (id >= 0 || !bpe->fuse_unknown)) add_symbol(scratch, bpe->unknown_id);
+        owes_unknown = id < 0 && bpe->unknown_id >= 0;
+        if (id >= 0) add_symbol(scratch, id);
+    }
+    if (owes_unknown) add_symbol(scratch, bpe->unknown_id);
+}
+
+static void rank_pair(const struct bpe *bpe, struct bpe_scratch *scratch, int32_t index) {
+    struct bpe_symbol *symbol = &scratch->symbols[index];
+    bool is_last = (size_t)symbol->next == scratch->symbol_count;
+    symbol->rank = is_last ? 0 : *find_rank(bpe, symbol->id, scratch->symbols[symbol->next].id);
+    if (symbol->rank) heap_push(scratch, (uint64_t)symbol->rank << 32 | (uint32_t)index);
+}
+
+static void merge_symbols(const struct bpe *bpe, struct bpe_scratch *scratch) {
+    for (size_t i = 0; i < scratch->symbol_count; i++) rank_pair(bpe, scratch, (int32_t)i);
+    while (scratch->heap_count > 0) {
+        uint64_t entry = heap_pop(scratch);
+        int32_t index = (int32_t)(entry & UINT32_MAX);
+        struct bpe_symbol *symbol = &scratch->symbols[index];
+        if (symbol->rank != entry >> 32) continue;
+
+        struct bpe_symbol *absorbed = &scratch->symbols[symbol->next];
+        absorbed->rank = 0;
+        symbol->id = bpe->merges[symbol->rank].result;
+        symbol->next = absorbed->next;
+        if ((size_t)symbol->next < scratch->symbol_count) scratch->symbols[symbol->next].previous = index;
+        if (symbol->previous >= 0) rank_pair(bpe, scratch, symbol->previous);
+        rank_pair(bpe, scratch, index);
+    }
+}
+
+bool bpe_encode(const struct bpe *bpe, ud_text word, struct bpe_scratch *scratch, struct token_list *tokens) {
+    int32_t whole = bpe->ignore_merges ? vocabulary_find(&bpe->vocabulary, word) : -1;
+    if (whole >= 0) return token_list_append(tokens, whole);
+
+    /* There is at most a symbol a byte, and each merge takes one entry off the heap and adds two. */
+    if (word.length >= INT32_MAX || !ARRAY_RESERVE(scratch->symbols, scratch->symbol_capacity, word.length) ||
+        !ARRAY_RESERVE(scratch->heap, scratch->heap_capacity, 2 * word.length))
+        return false;
+    add_characters(bpe, word, scratch);
+    merge_symbols(bpe, scratch);
+    for (size_t i = 0; i < scratch->symbol_count; i = (size_t)scratch->symbols[i].next)
+        if (!token_list_append(tokens, scratch->symbols[i].id)) return false;
+    return true;
+}
+
+void bpe_scratch_free(struct bpe_scratch *scratch) {
+    free(scratch->symbols);
+    free(scratch->heap);
+}
