@@ -1,11 +1,28 @@
 /* hub_locate MODEL [NAME=VALUE]...: prints the model's folder, or "STATUS MESSAGE" and exits with 1. The
  * names are the fields of struct hub_settings, `wanted` (a sum of enum hub_files) and `log` (an enum
- * log_level). */
+ * log_level). `links=0` and `locks=0` imitate file systems that lack them. */
+#include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "checkpoint/hub.h"
+
+static bool has_links, has_locks;
+
+int symlink(const char *from, const char *to) {
+    if (has_links) return symlinkat(from, AT_FDCWD, to);
+    errno = EPERM;
+    return -1;
+}
+
+int flock(int fd, int operation) {
+    return has_locks ? (int)syscall(SYS_flock, fd, operation) : 0;
+}
 
 static char *option(char **arguments, const char *name) {
     for (size_t length = strlen(name); *arguments; arguments++)
@@ -31,6 +48,8 @@ int main(int argc, char **argv) {
         .revision = option(options, "revision"),
         .offline = number(options, "offline", 0) != 0,
     };
+    has_links = number(options, "links", 1);
+    has_locks = number(options, "locks", 1);
     struct logger logger = {.level = (enum log_level)number(options, "log", LOG_INFO)};
     unsigned wanted = (unsigned)number(options, "wanted", HUB_CONFIG | HUB_TOKENIZER | HUB_WEIGHTS);
 

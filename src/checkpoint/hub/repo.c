@@ -51,12 +51,10 @@ bool repo_path(const struct repo *repo, char path[PATH_MAX], ud_error *error, co
 }
 
 /* A ref that is missing or damaged only means that the hub must be asked. */
-static void read_ref(struct repo *repo) {
-    char path[PATH_MAX];
+static void read_ref(struct repo *repo, const char *path) {
     struct buffer text = {0};
     ud_error ignored;
-    if (repo_path(repo, path, &ignored, "refs/%s", repo->revision) &&
-        file_read_text(path, 256, &text, &ignored)) {
+    if (file_read_text(path, 256, &text, &ignored)) {
         buffer_truncate(&text, strcspn(text.data, " \n"));
         if (repo_hash_is_valid(text.data, COMMIT_DIGITS)) memcpy(repo->commit, text.data, COMMIT_DIGITS);
     }
@@ -77,10 +75,12 @@ bool repo_init(struct repo *repo, const char *id, const struct hub_settings *set
     int first = (int)strcspn(id, "/");
     snprintf(repo->folder_name, sizeof repo->folder_name, "models--%.*s%s%s", first, id,
              id[first] ? "--" : "", id[first] ? id + first + 1 : "");
+    char ref[PATH_MAX];
+    if (!repo_path(repo, ref, error, "refs/%s", revision)) return false;
     if (repo_hash_is_valid(revision, COMMIT_DIGITS))
         memcpy(repo->commit, revision, COMMIT_DIGITS);
     else
-        read_ref(repo);
+        read_ref(repo, ref);
     return true;
 }
 
