@@ -1,36 +1,23 @@
 #include "text/stop_scan.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <ctype.h>
-#include <pcre2.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/utf8.h"
-
-/* A pattern is tried again from where its open match starts, so these bound the cost of a token. Work is
- * counted, not timed, so that a request fails on every machine or on none. */
-enum {
-    MAX_OPEN_MATCH_BYTES = 65536,
-    MAX_WORK = 1 << 23, /* in bytes read, by all patterns together: a few milliseconds */
-    STEP_WORK = 16,     /* for each item of a pattern that is tried */
-    MAX_HEAP_KIB = 32768,
-};
+#include "text/stop_pattern.h"
 
 struct stop_string {
     struct buffer text;
     uint16_t *borders; /* [n]: the longest proper prefix of the first n bytes that is also their suffix */
 };
 
-struct stop_pattern {
+struct stop_regex {
     struct buffer text;
-    pcre2_code *code;
-    bool has_backreference;
+    struct stop_pattern *compiled;
 };
 
 struct stop_set {
     struct stop_string strings[MAX_STOPS];
-    struct stop_pattern patterns[MAX_STOPS];
+    struct stop_regex patterns[MAX_STOPS];
     size_t string_count, pattern_count;
 };
 
@@ -39,11 +26,6 @@ struct stop_scan {
     size_t scanned;
     size_t prefix_lengths[MAX_STOPS]; /* how much of each string the text ends in */
     size_t open_starts[MAX_STOPS];    /* where each pattern may first match */
-
-    pcre2_match_data *data;
-    pcre2_match_context *context;
-    const struct stop_pattern *pattern; /* the one being run */
-    size_t work, position;
 };
 
 /* A step of Knuth, Morris and Pratt's search. */
@@ -72,23 +54,10 @@ static bool prepare_string(struct stop_string *string, ud_text text, ud_error *e
     return true;
 }
 
-static bool prepare_pattern(struct stop_pattern *pattern, ud_text text, ud_error *error) {
+static bool prepare_pattern(struct stop_regex *pattern, ud_text text, ud_error *error) {
     if (!copy_stop(&pattern->text, text, MAX_STOP_REGEX_BYTES, error)) return false;
-    /* Unicode classes and \uXXXX are as in Python. */
-    uint32_t options = PCRE2_UTF | PCRE2_UCP | PCRE2_ALT_BSUX | PCRE2_NEVER_BACKSLASH_C | PCRE2_AUTO_CALLOUT;
-    int status;
-    PCRE2_SIZE offset;
-    pattern->code = pcre2_compile((PCRE2_SPTR)text.data, text.length, options, &status, &offset, NULL);
-    if (!pattern->code) {
-        PCRE2_UCHAR reason[256];
-        pcre2_get_error_message(status, reason, sizeof reason);
-        return FAIL(error, UD_ERR_INVALID, "\"%s\" is not a valid pattern: %s at byte %zu",
-                    pattern->text.data, (const char *)reason, offset);
-    }
-    uint32_t highest;
-    pcre2_pattern_info(pattern->code, PCRE2_INFO_BACKREFMAX, &highest);
-    pattern->has_backreference = highest > 0;
-    return true;
+    pattern->compiled = stop_pattern_new((ud_text){pattern->text.data, text.length}, error);
+    return pattern->compiled != NULL;
 }
 
 static bool check_count(const char *field, size_t count, ud_error *error) {
@@ -121,37 +90,9 @@ void stop_set_free(struct stop_set *stops) {
     }
     for (size_t i = 0; i < stops->pattern_count; i++) {
         buffer_free(&stops->patterns[i].text);
-        pcre2_code_free(stops->patterns[i].code);
+        stop_pattern_free(stops->patterns[i].compiled);
     }
     free(stops);
-}
-
-/* ---- Counting a pattern's work ---- */
-
-/* How far an item may read and then fail, which no later position would show. */
-static size_t hidden_reach(const struct stop_pattern *pattern, const char *item, size_t length) {
-    if (length < 2) return 0;
-    bool is_reference = item[0] == '\\' ? isdigit((uint8_t)item[1]) || item[1] == 'g' || item[1] == 'k'
-                                        : strncmp(item, "(?P=", 4) == 0;
-    if ((is_reference && pattern->has_backreference) || strncmp(item, "\\X", 2) == 0) return SIZE_MAX;
-    size_t reach = 0;
-    for (size_t i = 1; i < length; i++)
-        if (item[i] == '{') reach = MAX(reach, strtoul(item + i + 1, NULL, 10));
-    return reach;
-}
-
-/* PCRE2 calls this before each item. Its own match limit would not do: that starts afresh at each place in
- * the text, and does not count what a repeat reads. */
-static int count_work(pcre2_callout_block *block, void *context) {
-    struct stop_scan *scan = context;
-    size_t position = block->current_position;
-    size_t reach = hidden_reach(scan->pattern, scan->pattern->text.data + block->pattern_position,
-                                block->next_item_length);
-    scan->work += STEP_WORK +
-                  (position > scan->position ? position - scan->position : scan->position - position) +
-                  MIN(reach, block->subject_length - position);
-    scan->position = position;
-    return scan->work > MAX_WORK ? PCRE2_ERROR_MATCHLIMIT : 0;
 }
 
 /* ---- Scanning ---- */
@@ -159,26 +100,11 @@ static int count_work(pcre2_callout_block *block, void *context) {
 struct stop_scan *stop_scan_new(const struct stop_set *stops) {
     static const struct stop_set none;
     struct stop_scan *scan = calloc(1, sizeof *scan);
-    if (!scan) return NULL;
-    scan->stops = stops ? stops : &none;
-    if (scan->stops->pattern_count == 0) return scan;
-
-    scan->data = pcre2_match_data_create(1, NULL);
-    scan->context = pcre2_match_context_create(NULL);
-    if (!scan->data || !scan->context) {
-        stop_scan_free(scan);
-        return NULL;
-    }
-    pcre2_set_callout(scan->context, count_work, scan);
-    pcre2_set_match_limit(scan->context, MAX_WORK / STEP_WORK);
-    pcre2_set_heap_limit(scan->context, MAX_HEAP_KIB);
+    if (scan) scan->stops = stops ? stops : &none;
     return scan;
 }
 
 void stop_scan_free(struct stop_scan *scan) {
-    if (!scan) return;
-    pcre2_match_data_free(scan->data);
-    pcre2_match_context_free(scan->context);
     free(scan);
 }
 
@@ -202,37 +128,13 @@ static enum text_status scan_string(struct stop_scan *scan, size_t index, ud_tex
     return length == string->text.length ? TEXT_STOPPED : TEXT_MORE;
 }
 
-/* Like stop_scan_advance, for one pattern. A soft partial match prefers a whole match in the text so far, so
- * "\d+" stops at the first token with a digit, as it does in SGLang. */
-static enum text_status scan_pattern(struct stop_scan *scan, size_t index, ud_text text,
+static enum text_status scan_pattern(struct stop_scan *scan, size_t index, ud_text text, size_t *work,
                                      struct stop_match *match, ud_error *error) {
-    const struct stop_pattern *pattern = scan->pattern = &scan->stops->patterns[index];
-    size_t from = scan->position = scan->open_starts[index];
-    int status = pcre2_match(pattern->code, (PCRE2_SPTR)text.data, text.length, from,
-                             PCRE2_PARTIAL_SOFT | PCRE2_NO_UTF_CHECK, scan->data, scan->context);
-    if (status < PCRE2_ERROR_PARTIAL) {
-        bool is_memory = status == PCRE2_ERROR_NOMEMORY;
-        error_set(error, is_memory ? UD_ERR_MEMORY : UD_ERR_INVALID, "stop_regex[%zu]: \"%s\" %s", index,
-                  pattern->text.data,
-                  is_memory
-                      ? "ran out of memory"
-                      : "takes too much work on this reply; avoid nested repeats, and start with fixed text");
-        return TEXT_FAILED;
-    }
-
-    const PCRE2_SIZE *offsets = pcre2_get_ovector_pointer(scan->data);
-    size_t start = status == PCRE2_ERROR_NOMATCH ? text.length : MAX(offsets[0], from);
-    *match = (struct stop_match){start,
-                                 status >= 0 ? MAX(offsets[1], start) : text.length,
-                                 {pattern->text.data, pattern->text.length}};
-    scan->open_starts[index] = start;
-    if (status >= 0) return TEXT_STOPPED;
-    if (text.length - start <= MAX_OPEN_MATCH_BYTES) return TEXT_MORE;
-    error_set(
-        error, UD_ERR_INVALID,
-        "stop_regex[%zu]: a match of \"%s\" is still open after the limit of %d bytes; bound its repeats",
-        index, pattern->text.data, MAX_OPEN_MATCH_BYTES);
-    return TEXT_FAILED;
+    enum text_status status = stop_pattern_find(scan->stops->patterns[index].compiled, text,
+                                                scan->open_starts[index], work, match, error);
+    if (status == TEXT_FAILED) error_prefix(error, "stop_regex[%zu]", index);
+    scan->open_starts[index] = match->start;
+    return status;
 }
 
 enum text_status stop_scan_advance(struct stop_scan *scan, ud_text text, struct stop_match *match,
@@ -240,12 +142,12 @@ enum text_status stop_scan_advance(struct stop_scan *scan, ud_text text, struct 
     const struct stop_set *stops = scan->stops;
     enum text_status status = TEXT_MORE;
     *match = (struct stop_match){.start = text.length, .end = text.length};
-    scan->work = 0;
+    size_t work = 0;
     for (size_t i = 0; i < stops->string_count + stops->pattern_count; i++) {
         struct stop_match next;
-        enum text_status result = i < stops->string_count
-                                      ? scan_string(scan, i, text, &next)
-                                      : scan_pattern(scan, i - stops->string_count, text, &next, error);
+        enum text_status result =
+            i < stops->string_count ? scan_string(scan, i, text, &next)
+                                    : scan_pattern(scan, i - stops->string_count, text, &work, &next, error);
         if (result == TEXT_FAILED) return result;
         bool is_earlier = next.start < match->start || (next.start == match->start && next.end < match->end);
         if (result == status ? is_earlier : result == TEXT_STOPPED) {

@@ -50,11 +50,10 @@ static void insert(struct buffer *out, size_t at, const char *text, size_t lengt
 }
 
 /* Writes a property as members of a class. A bare script name would take in the script's extensions. */
-static void write_property(struct translator *translator, const char *name, size_t length, bool negated) {
+static void write_property(struct translator *translator, const char *name, size_t length) {
     bool is_category = length == 1 || (length == 2 && name[0] != 'Y'); /* Yi is a script */
-    buffer_printf(translator->out, "\\%c{%s%.*s}", negated ? 'P' : 'p', is_category ? "" : "sc:", (int)length,
-                  name);
-    if (!translator->add_recent || negated) return;
+    buffer_printf(translator->out, "\\p{%s%.*s}", is_category ? "" : "sc:", (int)length, name);
+    if (!translator->add_recent) return;
     bool is_han = length == 3 && memcmp(name, "Han", 3) == 0;
     for (size_t i = 0; i < unicode_recent_count; i++) {
         const struct unicode_range *range = &unicode_recent[i];
@@ -67,7 +66,7 @@ static void write_property(struct translator *translator, const char *name, size
 static void write_word_members(struct translator *translator, bool in_class) {
     static const char *const categories[] = {"L", "M", "Nd", "Nl", "Pc"};
     for (size_t i = 0; i < COUNT_OF(categories); i++)
-        write_property(translator, categories[i], strlen(categories[i]), false);
+        write_property(translator, categories[i], strlen(categories[i]));
     buffer_append_string(translator->out, "\\p{Alphabetic}");
     /* Outside a class, Oniguruma also counts the superscripts and fractions of Latin-1. */
     if (!in_class) buffer_append_string(translator->out, "\\xB2\\xB3\\xB9\\xBC-\\xBE");
@@ -79,17 +78,17 @@ static bool translate_set(struct translator *translator, bool in_class) {
     bool negated = letter != translator->at[1];
     const char *name = translator->at + 3;
     size_t length = letter == 'p' && translator->at[2] == '{' ? strcspn(name, "^}") : 0;
-    if (letter == 'p' ? length == 0 || name[length] != '}' : letter == 'w' && negated && in_class)
-        return refuse(translator);
+    if (letter == 'p' && (length == 0 || name[length] != '}')) return refuse(translator);
+    /* Recent characters can be added to a class, but not taken from one. */
+    if (negated && in_class && letter != 's') return refuse(translator);
     translator->at += letter == 'p' ? length + 4 : 2;
 
     if (!in_class) buffer_append_string(translator->out, negated ? "[^" : "[");
-    negated = negated && in_class;
     switch (letter) {
-    case 's': buffer_printf(translator->out, "\\%c{White_Space}", negated ? 'P' : 'p'); break;
-    case 'd': write_property(translator, "Nd", 2, negated); break;
+    case 's': buffer_printf(translator->out, "\\%c{White_Space}", negated && in_class ? 'P' : 'p'); break;
+    case 'd': write_property(translator, "Nd", 2); break;
     case 'w': write_word_members(translator, in_class); break;
-    default: write_property(translator, name, length, negated);
+    default: write_property(translator, name, length);
     }
     if (!in_class) buffer_append_byte(translator->out, ']');
     return true;
