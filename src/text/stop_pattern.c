@@ -10,7 +10,7 @@
 
 enum {
     MAX_OPEN_MATCH_BYTES = 65536, /* an open match is read again for every token */
-    MAX_HEAP_KIB = 32768,
+    MAX_HEAP_KIB = 8192,
     STEP_WORK = 16,
 };
 

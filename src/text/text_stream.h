@@ -38,7 +38,8 @@ enum text_status { TEXT_MORE, TEXT_STOPPED, TEXT_FAILED };
 enum text_status text_stream_push(struct text_stream *stream, int32_t token, struct buffer *text,
                                   ud_error *error);
 
-/* Ends a stream that did not stop by itself: appends what was held back. */
+/* Ends a stream that did not stop by itself: appends what was held back. After TEXT_STOPPED or
+ * TEXT_FAILED it does nothing. */
 void text_stream_finish(struct text_stream *stream, struct buffer *text);
 
 /* After TEXT_STOPPED: the stop string or the pattern that matched, owned by the stop set. */

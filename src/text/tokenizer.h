@@ -13,7 +13,16 @@ struct token_list {
     size_t count, capacity;
 };
 
-/* Reads tokenizer.json, and tokenizer_config.json if there is one. */
+/* False when out of memory. */
+static inline bool token_list_append(struct token_list *tokens, int32_t id) {
+    if (tokens->count == tokens->capacity && !ARRAY_RESERVE(tokens->ids, tokens->capacity, tokens->count + 1))
+        return false;
+    tokens->ids[tokens->count++] = id;
+    return true;
+}
+
+/* Reads tokenizer.json, and the end token from tokenizer_config.json or special_tokens_map.json. For
+ * a tokenizer that is stored in another way, see tokenizer/source.h. */
 struct tokenizer *tokenizer_load(const char *folder, ud_error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
 
@@ -23,7 +32,7 @@ int32_t tokenizer_vocab_size(const struct tokenizer *tokenizer);
 /* -1 if the tokenizer names no end token. */
 int32_t tokenizer_eos_id(const struct tokenizer *tokenizer);
 
-/* Appends the ids of `text`. Text that is not UTF-8 is a UD_ERR_INVALID. */
+/* Appends the ids of `text`. Text that is not UTF-8 is a UD_ERR_INVALID. A failure appends nothing. */
 bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t length,
                       bool add_special_tokens, struct token_list *tokens, ud_error *error);
 

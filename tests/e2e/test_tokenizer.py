@@ -239,10 +239,11 @@ def test_classes_on_rare_characters(driver, step):
     [
         ({"pre_tokenizer": split("(?:a|aa)+[bc]")}, "cannot search this text"),
         ({"normalizer": sequence("normalizers", *[replace("a", "aaaa")] * 30)}, "times as long"),
+        ({"model": {"unk_token": "?", "vocab": {"t": 0, "h": 1, "e": 2}, "merges": []}}, 'no token for "a"'),
     ],
 )
-def test_runaway_description_fails_that_text_alone(driver, parts, message):
-    reference = driver.load(byte_bpe(**parts))
+def test_flawed_description_fails_that_text_alone(driver, parts, message):
+    reference = driver.load(byte_bpe() | parts)
     reply = driver.call("encode", text="a" * 100 + " b")
     assert reply["status"] == INVALID and message in reply["error"]
     check_encoding(driver, reference, "the")

@@ -7,7 +7,7 @@
 
 #include "text/text_stream.h"
 
-struct session {
+struct driver {
     struct tokenizer *tokenizer;
     ud_error error;
 };
@@ -48,29 +48,29 @@ static json_t *take_text(struct buffer *text) {
     return string ? string : json_null();
 }
 
-static json_t *load(struct session *session, const json_t *request) {
-    tokenizer_free(session->tokenizer);
-    session->tokenizer = tokenizer_load(text_of(json_object_get(request, "folder")).data, &session->error);
-    if (!session->tokenizer) return NULL;
-    return json_pack("{sisi}", "size", tokenizer_vocab_size(session->tokenizer), "eos",
-                     tokenizer_eos_id(session->tokenizer));
+static json_t *load(struct driver *driver, const json_t *request) {
+    tokenizer_free(driver->tokenizer);
+    driver->tokenizer = tokenizer_load(text_of(json_object_get(request, "folder")).data, &driver->error);
+    if (!driver->tokenizer) return NULL;
+    return json_pack("{sisi}", "size", tokenizer_vocab_size(driver->tokenizer), "eos",
+                     tokenizer_eos_id(driver->tokenizer));
 }
 
-static json_t *encode(struct session *session, const json_t *request) {
+static json_t *encode(struct driver *driver, const json_t *request) {
     ud_text text = text_of(json_object_get(request, "text"));
     struct token_list tokens = {0};
-    bool ok = tokenizer_encode(session->tokenizer, text.data, text.length, flag_of(request, "special"),
-                               &tokens, &session->error);
+    bool ok = tokenizer_encode(driver->tokenizer, text.data, text.length, flag_of(request, "special"),
+                               &tokens, &driver->error);
     json_t *ids = ok ? json_array() : NULL;
     for (size_t i = 0; i < tokens.count; i++) json_array_append_new(ids, json_integer(tokens.ids[i]));
     free(tokens.ids);
     return ids;
 }
 
-static json_t *decode(struct session *session, const json_t *request) {
+static json_t *decode(struct driver *driver, const json_t *request) {
     struct token_list tokens = ids_of(request, "ids");
     struct buffer text = {0};
-    tokenizer_decode(session->tokenizer, tokens.ids, tokens.count, flag_of(request, "skip"), &text);
+    tokenizer_decode(driver->tokenizer, tokens.ids, tokens.count, flag_of(request, "skip"), &text);
     free(tokens.ids);
     return take_text(&text);
 }
@@ -95,19 +95,19 @@ static json_t *run_stream(struct text_stream *stream, struct token_list tokens, 
                      status == TEXT_STOPPED ? json_stringn(matched.data, matched.length) : json_null());
 }
 
-static json_t *stream(struct session *session, const json_t *request) {
+static json_t *stream(struct driver *driver, const json_t *request) {
     const json_t *stop = json_object_get(request, "stop"),
                  *stop_regex = json_object_get(request, "stop_regex");
     ud_text *strings = texts_of(stop), *patterns = texts_of(stop_regex);
     struct stop_set *stops =
-        stop_set_new(strings, json_array_size(stop), patterns, json_array_size(stop_regex), &session->error);
+        stop_set_new(strings, json_array_size(stop), patterns, json_array_size(stop_regex), &driver->error);
     free(strings);
     free(patterns);
     if (!stops) return NULL;
 
     struct token_list prompt = ids_of(request, "prompt"), tokens = ids_of(request, "ids");
     struct text_stream *text_stream = text_stream_new(&(struct text_stream_options){
-        .tokenizer = session->tokenizer,
+        .tokenizer = driver->tokenizer,
         .stops = stops,
         .skip_special_tokens = flag_of(request, "skip"),
         .keep_stop = flag_of(request, "keep"),
@@ -115,7 +115,7 @@ static json_t *stream(struct session *session, const json_t *request) {
         .prompt_length = prompt.count,
     });
     if (!text_stream) abort();
-    json_t *reply = run_stream(text_stream, tokens, &session->error);
+    json_t *reply = run_stream(text_stream, tokens, &driver->error);
     text_stream_free(text_stream);
     stop_set_free(stops);
     free(prompt.ids);
@@ -123,27 +123,27 @@ static json_t *stream(struct session *session, const json_t *request) {
     return reply;
 }
 
-static json_t *answer(struct session *session, const json_t *request) {
+static json_t *answer(struct driver *driver, const json_t *request) {
     static const struct {
         const char *name;
-        json_t *(*run)(struct session *session, const json_t *request);
+        json_t *(*run)(struct driver *driver, const json_t *request);
     } commands[] = {{"load", load}, {"encode", encode}, {"decode", decode}, {"stream", stream}};
     const char *name = json_string_value(json_object_get(request, "do"));
     json_t *reply = NULL;
-    error_set(&session->error, UD_ERR_INTERNAL, "no such command, or no tokenizer is loaded");
+    error_set(&driver->error, UD_ERR_INTERNAL, "no such command, or no tokenizer is loaded");
     for (size_t i = 0; name && i < COUNT_OF(commands); i++)
-        if (strcmp(name, commands[i].name) == 0 && (session->tokenizer || commands[i].run == load))
-            reply = commands[i].run(session, request);
+        if (strcmp(name, commands[i].name) == 0 && (driver->tokenizer || commands[i].run == load))
+            reply = commands[i].run(driver, request);
     return reply ? reply
-                 : json_pack("{sssi}", "error", session->error.message, "status", session->error.status);
+                 : json_pack("{sssi}", "error", driver->error.message, "status", driver->error.status);
 }
 
 int main(void) {
-    struct session session = {0};
+    struct driver driver = {0};
     char *line = NULL;
     size_t capacity = 0;
     while (getline(&line, &capacity, stdin) > 0) {
-        json_t *request = json_loads(line, JSON_ALLOW_NUL, NULL), *reply = answer(&session, request);
+        json_t *request = json_loads(line, JSON_ALLOW_NUL, NULL), *reply = answer(&driver, request);
         json_dumpf(reply, stdout, JSON_COMPACT | JSON_ENCODE_ANY);
         putchar('\n');
         fflush(stdout);
@@ -151,6 +151,6 @@ int main(void) {
         json_decref(reply);
     }
     free(line);
-    tokenizer_free(session.tokenizer);
+    tokenizer_free(driver.tokenizer);
     return 0;
 }

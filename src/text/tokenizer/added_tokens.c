@@ -147,7 +147,8 @@ bool added_set_split(const struct added_set *set, struct piece piece,
     size_t space_end = 0; /* of the last run of space that was stripped, so that none is measured twice */
     for (size_t at = 0; at < length;) {
         const struct added_token *token = longest_prefix(set, piece_slice(piece, at, length).text);
-        size_t start = at, end = at += token ? token->text.length : 1;
+        size_t start = at, end = at + (token ? token->text.length : 1);
+        at = end;
         if (!token) continue;
         ud_text after = piece_slice(piece, end, length).text;
         if (token->single_word &&
@@ -158,7 +159,8 @@ bool added_set_split(const struct added_set *set, struct piece piece,
         if (token->lstrip)
             start =
                 start > done ? start - unicode_trailing_space(piece_slice(piece, done, start).text) : done;
-        if (token->rstrip) end = space_end = end < space_end ? space_end : end + unicode_leading_space(after);
+        if (token->rstrip && end >= space_end) space_end = end + unicode_leading_space(after);
+        if (token->rstrip) end = space_end;
         if (start > done && !flow_run(flow, piece_slice(piece, done, start))) return false;
         if (start < end && !on_token(flow->context, token->id)) return false;
         done = end;

@@ -89,12 +89,12 @@ static bool read_options(struct bpe *bpe, const json_t *model, ud_error *error) 
             byte_fallback ? vocabulary_find(&bpe->vocabulary, (ud_text){text, length}) : -1;
     }
 
-    /* Byte-level files often name an unknown token that they lack and never need. */
     ud_text unknown;
     bpe->unknown_id = -1;
     if (!field_is_set(model, "unk_token")) return true;
     if (!field_text(model, "unk_token", &unknown, error)) return false;
     bpe->unknown_id = vocabulary_find(&bpe->vocabulary, unknown);
+    bpe->lacks_unknown = bpe->unknown_id < 0;
     return true;
 }
 
@@ -153,7 +153,8 @@ static bool add_fallback(const struct bpe *bpe, ud_text character, struct bpe_sc
     return true;
 }
 
-static void add_characters(const struct bpe *bpe, ud_text word, struct bpe_scratch *scratch) {
+static bool add_characters(const struct bpe *bpe, ud_text word, struct bpe_scratch *scratch,
+                           ud_error *error) {
     bool owes_unknown = false; /* as in the reference, fallback bytes overtake it */
     scratch->symbol_count = 0;
     for (size_t at = 0; at < word.length;) {
@@ -163,11 +164,16 @@ static void add_characters(const struct bpe *bpe, ud_text word, struct bpe_scrat
         int32_t id = code < BYTE_ALPHABET_END ? bpe->character_ids[code]
                                               : vocabulary_find(&bpe->vocabulary, character);
         if (id < 0 && add_fallback(bpe, character, scratch)) continue;
+        if (id < 0 && bpe->lacks_unknown)
+            return FAIL(error, UD_ERR_INVALID,
+                        "the tokenizer has no token for \"%.*s\", and its unk_token is not in its vocabulary",
+                        QUOTED(character));
         if (owes_unknown && (id >= 0 || !bpe->fuse_unknown)) add_symbol(scratch, bpe->unknown_id);
         owes_unknown = id < 0 && bpe->unknown_id >= 0;
         if (id >= 0) add_symbol(scratch, id);
     }
     if (owes_unknown) add_symbol(scratch, bpe->unknown_id);
+    return true;
 }
 
 static void rank_pair(const struct bpe *bpe, struct bpe_scratch *scratch, int32_t index) {
@@ -195,18 +201,19 @@ static void merge_symbols(const struct bpe *bpe, struct bpe_scratch *scratch) {
     }
 }
 
-bool bpe_encode(const struct bpe *bpe, ud_text word, struct bpe_scratch *scratch, struct token_list *tokens) {
+bool bpe_encode(const struct bpe *bpe, ud_text word, struct bpe_scratch *scratch, struct token_list *tokens,
+                ud_error *error) {
     int32_t whole = bpe->ignore_merges ? vocabulary_find(&bpe->vocabulary, word) : -1;
-    if (whole >= 0) return token_list_append(tokens, whole);
+    if (whole >= 0) return token_list_append(tokens, whole) || FAIL_MEMORY(error, "tokenizing");
 
     /* There is at most a symbol a byte, and each merge takes one entry off the heap and adds two. */
     if (word.length >= INT32_MAX || !ARRAY_RESERVE(scratch->symbols, scratch->symbol_capacity, word.length) ||
         !ARRAY_RESERVE(scratch->heap, scratch->heap_capacity, 2 * word.length))
-        return false;
-    add_characters(bpe, word, scratch);
+        return FAIL_MEMORY(error, "tokenizing");
+    if (!add_characters(bpe, word, scratch, error)) return false;
     merge_symbols(bpe, scratch);
     for (size_t i = 0; i < scratch->symbol_count; i = (size_t)scratch->symbols[i].next)
-        if (!token_list_append(tokens, scratch->symbols[i].id)) return false;
+        if (!token_list_append(tokens, scratch->symbols[i].id)) return FAIL_MEMORY(error, "tokenizing");
     return true;
 }
 

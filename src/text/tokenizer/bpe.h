@@ -20,6 +20,7 @@ struct bpe {
     int32_t character_ids[BYTE_ALPHABET_END]; /* spares most characters a look-up */
     int32_t fallback_ids[256];
     int32_t unknown_id;
+    bool lacks_unknown; /* it is named but missing, as in byte-level files that never need it */
     bool fuse_unknown, ignore_merges;
 };
 
@@ -37,12 +38,6 @@ struct bpe_scratch {
 
 void bpe_scratch_free(struct bpe_scratch *scratch);
 
-/* Appends the tokens of a word, in n log n time. Fails only when out of memory. */
-bool bpe_encode(const struct bpe *bpe, ud_text word, struct bpe_scratch *scratch, struct token_list *tokens);
-
-static inline bool token_list_append(struct token_list *tokens, int32_t id) {
-    if (tokens->count == tokens->capacity && !ARRAY_RESERVE(tokens->ids, tokens->capacity, tokens->count + 1))
-        return false;
-    tokens->ids[tokens->count++] = id;
-    return true;
-}
+/* Appends the tokens of a word, in n log n time. */
+bool bpe_encode(const struct bpe *bpe, ud_text word, struct bpe_scratch *scratch, struct token_list *tokens,
+                ud_error *error);

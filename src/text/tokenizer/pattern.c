@@ -119,8 +119,11 @@ static enum search_result find_regex(struct search *search, size_t from, struct 
 
 static enum search_result find_literal(struct search *search) {
     const struct buffer *literal = &search->pattern->literal;
-    const char *found = memmem(search->text.data + search->end, search->text.length - search->end,
-                               literal->data, literal->length);
+    const char *rest = search->text.data + search->end;
+    size_t left = search->text.length - search->end;
+    /* Most are one space. AddressSanitizer's memmem would check all the rest for each of them. */
+    const char *found = literal->length == 1 ? memchr(rest, literal->data[0], left)
+                                             : memmem(rest, left, literal->data, literal->length);
     if (!found) return SEARCH_DONE;
     search->start = (size_t)(found - search->text.data);
     search->end = search->start + literal->length;

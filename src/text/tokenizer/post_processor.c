@@ -1,8 +1,7 @@
 #include "text/tokenizer/post_processor.h"
 
-#include <string.h>
+#include <stdlib.h>
 
-#include "text/tokenizer/bpe.h"
 #include "text/tokenizer/component.h"
 
 struct reader {
@@ -41,10 +40,12 @@ static bool add_template(void *target, const json_t *json, ud_error *error) {
     size_t texts = 0;
     for (size_t i = 0; i < json_array_size(items); i++) {
         const json_t *item = json_array_get(items, i);
-        if (field_is_set(item, "Sequence"))
-            reader->has_text = ++texts > 0;
-        else if (!add_special_token(reader, json, item, error))
+        if (field_is_set(item, "Sequence")) {
+            reader->has_text = true;
+            texts++;
+        } else if (!add_special_token(reader, json, item, error)) {
             return false;
+        }
     }
     return texts == 1 || FAIL(error, UD_ERR_CORRUPT, "\"single\" must be a list that holds the text once");
 }

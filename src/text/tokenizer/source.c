@@ -39,8 +39,10 @@ static bool expect(struct reader *reader, char byte) {
 static int32_t read_code_unit(struct reader *reader) {
     if (reader->at[0] != '\\' || reader->at[1] != 'u') return -1;
     char digits[5] = {0};
-    for (int i = 0; i < 4; i++)
-        if (!isxdigit((uint8_t)(digits[i] = reader->at[2 + i]))) return -1;
+    for (int i = 0; i < 4; i++) {
+        digits[i] = reader->at[2 + i];
+        if (!isxdigit((uint8_t)digits[i])) return -1;
+    }
     reader->at += 6;
     return (int32_t)strtol(digits, NULL, 16);
 }

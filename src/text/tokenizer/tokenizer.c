@@ -115,8 +115,8 @@ static bool take_normalized(void *context, struct piece piece) {
 
 static bool take_word(void *context, struct piece word) {
     struct encoder *encoder = context;
-    return bpe_encode(&encoder->tokenizer->model, word.text, &encoder->scratch, encoder->tokens) ||
-           FAIL_MEMORY(encoder->error, "tokenizing");
+    return bpe_encode(&encoder->tokenizer->model, word.text, &encoder->scratch, encoder->tokens,
+                      encoder->error);
 }
 
 bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t length,
