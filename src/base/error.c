@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/utf8.h"
@@ -38,4 +39,14 @@ void error_set_errno(ud_error *error, int code, const char *format, ...) {
     format_message(error, strerror_r(code, scratch, sizeof scratch), format, arguments);
     va_end(arguments);
     error->status = code == ENOENT ? UD_ERR_NOT_FOUND : code == ENOMEM ? UD_ERR_MEMORY : UD_ERR_IO;
+}
+
+void error_set_memory(ud_error *error, const char *what) {
+    error_set(error, UD_ERR_MEMORY, "out of memory for %s", what);
+}
+
+void *allocate_zeroed(size_t count, size_t item_size, const char *what, ud_error *error) {
+    void *memory = calloc(MAX(count, (size_t)1), item_size);
+    if (!memory) error_set_memory(error, what);
+    return memory;
 }

@@ -14,8 +14,13 @@ void error_prefix(ud_error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Appends ": " and the text of `code`, an errno value, which also picks the status. */
 void error_set_errno(ud_error *error, int code, const char *format, ...) PRINTF_LIKE(3, 4);
 
+void error_set_memory(ud_error *error, const char *what);
+
+/* Zeroed heap memory for `count` items, or NULL and an error that names `what`. */
+void *allocate_zeroed(size_t count, size_t item_size, const char *what, ud_error *error);
+
 /* For `return FAIL(...)`. They are macros so that static analysis sees the false. */
 #define FAIL(error, ...) (error_set(error, __VA_ARGS__), false)
 #define FAIL_IN(error, ...) (error_prefix(error, __VA_ARGS__), false)
 #define FAIL_ERRNO(error, ...) (error_set_errno(error, __VA_ARGS__), false)
-#define FAIL_MEMORY(error, what) FAIL(error, UD_ERR_MEMORY, "out of memory for %s", what)
+#define FAIL_MEMORY(error, what) (error_set_memory(error, what), false)

@@ -48,7 +48,7 @@ json_t *json_file_load(const char *path, ud_error *error) {
     }
 
     if (!root && (tamed.failed || json_error_code(&problem) == json_error_out_of_memory)) {
-        error_set(error, UD_ERR_MEMORY, "out of memory for %s", path);
+        error_set_memory(error, path);
     } else if (!root) {
         error_set(error, UD_ERR_CORRUPT,
                   "%s is not valid JSON (line %d: %s); correct it or download it again", path, problem.line,

@@ -1,0 +1,182 @@
+#include "base/thread_pool.h"
+
+#include <sched.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+
+/* Spinning covers the gaps inside a step, and yielding the gap between two steps. */
+enum { SPINS_BEFORE_YIELDING = 512 };
+static const double SECONDS_BEFORE_SLEEPING = 0.002;
+
+struct member {
+    alignas(CACHE_LINE) _Atomic uint64_t tasks; /* first << 32 | end */
+    atomic_bool inside;                         /* may be using the job */
+    struct thread_pool *pool;
+    pthread_t thread;
+};
+
+struct thread_pool {
+    /* Odd while a job is open. The job's fields change only when it is even and no member is inside. */
+    alignas(CACHE_LINE) _Atomic uint64_t epoch;
+    task_function *function;
+    void *context;
+
+    alignas(CACHE_LINE) atomic_int sleepers;
+    atomic_bool stopping;
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+    int size, started;
+    struct member members[];
+};
+
+static uint64_t task_range(uint64_t first, uint64_t end) {
+    return first << 32 | end;
+}
+
+static void wait_a_moment(int spins) {
+    if (spins >= SPINS_BEFORE_YIELDING) {
+        sched_yield();
+        return;
+    }
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static int take_own(struct member *self) {
+    uint64_t range = atomic_load_explicit(&self->tasks, memory_order_relaxed);
+    while (range >> 32 < (uint32_t)range)
+        if (atomic_compare_exchange_weak(&self->tasks, &range, range + task_range(1, 0)))
+            return (int)(range >> 32);
+    return -1;
+}
+
+static bool steal(struct thread_pool *pool, int thief) {
+    for (int distance = 1; distance < pool->size; distance++) {
+        struct member *victim = &pool->members[(thief + distance) % pool->size];
+        uint64_t range = atomic_load(&victim->tasks);
+        while (range >> 32 < (uint32_t)range) {
+            uint64_t first = range >> 32, end = (uint32_t)range, middle = (first + end) / 2;
+            if (!atomic_compare_exchange_weak(&victim->tasks, &range, task_range(first, middle))) continue;
+            atomic_store(&pool->members[thief].tasks, task_range(middle, end));
+            return true;
+        }
+    }
+    return false;
+}
+
+static void work(struct thread_pool *pool, int thread) {
+    do {
+        for (int task; (task = take_own(&pool->members[thread])) >= 0;)
+            pool->function(pool->context, task, thread);
+    } while (steal(pool, thread));
+}
+
+static bool has_news(struct thread_pool *pool, uint64_t last_job) {
+    uint64_t epoch = atomic_load(&pool->epoch);
+    return (epoch % 2 == 1 && epoch != last_job) || atomic_load(&pool->stopping);
+}
+
+static void await_news(struct thread_pool *pool, uint64_t last_job) {
+    double deadline = 0;
+    for (int spins = 0; !has_news(pool, last_job); spins++) {
+        if (spins == SPINS_BEFORE_YIELDING) deadline = clock_seconds() + SECONDS_BEFORE_SLEEPING;
+        if (spins <= SPINS_BEFORE_YIELDING || clock_seconds() < deadline) {
+            wait_a_moment(spins);
+            continue;
+        }
+        pthread_mutex_lock(&pool->mutex);
+        atomic_fetch_add(&pool->sleepers, 1);
+        if (!has_news(pool, last_job)) pthread_cond_wait(&pool->wake, &pool->mutex);
+        atomic_fetch_sub(&pool->sleepers, 1);
+        pthread_mutex_unlock(&pool->mutex);
+        return;
+    }
+}
+
+static void *member_main(void *argument) {
+    struct member *self = argument;
+    struct thread_pool *pool = self->pool;
+    for (uint64_t last_job = 0; !atomic_load(&pool->stopping); await_news(pool, last_job)) {
+        atomic_store(&self->inside, true);
+        last_job = atomic_load(&pool->epoch);
+        if (last_job % 2 == 1) work(pool, (int)(self - pool->members));
+        atomic_store(&self->inside, false);
+    }
+    return NULL;
+}
+
+static void wake_sleepers(struct thread_pool *pool) {
+    pthread_mutex_lock(&pool->mutex);
+    pthread_cond_broadcast(&pool->wake);
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+void thread_pool_run(struct thread_pool *pool, int count, task_function *function, void *context) {
+    if (count <= 1 || pool->size == 1) {
+        for (int task = 0; task < count; task++) function(context, task, 0);
+        return;
+    }
+    pool->function = function;
+    pool->context = context;
+    for (uint64_t i = 0, size = pool->size; i < size; i++) {
+        uint64_t share = task_range(DIV_UP(count * i, size), DIV_UP(count * (i + 1), size));
+        atomic_store_explicit(&pool->members[i].tasks, share, memory_order_relaxed);
+    }
+    atomic_fetch_add(&pool->epoch, 1);
+    if (atomic_load(&pool->sleepers) > 0) wake_sleepers(pool);
+
+    work(pool, 0);
+
+    atomic_fetch_add(&pool->epoch, 1);
+    for (int i = 1; i < pool->size; i++)
+        for (int spins = 0; atomic_load(&pool->members[i].inside); spins += spins < SPINS_BEFORE_YIELDING)
+            wait_a_moment(spins);
+}
+
+struct thread_pool *thread_pool_new(int threads, ud_error *error) {
+    if (threads < 1 || threads > MAX_THREADS) {
+        error_set(error, UD_ERR_INVALID, "--threads is %d, but must be from 1 to %d", threads, MAX_THREADS);
+        return NULL;
+    }
+    size_t bytes = sizeof(struct thread_pool) + threads * sizeof(struct member);
+    struct thread_pool *pool = aligned_alloc(CACHE_LINE, bytes);
+    if (!pool) {
+        error_set_memory(error, "the thread pool");
+        return NULL;
+    }
+    memset(pool, 0, bytes);
+    pthread_mutex_init(&pool->mutex, NULL);
+    pthread_cond_init(&pool->wake, NULL);
+    pool->size = threads;
+    for (pool->started = 1; pool->started < threads; pool->started++) {
+        struct member *member = &pool->members[pool->started];
+        member->pool = pool;
+        if (!thread_start(&member->thread, "compute", member_main, member, error)) {
+            thread_pool_free(pool);
+            return NULL;
+        }
+    }
+    return pool;
+}
+
+void thread_pool_free(struct thread_pool *pool) {
+    if (!pool) return;
+    atomic_store(&pool->stopping, true);
+    wake_sleepers(pool);
+    for (int i = 1; i < pool->started; i++) pthread_join(pool->members[i].thread, NULL);
+    pthread_mutex_destroy(&pool->mutex);
+    pthread_cond_destroy(&pool->wake);
+    free(pool);
+}
+
+int thread_pool_size(const struct thread_pool *pool) {
+    return pool->size;
+}

@@ -1,0 +1,23 @@
+/* The compute threads. One thread at a time runs a job, and takes part in it as thread 0.
+ *
+ * Each thread starts on its own consecutive share of the tasks, so that it reads memory as one stream, and
+ * then steals half of what another has left. A job ends when its tasks do, so a thread that the system has
+ * descheduled holds up nothing but the task in its hands. Threads spin between jobs, and soon sleep. */
+#pragma once
+
+#include "base/error.h"
+
+enum { MAX_THREADS = 1024 };
+
+struct thread_pool;
+
+struct thread_pool *thread_pool_new(int threads, ud_error *error);
+void thread_pool_free(struct thread_pool *pool);
+
+int thread_pool_size(const struct thread_pool *pool);
+
+/* `thread` is below the pool's size, and picks scratch memory. The result must not depend on it. */
+typedef void task_function(void *context, int task, int thread);
+
+/* Runs tasks 0 to count - 1, and returns when all are done. */
+void thread_pool_run(struct thread_pool *pool, int count, task_function *function, void *context);
