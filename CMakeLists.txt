@@ -36,6 +36,9 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
 list(REMOVE_ITEM library_sources ${program_sources} none)
 
+include(cmake/cpu_levels.cmake)
+list(FILTER library_sources EXCLUDE REGEX "${foreign_levels}")
+
 add_library(updraft_library STATIC ${library_sources})
 set_target_properties(updraft_library PROPERTIES OUTPUT_NAME updraft)
 target_link_libraries(updraft_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)

@@ -1,0 +1,24 @@
+/* One step's work: a ragged batch of rows, in which prefill chunks, decodes and draft trees mix. */
+#pragma once
+
+#include <stdint.h>
+
+/* A sequence's rows are consecutive in the batch. */
+struct batch_sequence {
+    int first_row, row_count;
+    const int32_t *pages; /* the page that holds each run of page_size indices */
+
+    /* NULL unless the rows form a draft tree. Each row then sees the indices before `tree_start` through the
+     * pages, and the rest through its path: the slots of its ancestors, root first, and last its own. */
+    const int32_t *const *paths;
+    int tree_start;
+};
+
+struct batch {
+    int row_count, sequence_count;
+    const struct batch_sequence *sequences;
+    const int32_t *tokens; /* per row */
+    const int32_t
+        *indices;         /* per row: its index in the sequence; in a tree, what that would be if accepted */
+    const int32_t *slots; /* per row: where its key and value go, as page * page_size + offset */
+};

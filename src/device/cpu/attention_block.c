@@ -1,0 +1,175 @@
+#include "device/cpu/attention_block.h"
+
+#include <math.h>
+
+struct span attention_span(const struct attention_call *call, const struct batch_sequence *sequence,
+                           int row) {
+    const int32_t *indices = call->batch->indices;
+    int window = call->op->window, end = indices[row] + 1;
+    int begin = window && window < end ? end - window : 0;
+    if (call->op->bidirectional) end = indices[sequence->first_row + sequence->row_count - 1] + 1;
+    return (struct span){begin, end};
+}
+
+/* The positions that a row sees, counted from the block's start. It is {0, 0} if there are none. */
+static struct span span_in_block(const struct attention_call *call, const struct query_tile *tile, int row,
+                                 int block) {
+    struct span span = attention_span(call, tile->sequence, row);
+    span = (struct span){MAX(span.begin - block * BLOCK, 0), MIN(span.end - block * BLOCK, BLOCK)};
+    return span.begin < span.end ? span : (struct span){0, 0};
+}
+
+static struct span tile_span_in_block(const struct attention_call *call, const struct query_tile *tile,
+                                      int block) {
+    struct span all = {BLOCK, 0};
+    for (int row = tile->first_row; row < tile->first_row + tile->row_count; row++) {
+        struct span span = span_in_block(call, tile, row, block);
+        if (span.end > 0) all = (struct span){MIN(all.begin, span.begin), MAX(all.end, span.end)};
+    }
+    return all;
+}
+
+void attention_load_queries(const struct attention_call *call, const struct query_tile *tile,
+                            const struct block_scratch *scratch) {
+    const int width = call->group * call->strip.key_size;
+    for (int row = 0; row < tile->row_count; row++) {
+        const float *in =
+            buffer_row(call->op->queries, tile->first_row + row) + (size_t)tile->kv_head * width;
+        memcpy(scratch->queries + (size_t)row * width, in, width * sizeof *in);
+    }
+    call->kernels->scale(scratch->queries, scratch->queries, call->op->scale, tile->row_count * width);
+}
+
+static const char *cached_strip(const struct attention_call *call, const struct query_tile *tile, int index) {
+    const struct kv_place *place = &call->op->kv;
+    int page_size = place->cache->layout.page_size;
+    int slot = tile->sequence->pages[index / page_size] * page_size + index % page_size;
+    return kv_strip(place->cache, place->layer, tile->kv_head, slot);
+}
+
+/* Puts the ancestors of the tile's one row in the lanes that they would have if they were accepted. */
+static void gather_path(const struct attention_call *call, const struct query_tile *tile, int first, int end,
+                        char *strip) {
+    const struct kv_place *place = &call->op->kv;
+    const struct batch_sequence *sequence = tile->sequence;
+    const int32_t *path = sequence->paths[tile->first_row - sequence->first_row];
+    if (first < sequence->tree_start) memcpy(strip, cached_strip(call, tile, first), call->strip.bytes);
+    for (int index = MAX(first, sequence->tree_start); index < end; index++) {
+        int slot = path[index - sequence->tree_start];
+        const char *from = kv_strip(place->cache, place->layer, tile->kv_head, slot);
+        strip_copy(&call->strip, strip, index % STRIP, from, slot % STRIP, 1);
+    }
+}
+
+static void gather_uncached(const struct attention_call *call, const struct query_tile *tile, int first,
+                            int end, char *strip, float *key_scratch) {
+    const struct kv_place *place = &call->op->kv;
+    for (int index = first; index < end; index++) {
+        int row = tile->sequence->first_row + index;
+        strip_write(call->kernels, &call->strip, strip, index % STRIP,
+                    buffer_row(place->keys, row) + (size_t)tile->kv_head * call->strip.key_size,
+                    buffer_row(place->values, row) + (size_t)tile->kv_head * call->strip.value_size,
+                    key_scratch);
+    }
+}
+
+/* Whether the indices before `end` all lie in the sequence's pages. */
+static bool is_paged(const struct attention_call *call, const struct query_tile *tile, int end) {
+    return call->op->kv.cache && (!tile->sequence->paths || end <= tile->sequence->tree_start);
+}
+
+static void find_strips(const struct attention_call *call, const struct query_tile *tile, int block,
+                        const struct block_scratch *scratch, struct block_part *keys,
+                        struct block_part *values) {
+    for (int i = keys->begin / STRIP; i * STRIP < keys->end; i++) {
+        int first = block * BLOCK + i * STRIP, end = MIN(first + STRIP, block * BLOCK + keys->end);
+        char *gathered = scratch->strips + i * call->strip.bytes;
+        const char *strip = gathered;
+        if (is_paged(call, tile, end))
+            strip = cached_strip(call, tile, first);
+        else if (call->op->kv.cache)
+            gather_path(call, tile, first, end, gathered);
+        else
+            gather_uncached(call, tile, first, end, gathered, scratch->key);
+        keys->strips[i] = strip;
+        values->strips[i] = strip + call->strip.key_bytes;
+        /* Scoring fetches this block's values; weighing fetches the next block's keys, if they are known. */
+        keys->ahead[i] = values->ahead[i] = (uintptr_t)values->strips[i];
+    }
+}
+
+static void aim_at_next_keys(const struct attention_call *call, const struct query_tile *next, int block,
+                             struct block_part *values) {
+    struct span span = tile_span_in_block(call, next, block);
+    for (int i = span.begin / STRIP; i * STRIP < span.end; i++) {
+        int first = block * BLOCK + i * STRIP;
+        if (is_paged(call, next, first + 1)) values->ahead[i] = (uintptr_t)cached_strip(call, next, first);
+    }
+}
+
+static void add_relative_bias(const struct attention_op *op, int row, int head, int block, struct span span,
+                              float *scores) {
+    const float *terms =
+        buffer_row(op->relative_bias, row) + (size_t)head * (op->grid_height + op->grid_width);
+    for (int position = span.begin; position < span.end; position++) {
+        int index = block * BLOCK + position;
+        scores[position] += terms[index / op->grid_width] + terms[op->grid_height + index % op->grid_width];
+    }
+}
+
+/* Turns each query's scores into weights, which are 0 for the positions of `all` that its row does not see.
+ */
+static void weigh_scores(const struct attention_call *call, const struct query_tile *tile, int block,
+                         struct span all, float *scores, struct softmax_sum *softmax) {
+    for (int row = tile->first_row; row < tile->first_row + tile->row_count; row++) {
+        struct span span = span_in_block(call, tile, row, block);
+        int first = span.begin / STRIP * STRIP, end = ROUND_UP(span.end, STRIP);
+        for (int head = 0; head < call->group; head++, scores += BLOCK, softmax++) {
+            if (call->op->relative_bias)
+                add_relative_bias(call->op, row, tile->kv_head * call->group + head, block, span, scores);
+            for (int i = all.begin; i < first; i++) scores[i] = 0;
+            for (int i = first; i < span.begin; i++) scores[i] = -INFINITY;
+            for (int i = span.end; i < end; i++) scores[i] = -INFINITY;
+            for (int i = end; i < all.end; i++) scores[i] = 0;
+            *softmax =
+                end ? call->kernels->exponentiate(scores + first, end - first) : (struct softmax_sum){0};
+        }
+    }
+}
+
+/* For rows that see the same keys wherever they see any. `first_query` is their place in the loaded tile. */
+static void attend(const struct attention_call *call, const struct query_tile *tile, int first_query,
+                   int block, const struct query_tile *next, int next_block,
+                   const struct block_scratch *scratch, struct attention_sums out) {
+    const struct kv_kernel *kernel = &call->kernels->kv[call->strip.dtype];
+    const int count = tile->row_count * call->group;
+    struct span all = tile_span_in_block(call, tile, block);
+    struct block_part keys = {.begin = all.begin, .end = all.end, .size = call->strip.key_size};
+    struct block_part values = {.begin = all.begin, .end = all.end, .size = call->strip.value_stride};
+    if (all.end == 0) {
+        memset(out.softmax + first_query, 0, count * sizeof *out.softmax);
+        return;
+    }
+    find_strips(call, tile, block, scratch, &keys, &values);
+    if (next) aim_at_next_keys(call, next, next_block, &values);
+
+    kernel->score(scratch->queries + (size_t)first_query * keys.size, count, &keys, scratch->scores);
+    weigh_scores(call, tile, block, all, scratch->scores, out.softmax + first_query);
+    kernel->weigh(scratch->scores, count, &values, out.values + (size_t)first_query * values.size);
+}
+
+void attention_block(const struct attention_call *call, const struct query_tile *tile, int block,
+                     const struct query_tile *next, int next_block, const struct block_scratch *scratch,
+                     struct attention_sums out) {
+    if (!tile->sequence->paths || (block + 1) * BLOCK <= tile->sequence->tree_start) {
+        attend(call, tile, 0, block, next, next_block, scratch, out);
+        return;
+    }
+    /* Inside a tree, each row has keys of its own. */
+    for (int i = 0; i < tile->row_count; i++) {
+        struct query_tile one = *tile;
+        one.first_row += i;
+        one.row_count = 1;
+        attend(call, &one, i * call->group, block, NULL, 0, scratch, out);
+    }
+}

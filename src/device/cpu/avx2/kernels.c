@@ -1,0 +1,7 @@
+#include "device/cpu/avx2/vec.h"
+
+#include "device/cpu/simd/kernels.h"
+
+void kernels_add_avx2(struct cpu_kernels *kernels) {
+    add_vector_kernels(kernels);
+}

@@ -1,0 +1,69 @@
+/* bf16 weights times inputs rounded to bf16, two depths at a time, summed in floats. */
+#include "device/cpu/avx512/vec.h"
+
+#include "device/cpu/simd/matmul.h"
+
+enum { PAIR_BYTES = 2 * sizeof(uint16_t) };
+
+ALWAYS_INLINE vec add_products(vec sum, __m512i a, __m512i b) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+}
+
+static void prepare(const float *row, int depth, void *out) {
+    uint16_t *rounded = out;
+    int k = 0;
+    for (; k + LANES <= depth; k += LANES)
+        _mm256_storeu_si256((__m256i *)(rounded + k), (__m256i)_mm512_cvtneps_pbh(vec_load(row + k)));
+    for (; k < depth; k++) rounded[k] = f32_to_bf16(row[k]);
+    if (depth % 2) rounded[depth] = 0;
+}
+
+ALWAYS_INLINE void multiply_pairs(int rows, const struct tile *tile) {
+    const __m512i *panel = tile->panel;
+    uintptr_t ahead = tile->ahead;
+    struct vec_pair sums[TILE_ROWS];
+    struct row_cursor input;
+    tile_start(rows, sums, tile->bias);
+    cursor_start(rows, &input, tile->input, tile->input_stride);
+
+    for (int left = DIV_UP(tile->depth, 2); left > 0; left--, panel += 2, ahead += 2 * tile->ahead_step) {
+        prefetch(ahead);
+        prefetch(ahead + tile->ahead_step);
+        __m512i low = _mm512_loadu_si512(panel), high = _mm512_loadu_si512(panel + 1);
+        UNROLLED for (int row = 0; row < rows; row++) {
+            int32_t pair;
+            memcpy(&pair, cursor_row(&input, row), PAIR_BYTES);
+            sums[row].low = add_products(sums[row].low, low, _mm512_set1_epi32(pair));
+            sums[row].high = add_products(sums[row].high, high, _mm512_set1_epi32(pair));
+        }
+        cursor_advance(rows, &input, PAIR_BYTES);
+    }
+    tile_store(rows, sums, tile->out, tile->out_stride, true);
+}
+
+static void multiply_bf16(const struct tile *tile, int rows) {
+    WITH_CONSTANT_ROWS(rows, multiply_pairs, tile)
+}
+
+static double run_pairs_at_peak(int iterations) {
+    __m512i factor = _mm512_set1_epi16((short)f32_to_bf16(1 / (float)iterations));
+    vec sums[2 * TILE_ROWS];
+    peak_start(sums);
+    for (int iteration = 0; iteration < iterations; iteration++) {
+        UNROLLED for (int i = 0; i < TILE_ROWS; i++) {
+            sums[2 * i] = add_products(sums[2 * i], factor, factor);
+            sums[2 * i + 1] = add_products(sums[2 * i + 1], factor, factor);
+        }
+    }
+    return peak_operations(sums, 4.0 * iterations);
+}
+
+void kernels_add_avx512_bf16(struct cpu_kernels *kernels) {
+    kernels->matmul[DTYPE_BF16] = (struct matmul_kernel){
+        .layout = {.dtype = DTYPE_BF16, .columns = PANEL_COLUMNS, .depth_group = 2},
+        .tile_rows = TILE_ROWS,
+        .multiply = multiply_bf16,
+        .prepare = prepare,
+        .run_at_peak = run_pairs_at_peak,
+    };
+}

@@ -1,0 +1,174 @@
+/* Opening the CPU device, its buffers, and the operations that work row by row. Operations run at once, on
+ * the pool, so there is never anything to await. */
+#include "device/cpu/cpu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/machine.h"
+#include "device/cpu/internal.h"
+#include "device/cpu/levels.h"
+
+enum { VALUES_PER_TASK = 8192, DEFAULT_L2_BYTES = 512 << 10 };
+
+struct row_job {
+    task_function *function;
+    void *context;
+    int rows, rows_per_task;
+};
+
+static void run_rows(void *context, int task, int thread) {
+    const struct row_job *job = context;
+    int first = task * job->rows_per_task, end = MIN(job->rows, first + job->rows_per_task);
+    for (int row = first; row < end; row++) job->function(job->context, row, thread);
+}
+
+void cpu_for_rows(struct cpu_device *cpu, int rows, int row_width, task_function *function, void *context) {
+    struct row_job job = {function, context, rows, DIV_UP(VALUES_PER_TASK, row_width)};
+    thread_pool_run(cpu->pool, DIV_UP(rows, job.rows_per_task), run_rows, &job);
+}
+
+bool cpu_read_vector(const struct tensor *tensor, float *values, ud_error *error) {
+    void *stored = allocate_zeroed(tensor->columns, dtype_size(tensor->dtype), tensor->name, error);
+    bool read = stored && tensor->read(tensor, 0, 1, stored, error);
+    if (read) dtype_convert(values, DTYPE_F32, stored, tensor->dtype, tensor->columns);
+    free(stored);
+    return read;
+}
+
+static struct device_vector *load_vector(struct device *device, const struct tensor *tensor,
+                                         ud_error *error) {
+    struct arena *arena = &cpu_of(device)->weights;
+    struct device_vector *vector = arena_alloc(arena, 1, sizeof *vector, tensor->name, error);
+    if (!vector) return NULL;
+    vector->values = arena_alloc(arena, tensor->columns, sizeof(float), tensor->name, error);
+    return vector->values && cpu_read_vector(tensor, vector->values, error) ? vector : NULL;
+}
+
+static struct device_buffer *new_buffer(struct device *device, int rows, int width, ud_error *error) {
+    struct arena *arena = &cpu_of(device)->scratch;
+    struct device_buffer *buffer = arena_alloc(arena, 1, sizeof *buffer, "activations", error);
+    if (!buffer) return NULL;
+    size_t row_bytes = padded_row_bytes(width * sizeof(float));
+    *buffer = (struct device_buffer){arena_alloc(arena, rows, row_bytes, "activations", error),
+                                     row_bytes / sizeof(float), width};
+    return buffer->values ? buffer : NULL;
+}
+
+static bool reserve(struct device *device, int max_rows, struct head_shape widest, ud_error *error) {
+    struct cpu_device *cpu = cpu_of(device);
+    return cpu_reserve_linear(cpu, max_rows, error) && cpu_reserve_split_qkv(cpu, widest, error) &&
+           cpu_reserve_attention(cpu, max_rows, widest, error);
+}
+
+/* A copy between rows, each side with its own stride. */
+struct copy_job {
+    float *out;
+    const float *in;
+    size_t out_stride, in_stride;
+    const int32_t *chosen; /* the input row for each output row, or NULL for the same */
+    int width;
+};
+
+static void copy_row(void *context, int row, int thread) {
+    (void)thread;
+    const struct copy_job *job = context;
+    const float *in = job->in + (job->chosen ? job->chosen[row] : row) * job->in_stride;
+    memcpy(job->out + row * job->out_stride, in, job->width * sizeof *in);
+}
+
+static void write_rows(struct device *device, struct device_buffer *buffer, int rows, const float *values) {
+    struct copy_job job = {buffer->values, values, buffer->stride, buffer->width, NULL, buffer->width};
+    cpu_for_rows(cpu_of(device), rows, job.width, copy_row, &job);
+}
+
+static bool read_rows(struct device *device, const struct device_buffer *buffer, int rows, float *values,
+                      ud_error *error) {
+    (void)error;
+    struct copy_job job = {values, buffer->values, buffer->width, buffer->stride, NULL, buffer->width};
+    cpu_for_rows(cpu_of(device), rows, job.width, copy_row, &job);
+    return true;
+}
+
+static void gather_rows(struct device *device, const struct device_buffer *in, const int32_t *chosen,
+                        int rows, struct device_buffer *out) {
+    struct copy_job job = {out->values, in->values, out->stride, in->stride, chosen, in->width};
+    cpu_for_rows(cpu_of(device), rows, job.width, copy_row, &job);
+}
+
+struct norm_job {
+    const struct cpu_kernels *kernels;
+    const struct device_buffer *residual, *delta, *out;
+    const float *weight;
+    float epsilon;
+};
+
+static void add_norm_row(void *context, int row, int thread) {
+    (void)thread;
+    const struct norm_job *job = context;
+    float *residual = buffer_row(job->residual, row);
+    if (job->delta) job->kernels->add(residual, buffer_row(job->delta, row), job->residual->width);
+    job->kernels->rms_norm(buffer_row(job->out, row), residual, job->weight, job->epsilon,
+                           job->residual->width);
+}
+
+static void add_norm(struct device *device, int rows, struct device_buffer *residual,
+                     const struct device_buffer *delta, const struct device_vector *weight, float epsilon,
+                     struct device_buffer *out) {
+    struct norm_job job = {&cpu_of(device)->kernels, residual, delta, out, weight->values, epsilon};
+    cpu_for_rows(cpu_of(device), rows, residual->width, add_norm_row, &job);
+}
+
+static void close_device(struct device *device) {
+    struct cpu_device *cpu = cpu_of(device);
+    arena_free(&cpu->weights);
+    arena_free(&cpu->cache);
+    arena_free(&cpu->scratch);
+    free(cpu);
+}
+
+static const struct device_ops ops = {
+    .close = close_device,
+    .measure_limits = cpu_measure_limits,
+    .load_vector = load_vector,
+    .load_matrix = cpu_load_matrix,
+    .new_buffer = new_buffer,
+    .page_bytes = cpu_page_bytes,
+    .new_kv = cpu_new_kv,
+    .reserve = reserve,
+    .write_rows = write_rows,
+    .read_rows = read_rows,
+    .embed = cpu_embed,
+    .gather_rows = gather_rows,
+    .add_norm = add_norm,
+    .linear = cpu_linear,
+    .split_qkv = cpu_split_qkv,
+    .attention = cpu_attention,
+    .copy_kv = cpu_copy_kv,
+};
+
+struct device *cpu_open(const struct device_options *options, ud_error *error) {
+    struct cpu_device *cpu = allocate_zeroed(1, sizeof *cpu, "the CPU device", error);
+    const struct cpu_level *level = cpu ? cpu_level_choose(options->cpu_level, &cpu->kernels, error) : NULL;
+    if (!level) {
+        free(cpu);
+        return NULL;
+    }
+    int threads = thread_pool_size(options->pool);
+    long l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    cpu->pool = options->pool;
+    cpu->l2_bytes = l2_bytes > 0 ? (size_t)l2_bytes : DEFAULT_L2_BYTES;
+    cpu->weights.huge_pages = cpu->cache.huge_pages = true;
+    cpu->base = (struct device){
+        .ops = &ops,
+        .name = "cpu",
+        .free_memory = machine_free_memory(""),
+        .page_multiple = STRIP,
+        .step_rows = MIN(MAX(64 * threads, 256), 2048),
+        .kv_dtype = DTYPE_F16,
+    };
+    snprintf(cpu->base.details, sizeof cpu->base.details, "%s, %d thread%s", level->name, threads,
+             threads == 1 ? "" : "s");
+    return &cpu->base;
+}

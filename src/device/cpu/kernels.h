@@ -1,0 +1,140 @@
+/* The CPU's innermost loops. Portable C fills the table, and each instruction level overwrites what it does
+ * better. A kernel runs on the calling thread and allocates nothing.
+ *
+ * Within one level, a row's result has the same bits however many rows are passed with it: every sum runs in
+ * an order that only the row's own shape decides. */
+#pragma once
+
+#include "base/dtype.h"
+#include "device/device.h"
+
+/* ---- Matrix products ----
+ *
+ * Weights are packed in panels of a few output columns, interleaved so that each vector lane sums one output
+ * along the depth and a panel is read as one stream:
+ *
+ *     depth 0                 depth 1
+ *     | c0 c1 c2 ... c15 |    | c0 c1 c2 ... c15 |    ...
+ *
+ * With `paired_halves`, columns j and j + columns / 2 share a 32-bit word, from which a shift and a mask make
+ * two floats. With a `depth_group` of 2, two consecutive depths of a column share one, for dot-product
+ * instructions; the depth is padded with zeros to a whole group. */
+
+enum { MAX_PANEL_COLUMNS = 32, MAX_TILE_ROWS = 12 };
+
+struct panel_layout {
+    enum dtype dtype;
+    int columns, depth_group;
+    bool paired_halves;
+};
+
+/* A few rows times one panel. */
+struct tile {
+    const void *input;   /* floats, or what the kernel's `prepare` makes of them */
+    size_t input_stride; /* in bytes */
+    const void *panel;
+    int depth;
+    const float *bias; /* [columns], or NULL */
+    float *out;        /* a whole panel's columns are written */
+    size_t out_stride; /* in floats */
+
+    /* For each cache line of the panel, `ahead` is prefetched and moved on by `ahead_step` bytes. It is only
+     * a hint, and may point anywhere. */
+    uintptr_t ahead;
+    size_t ahead_step;
+};
+
+struct matmul_kernel {
+    struct panel_layout layout;
+    int tile_rows;
+    void (*multiply)(const struct tile *tile, int rows);
+
+    /* Turns a row into at most depth + 1 16-bit values. NULL if the kernel reads floats. */
+    void (*prepare)(const float *row, int depth, void *out);
+
+    /* Runs the kernel's arithmetic on registers alone, and returns the operations done. */
+    double (*run_at_peak)(int iterations);
+};
+
+/* ---- Attention ----
+ *
+ * Keys and values are stored in strips of 16 positions of one head: keys as [key_size][16], and values as
+ * [16][value_stride], where the stride is the size rounded up to 16. Eight strips make a block. */
+
+enum { STRIP = 16, BLOCK_STRIPS = 8, BLOCK = STRIP * BLOCK_STRIPS };
+
+/* Positions [begin, end) of one block's keys or values. */
+struct block_part {
+    const void *strips[BLOCK_STRIPS]; /* those outside the positions are not read */
+    uintptr_t ahead[BLOCK_STRIPS];    /* prefetched in step with each strip */
+    int begin, end;
+    int size; /* key_size, or value_stride */
+};
+
+struct kv_kernel {
+    /* Converts for storage. Stored values are finite, since a masked weight of 0 times anything else is NaN.
+     */
+    void (*narrow)(void *out, const float *in, int count);
+
+    /* scores[count][BLOCK] = queries[count][size] . keys, for every position of the strips that are read */
+    void (*score)(const float *queries, int count, const struct block_part *keys, float *scores);
+
+    /* out[count][size] = weights[count][BLOCK] . values */
+    void (*weigh)(const float *weights, int count, const struct block_part *values, float *out);
+};
+
+/* A softmax in progress: the largest logit, and the sum of exp(logit - max). */
+struct softmax_sum {
+    float max, sum;
+};
+
+/* ---- The table ---- */
+
+struct cpu_kernels {
+    struct matmul_kernel matmul[DTYPE_COUNT]; /* by the weights' type */
+    struct kv_kernel kv[DTYPE_COUNT];         /* by the cache's type */
+
+    /* Each row of `pairs` holds `half` gates and then `half` ups; the first `count` results are stored.
+     * `half` is half the columns of this level's panels. */
+    void (*gate[ACTIVATION_COUNT])(const float *pairs, int rows, int half, float *out, size_t out_stride,
+                                   int count);
+
+    void (*add)(float *sum, const float *addend, int count);
+    void (*scale)(float *out, const float *in, float factor, int count);
+    void (*rms_norm)(float *out, const float *in, const float *weight, float epsilon, int count);
+    void (*rotate_halves)(float *head, const float *cosines, const float *sines, int pairs);
+    void (*rotate_neighbours)(float *head, const float *cosines, const float *sines, int pairs);
+
+    /* Replaces scores, a whole number of strips with at least one finite, by exp(score - max). */
+    struct softmax_sum (*exponentiate)(float *scores, int count);
+
+    /* total = total * total_scale + part * part_scale, over a multiple of 16 values */
+    void (*blend)(float *total, float total_scale, const float *part, float part_scale, int count);
+
+    /* Reads a multiple of 256 bytes as fast as it can. The result keeps the loads alive. */
+    float (*read_stream)(const void *memory, size_t bytes);
+};
+
+/* Each overwrites part of a table that the levels below it have filled. */
+void kernels_add_portable(struct cpu_kernels *kernels);
+void kernels_add_avx2(struct cpu_kernels *kernels);
+void kernels_add_avx512(struct cpu_kernels *kernels);
+void kernels_add_avx512_bf16(struct cpu_kernels *kernels);
+void kernels_add_neon(struct cpu_kernels *kernels);
+
+/* How far ahead of a single stream of reads to prefetch, in bytes. */
+enum { STREAM_AHEAD = 2048 };
+
+/* The largest magnitude that the cache stores. */
+static inline float kv_limit(enum dtype dtype) {
+    return dtype == DTYPE_F16 ? F16_MAX : 0x1.fep127f;
+}
+
+static inline void prefetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address);
+}
+
+/* The size of share `index` when `total` is split evenly into `shares`: 8 rows run as 4 + 4, not 6 + 2. */
+static inline int even_share(int total, int shares, int index) {
+    return total / shares + (index < total % shares);
+}

@@ -1,0 +1,12 @@
+/* Moves weights into and out of the panels that kernels.h describes. */
+#pragma once
+
+#include "device/cpu/kernels.h"
+
+size_t panel_bytes(const struct panel_layout *layout, int depth);
+
+/* `weights` is [layout->columns][depth], in the layout's type. */
+void panel_pack(const struct panel_layout *layout, void *panel, const void *weights, int depth);
+
+void panel_read_column(const struct panel_layout *layout, const void *panel, int column, int depth,
+                       float *out);
