@@ -1,0 +1,58 @@
+#include "layers/attention.h"
+
+#include <math.h>
+
+void attention_wire(struct attention_layer *layer, struct loader *loader, const struct model_config *config,
+                    int index) {
+    const int queries = config->head_count * config->head_size,
+              keys = config->kv_head_count * config->head_size;
+    const struct linear_spec qkv = {
+        .parts = {{"self_attn.q_proj", queries}, {"self_attn.k_proj", keys}, {"self_attn.v_proj", keys}},
+        .columns = config->hidden_size,
+        .biased = config->qkv_bias,
+    };
+    const struct linear_spec output = {
+        .parts = {{"self_attn.o_proj", config->hidden_size}},
+        .columns = queries,
+        .biased = config->output_bias,
+    };
+    layer->index = index;
+    loader_add_linear(loader, &qkv, &layer->qkv);
+    if (config->qk_norm) {
+        loader_add_vector(loader, "self_attn.q_norm", config->head_size, &layer->query_norm);
+        loader_add_vector(loader, "self_attn.k_norm", config->head_size, &layer->key_norm);
+    }
+    loader_add_linear(loader, &output, &layer->output);
+}
+
+void attention_attend(const struct attention_layer *layer, struct pass *pass) {
+    const struct model_config *config = pass->config;
+    const struct split_qkv_op split = {
+        .shape = config_head_shape(config),
+        .qkv = pass->qkv,
+        .query_norm = layer->query_norm,
+        .key_norm = layer->key_norm,
+        .epsilon = config->norm_epsilon,
+        .angles = pass->angles,
+        .rotary_size = config->rope.rotary_size,
+        .interleaved = config->rope.interleaved,
+        .queries = pass->queries,
+        .kv = {.cache = pass->cache, .layer = layer->index},
+    };
+    const struct attention_op attention = {
+        .shape = split.shape,
+        .queries = pass->queries,
+        .kv = split.kv,
+        .scale = 1 / sqrtf((float)config->head_size),
+        .window = config->windows[layer->index],
+        .out = pass->attended,
+    };
+    struct device *device = pass->device;
+    device->ops->linear(device, pass->rows, pass->normed, layer->qkv, pass->qkv);
+    device->ops->split_qkv(device, pass->batch, &split);
+    device->ops->attention(device, pass->batch, &attention);
+}
+
+void attention_project(const struct attention_layer *layer, struct pass *pass) {
+    pass->device->ops->linear(pass->device, pass->rows, pass->attended, layer->output, pass->delta);
+}

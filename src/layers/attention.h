@@ -1,0 +1,20 @@
+/* Self-attention with grouped heads and RoPE. */
+#pragma once
+
+#include "layers/loader.h"
+#include "layers/pass.h"
+
+struct attention_layer {
+    int index;
+    struct device_matrix *qkv, *output;
+    struct device_vector *query_norm, *key_norm;
+};
+
+void attention_wire(struct attention_layer *layer, struct loader *loader, const struct model_config *config,
+                    int index);
+
+/* normed -> attended, writing the layer's KV cache */
+void attention_attend(const struct attention_layer *layer, struct pass *pass);
+
+/* attended -> delta */
+void attention_project(const struct attention_layer *layer, struct pass *pass);

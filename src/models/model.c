@@ -1,0 +1,141 @@
+/* The registry, and what all decoders share: embedding, a stack of blocks, final norm and head. */
+#include "models/model.h"
+
+#include <stdlib.h>
+
+#include "models/architecture.h"
+
+static const struct {
+    const char *name;
+    const struct architecture *architecture;
+} registry[] = {
+    {"LlamaForCausalLM", &llama_architecture},
+    {"MistralForCausalLM", &llama_architecture},
+    {"Qwen2ForCausalLM", &llama_architecture},
+    {"Qwen3ForCausalLM", &llama_architecture},
+};
+
+struct model {
+    const struct architecture *architecture;
+    struct model_facts facts;
+    struct loader loader;
+    struct pass pass;
+
+    struct device_matrix *embedding;
+    char *blocks;
+    struct device_vector *final_norm;
+    struct device_matrix *head; /* NULL if the embedding serves */
+    struct device_buffer *head_input, *logits;
+};
+
+static void *block_at(const struct model *model, int index) {
+    return model->blocks + index * model->architecture->block_size;
+}
+
+static void wire(struct model *model, const struct model_config *config) {
+    struct loader *loader = &model->loader;
+    struct linear_spec table = {.parts = {{"model.embed_tokens", config->vocab_size}},
+                                .columns = config->hidden_size};
+    const struct matrix_source *source = loader_add_linear(loader, &table, &model->embedding);
+    if (!source) return;
+    const struct tensor *embedding = source->weights[0];
+    const size_t table_bytes = loader->bytes;
+    model->facts.dtype = source->dtype;
+
+    for (int i = 0; i < config->layer_count; i++) {
+        loader_set_prefix(loader, "model.layers.%d.", i);
+        model->architecture->wire_block(block_at(model, i), loader, config, i);
+    }
+    model->facts.streamed_bytes = loader->bytes;
+    model->facts.head_flops = 2.0 * config->vocab_size * config->hidden_size;
+    model->facts.block_flops =
+        2 * (double)(loader->bytes - table_bytes) / (double)dtype_size(model->facts.dtype);
+
+    loader_set_prefix(loader, "%s", "");
+    loader_add_vector(loader, "model.norm", config->hidden_size, &model->final_norm);
+    table.parts[0].name = "lm_head";
+    if (!config->tied_head || loader_stores_another(loader, "lm_head", embedding))
+        loader_add_linear(loader, &table, &model->head);
+}
+
+static bool plan(struct model *model, const struct model_source *source, ud_error *error) {
+    const struct model_config *config = source->config;
+    for (size_t i = 0; i < COUNT_OF(registry); i++)
+        if (strcmp(registry[i].name, config->architecture) == 0)
+            model->architecture = registry[i].architecture;
+    if (!model->architecture)
+        return FAIL(error, UD_ERR_INTERNAL, "architecture %s has a config but no wiring",
+                    config->architecture);
+    model->blocks = allocate_zeroed(config->layer_count, model->architecture->block_size, "the model", error);
+    if (!model->blocks) return false;
+
+    model->pass = (struct pass){.device = source->device, .config = config};
+    model->loader = (struct loader){
+        .checkpoint = source->checkpoint, .logger = source->logger, .dtype = source->dtype, .error = error};
+    wire(model, config);
+    model->facts.weight_bytes = model->loader.bytes;
+    model->facts.row_bytes = pass_row_bytes(config);
+    model->facts.fixed_bytes =
+        LOGIT_SLICE_ROWS * sizeof(float) * ((size_t)config->vocab_size + config->hidden_size);
+    model->facts.kv_layers = config->layer_count;
+    model->facts.kv_shape = config_head_shape(config);
+    return loader_check(&model->loader);
+}
+
+struct model *model_plan(const struct model_source *source, ud_error *error) {
+    struct model *model = allocate_zeroed(1, sizeof *model, "the model", error);
+    if (model && plan(model, source, error)) return model;
+    model_free(model);
+    return NULL;
+}
+
+const struct model_facts *model_facts(const struct model *model) {
+    return &model->facts;
+}
+
+bool model_load(struct model *model, int max_rows, const struct kv_layout *layout, int pages,
+                ud_error *error) {
+    struct pass *pass = &model->pass;
+    struct device *device = pass->device;
+    model->loader.error = error;
+    return loader_run(&model->loader, device) && pass_reserve(pass, max_rows, error) &&
+           (model->head_input =
+                device->ops->new_buffer(device, LOGIT_SLICE_ROWS, pass->config->hidden_size, error)) &&
+           (model->logits =
+                device->ops->new_buffer(device, LOGIT_SLICE_ROWS, pass->config->vocab_size, error)) &&
+           (pass->cache = device->ops->new_kv(device, layout, pages, error));
+}
+
+void model_free(struct model *model) {
+    if (!model) return;
+    loader_free(&model->loader);
+    pass_free(&model->pass);
+    free(model->blocks);
+    free(model);
+}
+
+void model_forward(struct model *model, const struct model_input *input) {
+    struct pass *pass = &model->pass;
+    pass_begin(pass, &input->batch, input->positions, model->embedding);
+    for (int i = 0, last = pass->config->layer_count - 1; i <= last; i++) {
+        model->architecture->attend(block_at(model, i), pass);
+        /* Once the last KV is written, a row matters only for its own logits. */
+        if (i == last) pass_keep_rows(pass, input->output_rows, input->output_count);
+        model->architecture->finish(block_at(model, i), pass);
+    }
+    pass_add_norm(pass, true, model->final_norm);
+}
+
+bool model_read_logits(struct model *model, int first, int count, float *logits, ud_error *error) {
+    struct device *device = model->pass.device;
+    int32_t rows[LOGIT_SLICE_ROWS] = {0};
+    for (int i = 0; i < count; i++) rows[i] = first + i;
+    device->ops->gather_rows(device, model->pass.normed, rows, count, model->head_input);
+    device->ops->linear(device, count, model->head_input, model->head ? model->head : model->embedding,
+                        model->logits);
+    return device->ops->read_rows(device, model->logits, count, logits, error);
+}
+
+void model_copy_kv(struct model *model, int from_slot, int to_slot, int count) {
+    model->pass.device->ops->copy_kv(model->pass.device, model->pass.cache, from_slot, to_slot, count);
+}

@@ -1,0 +1,55 @@
+/* A model on a device: tokens in, logits out. It is used by one thread at a time. */
+#pragma once
+
+#include "checkpoint/config.h"
+#include "device/device.h"
+
+/* Logits are made this many rows at a time: 2,048 rows of a 152,000-token vocabulary would be 1.2 GB. */
+enum { LOGIT_SLICE_ROWS = 48 };
+
+struct model;
+
+/* All of these outlive the model, except the checkpoint, which may be closed after model_load. */
+struct model_source {
+    const struct model_config *config;
+    struct checkpoint *checkpoint;
+    struct device *device;
+    const struct logger *logger;
+    enum dtype dtype; /* of matrices; DTYPE_COUNT keeps each as it is stored */
+};
+
+/* What the model needs and costs, known before anything is loaded. */
+struct model_facts {
+    enum dtype dtype; /* of the embedding, which stands for all the matrices */
+    size_t weight_bytes;
+    size_t row_bytes, fixed_bytes; /* of activations: for each row of the largest step, and besides */
+    int kv_layers;
+    struct head_shape kv_shape;
+
+    size_t streamed_bytes;          /* of the weights that every step reads */
+    double block_flops, head_flops; /* for each row that goes through the blocks, and through the head */
+};
+
+/* Wires the model and checks its tensors against the config. */
+struct model *model_plan(const struct model_source *source, ud_error *error);
+const struct model_facts *model_facts(const struct model *model);
+
+/* Reads the weights, and makes the cache and the buffers for steps of up to `max_rows`. */
+bool model_load(struct model *model, int max_rows, const struct kv_layout *layout, int pages,
+                ud_error *error);
+void model_free(struct model *model);
+
+struct model_input {
+    struct batch batch;
+    const int32_t *positions;   /* per row, for RoPE */
+    const int32_t *output_rows; /* the rows whose logits are wanted, ascending */
+    int output_count;
+};
+
+void model_forward(struct model *model, const struct model_input *input);
+
+/* Awaits the step, and gives the logits of `count` outputs from `first`: at most a slice, and maybe none. */
+bool model_read_logits(struct model *model, int first, int count, float *logits, ud_error *error);
+
+/* As the device's copy_kv. */
+void model_copy_kv(struct model *model, int from_slot, int to_slot, int count);
