@@ -1,0 +1,16 @@
+/* Top-k, top-p and min-p as one threshold on a token's rank, found without sorting the vocabulary. */
+#pragma once
+
+#include "base/dtype.h"
+#include "sample/softmax.h"
+
+/* Orders tokens by weight, and equal weights by lower id. */
+static inline uint64_t token_rank(float weight, int32_t token) {
+    return (uint64_t)f32_to_bits(weight) << 32 | (uint32_t)~token;
+}
+
+/* The lowest rank that all three filters keep; the likeliest token always stays. As in SGLang on a CPU, top-p
+ * looks at the whole distribution, and keeps a token if the mass before it is at most top_p.
+ * `scratch` has room for a rank for each token. */
+uint64_t cutoff_rank(const struct softmax *softmax, int32_t top_k, float top_p, float min_p,
+                     uint64_t *scratch);

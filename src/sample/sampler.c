@@ -1,0 +1,110 @@
+#include "sample/sampler.h"
+
+#include <math.h>
+
+#include "base/random.h"
+#include "sample/cutoff.h"
+
+static const float GREEDY_BELOW = 1e-6f;
+
+bool sampler_reserve(struct sampler *sampler, int vocab_size, struct arena *arena, ud_error *error) {
+    sampler->vocab_size = vocab_size;
+    return (sampler->weights = arena_alloc(arena, vocab_size, sizeof(float), "the sampler", error)) &&
+           (sampler->ranks = arena_alloc(arena, vocab_size, sizeof(uint64_t), "the sampler", error)) &&
+           (sampler->counts = arena_alloc(arena, vocab_size, sizeof(int32_t), "the sampler", error));
+}
+
+/* All three count generated tokens only, not the prompt. */
+static void apply_penalties(const struct sampler *sampler, const struct sample_position *position,
+                            float *logits) {
+    const ud_request *request = position->request;
+    if (request->frequency_penalty == 0 && request->presence_penalty == 0 && request->repetition_penalty == 1)
+        return;
+    for (int i = 0; i < position->generated_count; i++) sampler->counts[position->generated[i]]++;
+    for (int i = 0; i < position->generated_count; i++) {
+        int32_t token = position->generated[i], count = sampler->counts[token];
+        if (count == 0) continue;
+        sampler->counts[token] = 0;
+        float logit = logits[token] - request->frequency_penalty * (float)count - request->presence_penalty;
+        logits[token] = logit > 0 ? logit / request->repetition_penalty : logit * request->repetition_penalty;
+    }
+}
+
+static void adjust_logits(const struct sampler *sampler, const struct sample_position *position,
+                          float *logits) {
+    const ud_request *request = position->request;
+    apply_penalties(sampler, position, logits);
+    if (position->generated_count < request->min_new_tokens)
+        for (size_t i = 0; i < request->stop_token_count; i++) logits[request->stop_token_ids[i]] = -INFINITY;
+    for (size_t i = 0; i < request->logit_bias_count; i++)
+        logits[request->logit_bias[i].token] += request->logit_bias[i].bias;
+}
+
+static void fill_scores(const struct softmax *softmax, const ud_request *request, int32_t token,
+                        struct token_scores *scores) {
+    scores->logprob = softmax_logprob(softmax, token);
+    softmax_top(softmax, request->top_logprobs_num, scores->top_tokens);
+    for (int i = 0; i < request->top_logprobs_num; i++)
+        scores->top_logprobs[i] = softmax_logprob(softmax, scores->top_tokens[i]);
+    for (size_t i = 0; i < request->token_ids_logprob_count; i++)
+        scores->listed_logprobs[i] = softmax_logprob(softmax, request->token_ids_logprob[i]);
+}
+
+static int32_t first_with_logit(const float *logits, float logit) {
+    int32_t token = 0;
+    while (logits[token] != logit) token++;
+    return token;
+}
+
+/* Walks the tokens that the filters keep, by id, to where their running weight passes `fraction` of it all.
+ */
+static int32_t pick(const struct sampler *sampler, const struct softmax *softmax, const ud_request *request,
+                    double fraction) {
+    uint64_t cutoff = cutoff_rank(softmax, request->top_k, request->top_p, request->min_p, sampler->ranks);
+    const float *weights = softmax->weights;
+    double total = softmax->total;
+    if (cutoff > 0) {
+        total = 0;
+        for (int32_t token = 0; token < softmax->size; token++)
+            if (token_rank(weights[token], token) >= cutoff) total += weights[token];
+    }
+    double left = fraction * total;
+    for (int32_t token = 0; token < softmax->size; token++)
+        if (token_rank(weights[token], token) >= cutoff && (left -= weights[token]) < 0) return token;
+    return first_with_logit(softmax->logits, softmax->max); /* what rounding left over */
+}
+
+static struct softmax begin_softmax(const struct sampler *sampler, const float *logits, float temperature) {
+    return (struct softmax){
+        .logits = logits,
+        .size = sampler->vocab_size,
+        .max = logits_max(logits, sampler->vocab_size),
+        .inverse_temperature = 1 / temperature,
+        .weights = sampler->weights,
+    };
+}
+
+bool sampler_draw(const struct sampler *sampler, const struct sample_position *position, float *logits,
+                  int32_t *token, struct token_scores *scores) {
+    const ud_request *request = position->request;
+    adjust_logits(sampler, position, logits);
+    bool cold = request->temperature < GREEDY_BELOW, greedy = cold || request->top_k == 1;
+    struct softmax softmax = begin_softmax(sampler, logits, cold ? 1 : request->temperature);
+    if (!isfinite(softmax.max)) return false;
+    if (scores || !greedy) softmax_compute(&softmax);
+
+    uint64_t stream = random_at(random_at((uint64_t)request->sampling_seed, 0), position->sample);
+    double fraction = random_unit(random_at(stream, request->prompt_length + position->generated_count));
+    *token = greedy ? first_with_logit(logits, softmax.max) : pick(sampler, &softmax, request, fraction);
+    if (scores) fill_scores(&softmax, request, *token, scores);
+    return true;
+}
+
+bool sampler_score(const struct sampler *sampler, const ud_request *request, const float *logits,
+                   int32_t token, struct token_scores *scores) {
+    struct softmax softmax = begin_softmax(sampler, logits, 1);
+    if (!isfinite(softmax.max)) return false;
+    softmax_compute(&softmax);
+    fill_scores(&softmax, request, token, scores);
+    return true;
+}

@@ -1,0 +1,42 @@
+/* From a row of logits to a token, in SGLang's order: penalties, the mask on early endings, logit_bias,
+ * temperature, then top-k, top-p and min-p. Log-probabilities are taken just before those last three.
+ *
+ * The sampler keeps no state. Its choice is a function of the logits, the tokens so far and one random
+ * number, which is itself a function of the seed, the sample and the token's index. */
+#pragma once
+
+#include "base/arena.h"
+
+/* One thread's working memory. */
+struct sampler {
+    int vocab_size;
+    float *weights;
+    uint64_t *ranks;
+    int32_t *counts; /* all 0 between calls */
+};
+
+enum { SAMPLER_BYTES_PER_TOKEN = sizeof(float) + sizeof(uint64_t) + sizeof(int32_t) };
+
+bool sampler_reserve(struct sampler *sampler, int vocab_size, struct arena *arena, ud_error *error);
+
+/* What a request asks to know about one position. The caller provides the arrays. */
+struct token_scores {
+    float logprob;
+    int32_t *top_tokens; /* [top_logprobs_num] */
+    float *top_logprobs;
+    float *listed_logprobs; /* [token_ids_logprob_count] */
+};
+
+struct sample_position {
+    const ud_request *request; /* with its seed, and with every token that ends it in stop_token_ids */
+    int sample;
+    const int32_t *generated; /* the tokens after the prompt, so far */
+    int generated_count;
+};
+
+/* Both return false if the logits allow no token, which means that they are not finite or are all masked.
+ * Drawing changes the logits. `scores` may be NULL there. */
+bool sampler_draw(const struct sampler *sampler, const struct sample_position *position, float *logits,
+                  int32_t *token, struct token_scores *scores);
+bool sampler_score(const struct sampler *sampler, const ud_request *request, const float *logits,
+                   int32_t token, struct token_scores *scores);
