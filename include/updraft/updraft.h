@@ -133,6 +133,9 @@ typedef struct ud_request {
     /* Tokens to collect per output. 0 takes the engine's option, and INT32_MAX gives one output a sample. */
     int32_t stream_interval;
 
+    int32_t priority;   /* higher goes first, under the priority policy */
+    ud_text cache_salt; /* requests share cached prefixes only if their salts are equal */
+
     /* Called on an engine thread when ud_generation_next has something new, and never after
      * ud_generation_free returns. It must only wake the reader: no blocking, no calls into the engine. */
     void (*on_ready)(void *context);

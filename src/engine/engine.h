@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/config.h"
+#include "engine/statistics.h"
 #include "settings/settings.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -22,12 +23,23 @@ struct engine_info {
     struct sampling_defaults sampling;
 };
 
-/* A snapshot, which never waits for a step. */
+/* A snapshot, which never waits for a step. It counts samples, not requests. */
 struct engine_load {
     int running, waiting;
-    int64_t used_tokens;      /* of the KV pool */
+    int64_t used_tokens;      /* of the KV pool, by running samples */
+    int64_t idle_tokens;      /* of the KV pool, by cached prefixes that none of them uses */
+    int64_t waiting_tokens;   /* in the prompts that wait */
     double tokens_per_second; /* generated lately */
     double step_seconds;      /* how long the current step has been running; 0 when idle */
+    struct engine_totals totals;
+};
+
+/* The least that the hardware could take for a piece of work, from its measured limits. */
+struct engine_limits {
+    double bytes_per_second, flops;
+    double weight_bytes, kv_bytes_per_token; /* that a decode step reads */
+    double flops_per_token, flops_per_pair;  /* in the blocks: for each row, and each row and key it sees */
+    double head_flops;
 };
 
 /* The settings are copied. */
@@ -35,6 +47,12 @@ ud_engine *engine_open(const struct settings *settings, ud_error *error);
 
 const struct engine_info *engine_info(const ud_engine *engine);
 struct engine_load engine_load(ud_engine *engine);
+
+/* Forgets the cached prefixes. False, with nothing done, if any request is running or waiting. */
+bool engine_flush_cache(ud_engine *engine);
+
+/* Takes a second or two, during which no request may be running. */
+bool engine_measure_limits(ud_engine *engine, struct engine_limits *limits, ud_error *error);
 
 /* A dummy model may have no tokenizer. It then takes token ids only, and its outputs have no text. */
 const struct tokenizer *engine_tokenizer(const ud_engine *engine, ud_error *error);

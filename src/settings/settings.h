@@ -46,6 +46,11 @@ struct settings {
     int64_t chunked_prefill_size; /* -1: off, so max_prefill_tokens alone bounds a step */
     int64_t max_prefill_tokens;
     bool allow_auto_truncate;
+    char *schedule_policy; /* fcfs, lpm, priority */
+    bool disable_radix_cache;
+    bool disable_overlap_schedule;
+    bool audit_kv_pool;
+    double log_interval; /* seconds between lines of statistics */
 
     /* Sampling and text */
     int64_t random_seed;     /* -1: drawn at start-up */

@@ -1,0 +1,83 @@
+#include "engine/admission.h"
+
+#include <string.h>
+
+enum {
+    /* Admission leaves every sequence room for this many more tokens, so that retraction stays rare. */
+    HEADROOM_TOKENS = 64,
+    /* A prompt waits for another's prefill if that saves it this many rows. */
+    WORTH_WAITING_TOKENS = 32,
+    /* Matching costs time, so lpm looks this far down the queue. */
+    LPM_WINDOW = 128,
+};
+
+/* Whether a running sequence is about to publish much more of this one's prefix than the cache has now. */
+static bool prefix_is_coming(const struct scheduler *scheduler, const struct sequence *sequence) {
+    const struct prefix prefix = reusable_prefix(sequence);
+    const struct sequence *other;
+    int wanted = -1;
+    TAILQ_FOREACH(other, &scheduler->running, link) {
+        if (other->known - other->table.published < WORTH_WAITING_TOKENS) continue;
+        if (wanted < 0) wanted = kv_pool_match(scheduler->pool, &prefix).tokens + WORTH_WAITING_TOKENS;
+        if (wanted <= MIN(prefix.length, other->known) &&
+            memcmp(prefix.scope, &other->generation->scope, sizeof *prefix.scope) == 0 &&
+            memcmp(prefix.tokens, other->tokens, wanted * sizeof *prefix.tokens) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* A retracted sequence may still have a token on its way, and later samples reuse the first one's prefill. */
+static bool is_eligible(const struct sequence *sequence) {
+    return sequence->steps_in_flight == 0 && (sequence->sample == 0 || sequence->generation->prompt_computed);
+}
+
+static int64_t merit(const struct scheduler *scheduler, const struct sequence *sequence) {
+    if (scheduler->options.policy == POLICY_PRIORITY) return sequence_request(sequence)->priority;
+    const struct prefix prefix = reusable_prefix(sequence);
+    return kv_pool_match(scheduler->pool, &prefix).tokens;
+}
+
+static struct sequence *choose(const struct scheduler *scheduler) {
+    const enum schedule_policy policy = scheduler->options.policy;
+    struct sequence *sequence, *best = NULL;
+    int64_t best_merit = INT64_MIN;
+    int considered = 0;
+    TAILQ_FOREACH(sequence, &scheduler->waiting, link) {
+        if (!is_eligible(sequence)) continue;
+        if (policy == POLICY_FCFS || sequence->retractions > 0 || sequence->overtaken >= MAX_OVERTAKES)
+            return sequence;
+        if (policy == POLICY_LPM && ++considered > LPM_WINDOW) break;
+        int64_t own_merit = merit(scheduler, sequence);
+        if (own_merit > best_merit) {
+            best = sequence;
+            best_merit = own_merit;
+        }
+    }
+    return best;
+}
+
+static int pages_with_headroom(const struct scheduler *scheduler, const struct sequence *sequence) {
+    return DIV_UP(MIN(sequence->length + HEADROOM_TOKENS, sequence_max_length(sequence)),
+                  scheduler->options.page_size);
+}
+
+static bool fits(const struct scheduler *scheduler, const struct sequence *sequence) {
+    const struct prefix prefix = reusable_prefix(sequence);
+    int64_t needed =
+        pages_with_headroom(scheduler, sequence) - kv_pool_match(scheduler->pool, &prefix).held_pages;
+    const struct sequence *other;
+    TAILQ_FOREACH(other, &scheduler->running, link)
+    needed += pages_with_headroom(scheduler, other) - other->table.count;
+    return needed <= kv_pool_available(scheduler->pool);
+}
+
+struct sequence *admission_next(struct scheduler *scheduler) {
+    if (scheduler->running_count >= scheduler->options.max_running) return NULL;
+    struct sequence *chosen = choose(scheduler);
+    if (!chosen || !fits(scheduler, chosen) || prefix_is_coming(scheduler, chosen)) return NULL;
+    for (struct sequence *passed = TAILQ_FIRST(&scheduler->waiting); passed != chosen;
+         passed = TAILQ_NEXT(passed, link))
+        passed->overtaken += is_eligible(passed);
+    return chosen;
+}

@@ -1,0 +1,20 @@
+/* Which waiting sequence runs next, if any. */
+#pragma once
+
+#include "engine/scheduler.h"
+
+/* A sequence that has been overtaken this often goes next, whatever the policy. */
+enum { MAX_OVERTAKES = 32 };
+
+/* The policy's choice, or NULL if that one does not fit yet: nothing smaller slips past it. */
+struct sequence *admission_next(struct scheduler *scheduler);
+
+/* What the cache may supply. It stops before the first row whose logits are wanted. */
+static inline struct prefix reusable_prefix(const struct sequence *sequence) {
+    return (struct prefix){&sequence->generation->scope, sequence->tokens, sequence->next_output};
+}
+
+static inline bool arrived_before(const struct sequence *a, const struct sequence *b) {
+    return a->generation == b->generation ? a->sample < b->sample
+                                          : a->generation->arrival < b->generation->arrival;
+}

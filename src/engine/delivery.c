@@ -1,0 +1,170 @@
+#include "engine/delivery.h"
+
+#include "base/clock.h"
+
+/* The engine's reference lasts until no step points at the sequence. */
+static void release_if_finished(struct sequence *sequence) {
+    if (sequence->state == SEQUENCE_ENDED && sequence->steps_in_flight == 0)
+        generation_release(sequence->generation);
+}
+
+static void notify_later(struct scheduler *scheduler, ud_generation *generation) {
+    if (generation->will_notify) return;
+    atomic_fetch_add(&generation->references, 1);
+    generation->will_notify = true;
+    generation->next_to_notify = scheduler->to_notify;
+    scheduler->to_notify = generation;
+}
+
+void deliver_to_readers(struct scheduler *scheduler) {
+    for (ud_generation *generation; (generation = scheduler->to_notify);) {
+        scheduler->to_notify = generation->next_to_notify;
+        generation->will_notify = false;
+        mailbox_notify(generation->mailbox);
+        generation_release(generation);
+    }
+}
+
+/* Sends the letter, with the scheduler's text, and ends the sequence if the letter or its loss does. */
+static void post(struct scheduler *scheduler, struct sequence *sequence, struct letter letter) {
+    ud_generation *generation = sequence->generation;
+    ud_error out_of_memory;
+    if (letter.ending.finish != UD_FINISH_NONE && letter.ending.finish != UD_FINISH_STOP_STRING &&
+        sequence->text)
+        text_stream_finish(sequence->text, &scheduler->text);
+    if (scheduler->text.failed) {
+        buffer_free(&scheduler->text);
+        error_set_memory(&out_of_memory, "the reply");
+        letter.ending = (struct ending){.finish = UD_FINISH_ERROR, .error = &out_of_memory};
+    }
+    letter.sample = sequence->sample;
+    letter.text = (ud_text){scheduler->text.data, scheduler->text.length};
+    letter.cached_tokens = generation->cached_tokens;
+    letter.retractions = sequence->retractions;
+    bool posted = mailbox_post(generation->mailbox, &letter);
+    buffer_truncate(&scheduler->text, 0);
+    notify_later(scheduler, generation);
+    if (posted && letter.ending.finish == UD_FINISH_NONE) return;
+
+    atomic_store(&sequence->over, true);
+    scheduler_remove(scheduler, sequence);
+    if (--generation->open_sequences == 0)
+        totals_add_request(&scheduler->totals, sequence_request(sequence),
+                           letter.ending.finish == UD_FINISH_ABORT,
+                           clock_seconds() - generation->arrival_time);
+}
+
+static void end_sequence(struct scheduler *scheduler, struct sequence *sequence, ud_finish finish,
+                         const ud_error *error) {
+    post(scheduler, sequence, (struct letter){.ending = {.finish = finish, .error = error}});
+}
+
+/* If the prompt has failed, so have the samples that wait for it. */
+static void fail_sequence(struct scheduler *scheduler, struct sequence *sequence, const ud_error *error) {
+    ud_generation *generation = sequence->generation;
+    end_sequence(scheduler, sequence, UD_FINISH_ERROR, error);
+    for (int i = 1; !generation->prompt_computed && i < generation->request.fields.n; i++) {
+        end_sequence(scheduler, &generation->sequences[i], UD_FINISH_ERROR, error);
+        release_if_finished(&generation->sequences[i]);
+    }
+}
+
+/* In SGLang's order: a stop string, an end token, the length. */
+static struct ending read_token(struct scheduler *scheduler, struct sequence *sequence, int32_t token,
+                                ud_error *error) {
+    const bool ends = request_ends_at(&sequence->generation->request, token);
+    enum text_status status = TEXT_MORE;
+    if (sequence->text && (!ends || sequence_request(sequence)->no_stop_trim))
+        status = text_stream_push(sequence->text, token, &scheduler->text, error);
+    if (status == TEXT_FAILED) return (struct ending){.finish = UD_FINISH_ERROR, .error = error};
+    if (status == TEXT_STOPPED)
+        return (struct ending){.finish = UD_FINISH_STOP_STRING,
+                               .matched_text = text_stream_matched(sequence->text)};
+    if (ends) return (struct ending){.finish = UD_FINISH_STOP_TOKEN, .matched_token = token};
+    return (struct ending){.finish = sequence->known == sequence_max_length(sequence) ? UD_FINISH_LENGTH
+                                                                                      : UD_FINISH_NONE};
+}
+
+static void deliver_token(struct scheduler *scheduler, struct sequence *sequence,
+                          const struct step_output *output, double now) {
+    const ud_request *request = sequence_request(sequence);
+    const bool first = sequence->known == (int)request->prompt_length;
+    totals_add_token(&scheduler->totals, request, first,
+                     now - (first ? sequence->generation->arrival_time : sequence->last_token_time));
+    sequence->last_token_time = now;
+
+    ud_error error;
+    struct letter letter = {.has_token = true, .token = sequence->tokens[sequence->known++]};
+    letter.scores = request->return_logprob ? &output->scores : NULL;
+    letter.ending = read_token(scheduler, sequence, letter.token, &error);
+    post(scheduler, sequence, letter);
+}
+
+static bool deliver_prompt_scores(const struct step *step, const struct step_entry *entry, ud_error *error) {
+    const struct sequence *sequence = entry->sequence;
+    for (int i = 0; i < entry->output_count; i++) {
+        const struct step_output *output = &step->outputs[entry->first_output + i];
+        if (output->failed)
+            return FAIL(
+                error, UD_ERR_INVALID,
+                "no token is possible after position %d: the logits are not finite, or all are masked; check "
+                "logit_bias, the penalties and min_new_tokens, or else the model's weights",
+                output->index);
+        if (!output_draws(output, sequence) &&
+            !mailbox_add_prompt_score(sequence->generation->mailbox, sequence->tokens[output->index + 1],
+                                      &output->scores))
+            return FAIL_MEMORY(error, "the prompt's logprobs");
+    }
+    return true;
+}
+
+static void deliver_entry(struct scheduler *scheduler, const struct step *step,
+                          const struct step_entry *entry, double now) {
+    struct sequence *sequence = entry->sequence;
+    const int end = entry->start + entry->count;
+    ud_error error;
+    if (step->failed || !deliver_prompt_scores(step, entry, &error)) {
+        fail_sequence(scheduler, sequence, step->failed ? &step->error : &error);
+        return;
+    }
+    scheduler_computed(scheduler, sequence, end);
+    if (end < sequence->known) return;
+    if (sequence_request(sequence)->max_new_tokens == 0)
+        end_sequence(scheduler, sequence, UD_FINISH_LENGTH, NULL);
+    else
+        deliver_token(scheduler, sequence, &step->outputs[entry->first_output + entry->output_count - 1],
+                      now);
+}
+
+/* What a step computed for a sequence that had ended meanwhile goes nowhere. */
+void deliver_step(struct scheduler *scheduler, const struct step *step) {
+    const double now = clock_seconds();
+    for (int i = 0; i < step->entry_count; i++) {
+        struct sequence *sequence = step->entries[i].sequence;
+        if (sequence->state != SEQUENCE_ENDED && !step->entries[i].skipped)
+            deliver_entry(scheduler, step, &step->entries[i], now);
+        sequence->steps_in_flight--;
+        release_if_finished(sequence);
+    }
+}
+
+/* With an error, all sequences end; without one, those that were aborted. */
+static void sweep(struct scheduler *scheduler, const ud_error *error) {
+    struct sequence_list *lists[] = {&scheduler->running, &scheduler->waiting};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        for (struct sequence *sequence = TAILQ_FIRST(lists[i]), *next; sequence; sequence = next) {
+            next = TAILQ_NEXT(sequence, link);
+            if (!error && !atomic_load(&sequence->generation->aborted)) continue;
+            end_sequence(scheduler, sequence, error ? UD_FINISH_ERROR : UD_FINISH_ABORT, error);
+            release_if_finished(sequence);
+        }
+    }
+}
+
+void deliver_aborts(struct scheduler *scheduler) {
+    sweep(scheduler, NULL);
+}
+
+void deliver_failure(struct scheduler *scheduler, const ud_error *error) {
+    sweep(scheduler, error);
+}

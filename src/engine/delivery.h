@@ -1,0 +1,17 @@
+/* Turns a finished step into outputs, and ends sequences. It runs on the engine's thread, beside the next
+ * step. */
+#pragma once
+
+#include "engine/scheduler.h"
+
+void deliver_step(struct scheduler *scheduler, const struct step *step);
+
+/* Ends the sequences of aborted generations. */
+void deliver_aborts(struct scheduler *scheduler);
+
+/* Ends every sequence with this error. */
+void deliver_failure(struct scheduler *scheduler, const ud_error *error);
+
+/* Readers see nothing of the above until this is called. It comes after the engine's load is published, so
+ * whoever has had a request's last output finds the request gone. */
+void deliver_to_readers(struct scheduler *scheduler);

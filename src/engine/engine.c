@@ -1,0 +1,68 @@
+/* Requests to an open engine, and questions about it. */
+#include "base/random.h"
+#include "engine/internal.h"
+
+ud_generation *ud_generate(ud_engine *engine, const ud_request *request, ud_error *error) {
+    ud_request given;
+    if (!request_read(&given, request, error)) return NULL;
+    if (!given.has_sampling_seed)
+        given.sampling_seed =
+            (int64_t)random_at((uint64_t)engine->info.random_seed, atomic_fetch_add(&engine->seeds_drawn, 1));
+    const struct generation_setup setup = {&engine->rules, engine->vocabulary.tokenizer,
+                                           engine->info.page_size};
+    ud_generation *generation = generation_new(&given, &setup, error);
+    if (!generation) return NULL;
+    generation->engine = engine;
+    if (loop_submit(engine->loop, generation, error)) return generation;
+    generation_release(generation);
+    return NULL;
+}
+
+const ud_output *ud_generation_next(ud_generation *generation, int timeout_ms) {
+    return mailbox_next(generation->mailbox, timeout_ms);
+}
+
+bool ud_generation_done(const ud_generation *generation) {
+    return mailbox_done(generation->mailbox);
+}
+
+void ud_generation_abort(ud_generation *generation) {
+    if (!atomic_exchange(&generation->aborted, true)) loop_notice_abort(generation->engine->loop);
+}
+
+void ud_generation_free(ud_generation *generation) {
+    if (!generation) return;
+    mailbox_abandon(generation->mailbox);
+    if (!ud_generation_done(generation)) ud_generation_abort(generation);
+    generation_release(generation);
+}
+
+const struct engine_info *engine_info(const ud_engine *engine) {
+    return &engine->info;
+}
+
+struct engine_load engine_load(ud_engine *engine) {
+    return loop_load(engine->loop);
+}
+
+bool engine_flush_cache(ud_engine *engine) {
+    return loop_flush_cache(engine->loop);
+}
+
+bool engine_measure_limits(ud_engine *engine, struct engine_limits *limits, ud_error *error) {
+    const struct model_facts *facts = model_facts(engine->model);
+    const struct head_shape shape = facts->kv_shape;
+    const double head_values = (double)facts->kv_layers * (shape.key_size + shape.value_size);
+    struct device_limits device;
+    if (!engine->device->ops->measure_limits(engine->device, facts->dtype, &device, error)) return false;
+    *limits = (struct engine_limits){
+        .bytes_per_second = device.bytes_per_second,
+        .flops = device.flops,
+        .weight_bytes = (double)facts->streamed_bytes,
+        .kv_bytes_per_token = head_values * shape.kv_heads * (double)dtype_size(engine->sizes.kv.dtype),
+        .flops_per_token = facts->block_flops,
+        .flops_per_pair = 2 * head_values * shape.heads,
+        .head_flops = facts->head_flops,
+    };
+    return true;
+}

@@ -1,0 +1,98 @@
+#include "engine/generation.h"
+
+#include <openssl/sha.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+/* A salt keeps tenants apart, so nobody must be able to find another that gives the same scope. */
+static bool set_scope(struct cache_scope *scope, ud_text salt, ud_error *error) {
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    if (salt.length == 0) return true;
+    if (!SHA256((const unsigned char *)salt.data, salt.length, digest))
+        return FAIL_MEMORY(error, "cache_salt");
+    memcpy(scope->digest, digest, sizeof scope->digest);
+    return true;
+}
+
+static bool sequence_init(ud_generation *generation, int sample, const struct generation_setup *setup,
+                          ud_error *error) {
+    const ud_request *request = &generation->request.fields;
+    const int prompt_length = (int)request->prompt_length;
+    struct sequence *sequence = &generation->sequences[sample];
+    sequence->generation = generation;
+    sequence->sample = sample;
+    sequence->known = sequence->length = prompt_length;
+    sequence->next_output = prompt_length - 1;
+    if (sample == 0 && request_scores_prompt(request))
+        sequence->next_output = MIN(request->logprob_start_len, prompt_length - 1);
+
+    /* Not zeroed: a reply may be allowed a whole context, and seldom touches much of it. */
+    size_t max_length = sequence_max_length(sequence);
+    sequence->tokens = malloc(max_length * sizeof *sequence->tokens);
+    sequence->table.pages = malloc(DIV_UP(max_length, setup->page_size) * sizeof *sequence->table.pages);
+    if (setup->tokenizer)
+        sequence->text = text_stream_new(&(struct text_stream_options){
+            .tokenizer = setup->tokenizer,
+            .stops = generation->stops,
+            .skip_special_tokens = request->skip_special_tokens,
+            .keep_stop = request->no_stop_trim,
+            .prompt = request->prompt,
+            .prompt_length = request->prompt_length,
+        });
+    if (!sequence->tokens || !sequence->table.pages || (setup->tokenizer && !sequence->text))
+        return FAIL_MEMORY(error, "the request");
+    memcpy(sequence->tokens, request->prompt, prompt_length * sizeof *sequence->tokens);
+    return true;
+}
+
+static bool generation_init(ud_generation *generation, const ud_request *given,
+                            const struct generation_setup *setup, ud_error *error) {
+    if (given->stop_count || given->stop_regex_count) {
+        if (!setup->tokenizer)
+            return FAIL(error, UD_ERR_INVALID,
+                        "%s needs a tokenizer, and this model has none; see --tokenizer-path",
+                        given->stop_count ? "stop" : "stop_regex");
+        generation->stops =
+            stop_set_new(given->stop, given->stop_count, given->stop_regex, given->stop_regex_count, error);
+        if (!generation->stops) return false;
+    }
+    for (int sample = 0; sample < given->n; sample++)
+        if (!sequence_init(generation, sample, setup, error)) return false;
+    return set_scope(&generation->scope, given->cache_salt, error) &&
+           (generation->mailbox = mailbox_new(&generation->request.fields, error));
+}
+
+ud_generation *generation_new(const ud_request *given, const struct generation_setup *setup,
+                              ud_error *error) {
+    struct request request;
+    ud_generation *generation = NULL;
+    if (request_init(&request, given, setup->rules, error))
+        generation =
+            allocate_zeroed(1, sizeof *generation + given->n * sizeof(struct sequence), "the request", error);
+    if (!generation) {
+        request_free(&request);
+        return NULL;
+    }
+    generation->request = request;
+    generation->arrival_time = clock_seconds();
+    generation->open_sequences = given->n;
+    atomic_init(&generation->references, 1);
+    if (generation_init(generation, given, setup, error)) return generation;
+    generation_release(generation);
+    return NULL;
+}
+
+void generation_release(ud_generation *generation) {
+    if (atomic_fetch_sub(&generation->references, 1) > 1) return;
+    for (int i = 0; i < generation->request.fields.n; i++) {
+        text_stream_free(generation->sequences[i].text);
+        free(generation->sequences[i].table.pages);
+        free(generation->sequences[i].tokens);
+    }
+    mailbox_free(generation->mailbox);
+    stop_set_free(generation->stops);
+    request_free(&generation->request);
+    free(generation);
+}

@@ -1,0 +1,83 @@
+/* A request in the engine, and its samples. All the memory that they need to run is taken here, on the
+ * caller's thread. */
+#pragma once
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "cache/kv_pool.h"
+#include "engine/mailbox.h"
+#include "engine/request.h"
+#include "text/text_stream.h"
+
+enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_ENDED };
+
+/* One sample. The scheduler plans a step ahead, so it counts tokens that the runner has yet to draw:
+ *
+ *     tokens   | prompt            | delivered |  drawn or about to be  |
+ *              0              prompt_length  known                  length
+ *
+ * Rows before `planned` have been put in a step, so their KV exists or will by the time it is read. */
+struct sequence {
+    ud_generation *generation;
+    int sample;
+    int32_t *tokens; /* the runner writes each new one; the scheduler reads it after that step */
+
+    /* The scheduler's. */
+    TAILQ_ENTRY(sequence) link;
+    enum sequence_state state;
+    int known, length, planned;
+    int next_output; /* the first row whose logits are still to be asked for */
+    int steps_in_flight;
+    int overtaken; /* times that a later arrival was admitted first */
+    size_t retractions;
+    double last_token_time;
+    struct page_table table;
+    struct text_stream *text; /* NULL without a tokenizer */
+
+    /* Set by either side, so that a step that is already queued skips the sequence. */
+    atomic_bool over;
+};
+
+TAILQ_HEAD(sequence_list, sequence);
+
+struct ud_generation {
+    ud_engine *engine;
+    struct request request;
+    struct stop_set *stops;
+    struct cache_scope scope;
+    struct mailbox *mailbox;
+    double arrival_time;
+
+    atomic_int references; /* the reader's, and one for each sequence that the engine has */
+    atomic_bool aborted;
+
+    /* The scheduler's. */
+    uint64_t arrival; /* place in the order of arrival */
+    int open_sequences;
+    ud_generation *next_to_notify;
+    bool will_notify;
+    bool prompt_computed; /* by the first sample, which the others wait for */
+    size_t cached_tokens;
+
+    struct sequence sequences[];
+};
+
+struct generation_setup {
+    const struct request_rules *rules;
+    const struct tokenizer *tokenizer; /* or NULL */
+    int page_size;
+};
+
+/* The generation starts with the reader's reference alone. */
+ud_generation *generation_new(const ud_request *given, const struct generation_setup *setup, ud_error *error);
+void generation_release(ud_generation *generation);
+
+static inline const ud_request *sequence_request(const struct sequence *sequence) {
+    return &sequence->generation->request.fields;
+}
+
+/* The length at which a sequence ends, if nothing stops it before. */
+static inline int sequence_max_length(const struct sequence *sequence) {
+    return (int)sequence_request(sequence)->prompt_length + sequence_request(sequence)->max_new_tokens;
+}

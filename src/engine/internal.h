@@ -1,0 +1,24 @@
+#pragma once
+
+#include "engine/loop.h"
+#include "engine/sizing.h"
+#include "engine/vocabulary.h"
+
+struct ud_engine {
+    struct settings settings;
+    struct logger logger;
+    struct engine_info info;
+    struct model_config config;
+    struct vocabulary vocabulary;
+    struct sizes sizes;
+
+    int32_t end_tokens[MAX_END_TOKENS + 1];
+    struct request_rules rules;
+    _Atomic uint64_t seeds_drawn;
+
+    struct thread_pool *pool;
+    struct device *device;
+    struct model *model;
+    struct arena arena;
+    struct loop *loop;
+};

@@ -1,0 +1,36 @@
+/* The engine's threads, and the one lock between them and their callers.
+ *
+ *     callers --inbox--> engine thread --planned steps--> runner thread (the first compute thread)
+ *     callers <-mailboxes-- engine thread <--finished steps--
+ *
+ * With overlap, the engine thread plans and queues step n + 1 before step n is done, and delivers step n
+ * while the next one runs. Without it, it waits for each step and delivers it before planning another. */
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/runner.h"
+#include "engine/scheduler.h"
+
+struct loop;
+
+struct loop_options {
+    struct scheduler_options scheduler;
+    struct step_bounds bounds;
+    struct runner *runner;
+    const struct logger *logger;
+    int64_t max_queued; /* -1: no limit */
+    bool overlap;
+    bool audit;          /* check the KV pool's books after every step */
+    double log_interval; /* seconds */
+};
+
+struct loop *loop_start(const struct loop_options *options, ud_error *error);
+
+/* Whatever is still there ends with an error. */
+void loop_stop(struct loop *loop);
+
+/* These may be called from any thread. */
+bool loop_submit(struct loop *loop, ud_generation *generation, ud_error *error);
+void loop_notice_abort(struct loop *loop);
+bool loop_flush_cache(struct loop *loop);
+struct engine_load loop_load(struct loop *loop);

@@ -1,0 +1,195 @@
+/* Opening and closing an engine. Whatever is cheap to check comes before whatever is slow to load. */
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "base/machine.h"
+#include "base/random.h"
+#include "checkpoint/hub.h"
+#include "engine/internal.h"
+
+static bool is_dummy(const struct settings *settings) {
+    return strcmp(settings->load_format, "dummy") == 0;
+}
+
+static bool open_device(ud_engine *engine, ud_error *error) {
+    const struct settings *settings = &engine->settings;
+    engine->pool = thread_pool_new(settings->threads ? (int)settings->threads : machine_cores(""), error);
+    const struct device_options options = {settings->device, settings->cpu_level, engine->pool};
+    return engine->pool && (engine->device = device_open(&options, error));
+}
+
+static bool read_config(ud_engine *engine, ud_error *error) {
+    const struct settings *settings = &engine->settings;
+    char *folder = hub_locate(settings->model_path, HUB_CONFIG, &settings->hub, &engine->logger, error);
+    bool read = folder && model_config_load(&engine->config, folder, settings->json_model_override_args,
+                                            &engine->logger, error);
+    free(folder);
+    return read;
+}
+
+static bool start_vocabulary(ud_engine *engine, ud_error *error) {
+    const struct settings *settings = &engine->settings;
+    const char *source = settings->tokenizer_path ? settings->tokenizer_path : settings->model_path;
+    engine->vocabulary.folder = hub_locate(source, HUB_TOKENIZER, &settings->hub, &engine->logger, error);
+    engine->vocabulary.template_choice = settings->chat_template;
+    return engine->vocabulary.folder && vocabulary_start_loading(&engine->vocabulary, error);
+}
+
+/* A model serves without a chat template, and a dummy without a tokenizer, unless a flag asked for one. */
+static bool finish_vocabulary(ud_engine *engine, ud_error *error) {
+    const struct settings *settings = &engine->settings;
+    struct vocabulary *vocabulary = &engine->vocabulary;
+    vocabulary_await(vocabulary);
+    malloc_trim(0); /* the tokenizer's JSON was many times its own size */
+
+    bool may_lack_tokenizer = is_dummy(settings) && !settings->tokenizer_path &&
+                              vocabulary->tokenizer_error.status == UD_ERR_NOT_FOUND;
+    const ud_error *fatal = !vocabulary->tokenizer && !may_lack_tokenizer      ? &vocabulary->tokenizer_error
+                            : !vocabulary->template && settings->chat_template ? &vocabulary->template_error
+                                                                               : NULL;
+    if (fatal) *error = *fatal;
+    if (!fatal && !vocabulary->template && vocabulary->template_error.status != UD_ERR_NOT_FOUND)
+        log_line(&engine->logger, LOG_WARNING, "chat requests will be refused: %s",
+                 vocabulary->template_error.message);
+    return !fatal;
+}
+
+static struct checkpoint *open_checkpoint(ud_engine *engine, ud_error *error) {
+    const struct settings *settings = &engine->settings;
+    if (is_dummy(settings)) return checkpoint_open_dummy(engine->config.dtype, error);
+    char *folder =
+        hub_locate(settings->model_path, HUB_CONFIG | HUB_WEIGHTS, &settings->hub, &engine->logger, error);
+    struct checkpoint *checkpoint = folder ? checkpoint_open(folder, error) : NULL;
+    free(folder);
+    return checkpoint;
+}
+
+static bool load_model(ud_engine *engine, ud_error *error) {
+    struct sizes *sizes = &engine->sizes;
+    const struct model_source source = {&engine->config, open_checkpoint(engine, error), engine->device,
+                                        &engine->logger, dtype_setting(engine->settings.dtype)};
+    bool loaded = source.checkpoint && (engine->model = model_plan(&source, error)) &&
+                  sizes_choose(sizes, &engine->settings, &engine->config, model_facts(engine->model),
+                               engine->device, thread_pool_size(engine->pool), error) &&
+                  start_vocabulary(engine, error) &&
+                  model_load(engine->model, sizes->bounds.rows, &sizes->kv, sizes->pages, error);
+    checkpoint_close(source.checkpoint);
+    return loaded && finish_vocabulary(engine, error);
+}
+
+static void set_rules(ud_engine *engine) {
+    const struct model_config *config = &engine->config;
+    const struct tokenizer *tokenizer = engine->vocabulary.tokenizer;
+    size_t count = 0;
+    for (int i = 0; i <= config->end_token_count; i++) {
+        int32_t token = i < config->end_token_count ? config->end_tokens[i]
+                        : tokenizer                 ? tokenizer_eos_id(tokenizer)
+                                                    : -1;
+        if (token >= 0 && token < config->vocab_size) engine->end_tokens[count++] = token;
+    }
+    engine->rules = (struct request_rules){
+        .vocab_size = config->vocab_size,
+        .context_length = engine->sizes.context_length,
+        .pool_tokens = engine->sizes.pages * engine->sizes.kv.page_size,
+        .auto_truncate = engine->settings.allow_auto_truncate,
+        .stream_interval = (int)MIN(engine->settings.stream_interval, INT32_MAX - 1),
+        .end_tokens = engine->end_tokens,
+        .end_token_count = count,
+    };
+}
+
+static void describe(ud_engine *engine, double seconds) {
+    const struct sizes *sizes = &engine->sizes;
+    const struct model_facts *facts = model_facts(engine->model);
+    const struct engine_info *info = &engine->info;
+    const int64_t seed = engine->settings.random_seed;
+    engine->info = (struct engine_info){
+        .architecture = engine->config.architecture,
+        .model_type = engine->config.model_type,
+        .device = engine->device->name,
+        .device_details = engine->device->details,
+        .dtype = dtype_name(facts->dtype),
+        .kv_cache_dtype = dtype_name(sizes->kv.dtype),
+        .vocab_size = engine->config.vocab_size,
+        .context_length = sizes->context_length,
+        .threads = thread_pool_size(engine->pool),
+        .page_size = sizes->kv.page_size,
+        .max_running_requests = sizes->bounds.sequences,
+        .chunked_prefill_size = sizes->prefill_rows,
+        .max_total_tokens = engine->rules.pool_tokens,
+        .random_seed = seed >= 0 ? seed : (int64_t)(random_entropy() >> 33),
+        .max_prompt_tokens = MIN(sizes->context_length, engine->rules.pool_tokens) - 1,
+        .sampling = engine->config.sampling,
+    };
+    log_line(&engine->logger, LOG_INFO, "loaded %s (%.0f MB of %s) on %s (%s) in %.2f s", info->architecture,
+             (double)facts->weight_bytes / 1e6, info->dtype, info->device, info->device_details, seconds);
+    log_line(&engine->logger, LOG_INFO,
+             "context of %d tokens; KV pool of %lld tokens (%.0f MB of %s when full, of %.0f MB available) "
+             "in pages of "
+             "%d; up to %d running requests and %d prompt tokens a step",
+             info->context_length, (long long)info->max_total_tokens,
+             (double)sizes->page_bytes * sizes->pages / 1e6, info->kv_cache_dtype,
+             (double)engine->device->free_memory / 1e6, info->page_size, info->max_running_requests,
+             info->chunked_prefill_size);
+}
+
+static enum schedule_policy policy_setting(const char *name) {
+    if (!name) return POLICY_FCFS;
+    return strcmp(name, "lpm") == 0        ? POLICY_LPM
+           : strcmp(name, "priority") == 0 ? POLICY_PRIORITY
+                                           : POLICY_FCFS;
+}
+
+static bool start_loop(ud_engine *engine, ud_error *error) {
+    const struct settings *settings = &engine->settings;
+    const struct sizes *sizes = &engine->sizes;
+    const struct loop_options options = {
+        .scheduler = {.pages = sizes->pages,
+                      .page_size = sizes->kv.page_size,
+                      .max_running = sizes->bounds.sequences,
+                      .prefill_rows = sizes->prefill_rows,
+                      .policy = policy_setting(settings->schedule_policy),
+                      .share_prefixes = !settings->disable_radix_cache},
+        .bounds = sizes->bounds,
+        .runner = runner_new(engine->model, engine->config.vocab_size, engine->pool, &sizes->bounds,
+                             &engine->arena, error),
+        .logger = &engine->logger,
+        .max_queued = settings->max_queued_requests,
+        .overlap = !settings->disable_overlap_schedule,
+        .audit = settings->audit_kv_pool,
+        .log_interval = settings->log_interval ? settings->log_interval : 10,
+    };
+    return options.runner && (engine->loop = loop_start(&options, error));
+}
+
+static bool open_parts(ud_engine *engine, const struct settings *settings, ud_error *error) {
+    const double start = clock_seconds();
+    if (!settings_check(settings, error) || !settings_copy(&engine->settings, settings, error)) return false;
+    engine->logger = settings_logger(settings);
+    if (!open_device(engine, error) || !read_config(engine, error) || !load_model(engine, error) ||
+        !start_loop(engine, error))
+        return false;
+    set_rules(engine);
+    describe(engine, clock_seconds() - start);
+    return true;
+}
+
+ud_engine *engine_open(const struct settings *settings, ud_error *error) {
+    ud_engine *engine = allocate_zeroed(1, sizeof *engine, "the engine", error);
+    if (engine && open_parts(engine, settings, error)) return engine;
+    ud_engine_close(engine);
+    return NULL;
+}
+
+void ud_engine_close(ud_engine *engine) {
+    if (!engine) return;
+    loop_stop(engine->loop);
+    arena_free(&engine->arena);
+    vocabulary_free(&engine->vocabulary);
+    model_free(engine->model);
+    device_close(engine->device);
+    thread_pool_free(engine->pool);
+    model_config_free(&engine->config);
+    settings_free(&engine->settings);
+    free(engine);
+}

@@ -1,0 +1,42 @@
+/* The public functions that need no engine. */
+#include <stdlib.h>
+
+#include "engine/engine.h"
+
+struct ud_options {
+    struct settings settings;
+};
+
+const char *ud_version(void) {
+    return UPDRAFT_VERSION;
+}
+
+void ud_free(const void *memory) {
+    free((void *)memory);
+}
+
+ud_options *ud_options_new(void) {
+    ud_error error;
+    ud_options *options = allocate_zeroed(1, sizeof *options, "options", &error);
+    if (options && settings_init(&options->settings, &error)) return options;
+    ud_options_free(options);
+    return NULL;
+}
+
+void ud_options_free(ud_options *options) {
+    if (options) settings_free(&options->settings);
+    free(options);
+}
+
+bool ud_options_set(ud_options *options, const char *name, const char *value, ud_error *error) {
+    return settings_set(&options->settings, name, value, error);
+}
+
+bool ud_options_read_environment(ud_options *options, char *const *environment, ud_error *error) {
+    return settings_read_environment(&options->settings, environment, error);
+}
+
+ud_engine *ud_engine_open(const ud_options *options, ud_error *error) {
+    settings_log_inert(&options->settings);
+    return engine_open(&options->settings, error);
+}

@@ -1,0 +1,17 @@
+/* Runs planned steps: makes the batch, calls the model, and draws and scores tokens. It is used by one
+ * thread, which is also the compute pool's first. */
+#pragma once
+
+#include "engine/step.h"
+#include "models/model.h"
+
+struct runner;
+
+/* Bytes that a runner needs, apart from those that grow with the step's size. */
+size_t runner_fixed_bytes(int vocab_size, int threads);
+
+/* Lives in the arena. */
+struct runner *runner_new(struct model *model, int vocab_size, struct thread_pool *pool,
+                          const struct step_bounds *bounds, struct arena *arena, ud_error *error);
+
+void runner_run(struct runner *runner, struct step *step);

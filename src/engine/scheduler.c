@@ -1,0 +1,140 @@
+#include "engine/scheduler.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "engine/admission.h"
+
+bool scheduler_init(struct scheduler *scheduler, const struct scheduler_options *options, ud_error *error) {
+    *scheduler = (struct scheduler){.options = *options};
+    TAILQ_INIT(&scheduler->waiting);
+    TAILQ_INIT(&scheduler->running);
+    scheduler->pool = kv_pool_new(options->pages, options->page_size, options->share_prefixes, error);
+    return scheduler->pool != NULL;
+}
+
+void scheduler_free(struct scheduler *scheduler) {
+    kv_pool_free(scheduler->pool);
+    buffer_free(&scheduler->text);
+}
+
+/* Before `later`, or with NULL at the end. */
+static void enqueue(struct scheduler *scheduler, struct sequence *sequence, struct sequence *later) {
+    if (later)
+        TAILQ_INSERT_BEFORE(later, sequence, link);
+    else
+        TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, link);
+    sequence->state = SEQUENCE_WAITING;
+    scheduler->waiting_count++;
+    scheduler->waiting_tokens += (int64_t)sequence_request(sequence)->prompt_length;
+}
+
+void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
+    ud_generation *generation = sequence->generation;
+    if (sequence->sample == 0) {
+        generation->arrival = ++scheduler->arrivals;
+        if (!scheduler->options.share_prefixes) {
+            generation->scope = (struct cache_scope){0};
+            memcpy(generation->scope.digest, &generation->arrival, sizeof generation->arrival);
+        }
+    }
+    enqueue(scheduler, sequence, NULL);
+}
+
+void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence) {
+    if (sequence->state == SEQUENCE_RUNNING) {
+        TAILQ_REMOVE(&scheduler->running, sequence, link);
+        scheduler->running_count--;
+    } else {
+        TAILQ_REMOVE(&scheduler->waiting, sequence, link);
+        scheduler->waiting_count--;
+        scheduler->waiting_tokens -= (int64_t)sequence_request(sequence)->prompt_length;
+    }
+    kv_pool_release(scheduler->pool, &sequence->table);
+    sequence->state = SEQUENCE_ENDED;
+}
+
+void scheduler_computed(struct scheduler *scheduler, struct sequence *sequence, int length) {
+    ud_generation *generation = sequence->generation;
+    generation->prompt_computed |= length >= (int)generation->request.fields.prompt_length;
+    if (sequence->state == SEQUENCE_RUNNING)
+        kv_pool_publish(scheduler->pool, &sequence->table,
+                        &(struct prefix){&generation->scope, sequence->tokens, length});
+}
+
+static void retract(struct scheduler *scheduler, struct sequence *sequence) {
+    scheduler_remove(scheduler, sequence);
+    sequence->planned = 0;
+    sequence->retractions++;
+    scheduler->totals.retractions++;
+    struct sequence *later = TAILQ_FIRST(&scheduler->waiting);
+    while (later && arrived_before(later, sequence)) later = TAILQ_NEXT(later, link);
+    enqueue(scheduler, sequence, later);
+}
+
+/* Rows that the sequence could run now. Its last token needs none, unless it is the prompt's. */
+static int rows_ready(const struct sequence *sequence) {
+    bool complete =
+        sequence->length == sequence_max_length(sequence) && sequence_request(sequence)->max_new_tokens > 0;
+    return complete ? 0 : sequence->length - sequence->planned;
+}
+
+/* The latest admission goes, since it has least to lose; so the earliest always gets to finish. */
+static void secure_pages(struct scheduler *scheduler) {
+    struct sequence *sequence;
+    TAILQ_FOREACH(sequence, &scheduler->running, link) {
+        while (rows_ready(sequence) > 0 &&
+               !kv_pool_grow(scheduler->pool, &sequence->table, sequence->length)) {
+            struct sequence *last = TAILQ_LAST(&scheduler->running, sequence_list);
+            retract(scheduler, last);
+            if (last == sequence) return;
+        }
+    }
+}
+
+static void admit(struct scheduler *scheduler, struct sequence *sequence, struct kv_copy *copy) {
+    const struct prefix reusable = reusable_prefix(sequence);
+    ud_generation *generation = sequence->generation;
+    scheduler_remove(scheduler, sequence);
+    TAILQ_INSERT_TAIL(&scheduler->running, sequence, link);
+    scheduler->running_count++;
+    sequence->state = SEQUENCE_RUNNING;
+    sequence->planned = kv_pool_attach(scheduler->pool, &sequence->table, &reusable, copy);
+    kv_pool_grow(scheduler->pool, &sequence->table, sequence->length);
+
+    if (sequence->sample > 0 || sequence->retractions > 0) return;
+    generation->cached_tokens = sequence->planned;
+    totals_add_admission(&scheduler->totals, sequence->length, sequence->planned,
+                         clock_seconds() - generation->arrival_time);
+}
+
+/* Returns the rows that are left of the budget. */
+static int plan_prefill(struct scheduler *scheduler, struct step *step, struct sequence *sequence, int budget,
+                        struct kv_copy copy) {
+    int rows = MIN(rows_ready(sequence), budget);
+    step_add(step, sequence, rows, scheduler->options.page_size, copy);
+    return budget - rows;
+}
+
+void scheduler_plan(struct scheduler *scheduler, struct step *step) {
+    int budget = scheduler->options.prefill_rows;
+    struct sequence *sequence;
+    secure_pages(scheduler);
+    TAILQ_FOREACH(sequence, &scheduler->running, link) {
+        if (rows_ready(sequence) == 1)
+            step_add(step, sequence, 1, scheduler->options.page_size, (struct kv_copy){0});
+        else if (rows_ready(sequence) > 1 && budget > 0)
+            budget = plan_prefill(scheduler, step, sequence, budget, (struct kv_copy){0});
+    }
+    while (budget > 0 && (sequence = admission_next(scheduler))) {
+        struct kv_copy copy;
+        admit(scheduler, sequence, &copy);
+        budget = plan_prefill(scheduler, step, sequence, budget, copy);
+    }
+}
+
+bool scheduler_audit(struct scheduler *scheduler, ud_error *error) {
+    const struct sequence *sequence;
+    TAILQ_FOREACH(sequence, &scheduler->running, link) kv_pool_audit_table(scheduler->pool, &sequence->table);
+    return kv_pool_audit(scheduler->pool, error);
+}

@@ -1,0 +1,50 @@
+/* Decides which rows go into each step, and who holds the KV pool. It is used by the engine's thread alone.
+ *
+ * Every running sequence that is decoding gets its row. Prompts then share a budget of rows, so that a long
+ * one is cut into chunks and holds no stream up for more than a step. When the pool runs out, the running
+ * sequence that ranks last is retracted: it gives up its pages, and later recomputes what the cache has not
+ * kept. */
+#pragma once
+
+#include "engine/statistics.h"
+#include "engine/step.h"
+
+enum schedule_policy { POLICY_FCFS, POLICY_LPM, POLICY_PRIORITY };
+
+struct scheduler_options {
+    int pages, page_size;
+    int max_running, prefill_rows;
+    enum schedule_policy policy;
+    bool share_prefixes; /* between requests; the samples of one always do */
+};
+
+struct scheduler {
+    struct scheduler_options options;
+    struct kv_pool *pool;
+    struct sequence_list waiting; /* by arrival */
+    struct sequence_list running; /* by admission */
+    int waiting_count, running_count;
+    int64_t waiting_tokens;
+    uint64_t arrivals;
+    struct engine_totals totals;
+    ud_generation *to_notify; /* those that were posted to, each with a reference */
+    struct buffer text;       /* of the token being delivered */
+};
+
+/* scheduler_free is safe either way, and also on a zeroed scheduler. No sequence may be left by then. */
+bool scheduler_init(struct scheduler *scheduler, const struct scheduler_options *options, ud_error *error);
+void scheduler_free(struct scheduler *scheduler);
+
+/* Takes over a reference to the sequence's generation. */
+void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
+
+/* Fills a cleared step. It stays empty if nothing can run until another step completes. */
+void scheduler_plan(struct scheduler *scheduler, struct step *step);
+
+/* Records that the KV of a sequence's first `length` tokens is there, and lets others share it. */
+void scheduler_computed(struct scheduler *scheduler, struct sequence *sequence, int length);
+
+/* Takes a sequence off the lists and frees its pages. The reference stays with the caller. */
+void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);
+
+bool scheduler_audit(struct scheduler *scheduler, ud_error *error);

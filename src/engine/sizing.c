@@ -1,0 +1,96 @@
+#include "engine/sizing.h"
+
+#include <math.h>
+
+#include "engine/runner.h"
+
+enum {
+    DEFAULT_MAX_RUNNING = 256,
+    MAX_STEP_ROWS = 1 << 17,
+    LEAST_POOL_TOKENS = 256,
+    MAX_POOL_TOKENS = 1 << 30
+};
+
+/* Of the memory that the weights leave. The prefix cache fills the pool in time, and a host has other uses.
+ */
+static const double DEFAULT_POOL_SHARE = 0.5;
+
+enum dtype dtype_setting(const char *name) {
+    enum dtype dtype = 0;
+    while (dtype < DTYPE_COUNT && strcmp(name, dtype_name(dtype)) != 0) dtype++;
+    return dtype;
+}
+
+static struct kv_layout choose_kv_layout(const struct settings *settings, const struct model_facts *facts,
+                                         const struct device *device) {
+    struct logger logger = settings_logger(settings);
+    struct kv_layout layout = {facts->kv_layers, facts->kv_shape, dtype_setting(settings->kv_cache_dtype),
+                               ROUND_UP(MAX((int)settings->page_size, 1), device->page_multiple)};
+    if (layout.dtype == DTYPE_COUNT)
+        layout.dtype = dtype_setting(settings->dtype) == DTYPE_F32 ? DTYPE_F32 : device->kv_dtype;
+    if (settings->page_size && settings->page_size != layout.page_size)
+        log_line(&logger, LOG_INFO, "--page-size %d is rounded up to %d; prefixes still match to the token",
+                 (int)settings->page_size, layout.page_size);
+    return layout;
+}
+
+/* `needed` is all but the pool. */
+static bool choose_pages(struct sizes *sizes, const struct settings *settings, double needed,
+                         double free_memory, ud_error *error) {
+    const int page_size = sizes->kv.page_size;
+    const double page_bytes = (double)sizes->page_bytes, fraction = settings->mem_fraction_static;
+    const double asked = (double)DIV_UP(settings->max_total_tokens, page_size);
+    const double least = asked > 0 ? asked : ceil(fmin(LEAST_POOL_TOKENS, sizes->context_length) / page_size);
+    if (needed + least * page_bytes > free_memory)
+        return FAIL(error, UD_ERR_MEMORY,
+                    "out of memory: the model needs %.2f GB and its KV cache %s%.2f GB, but %.2f GB is "
+                    "available; free "
+                    "some memory, raise the limit on it, or use a smaller model%s",
+                    needed / 1e9, asked > 0 ? "" : "at least ", least * page_bytes / 1e9, free_memory / 1e9,
+                    asked > 0 ? " or --max-total-tokens" : "");
+    if (fraction > 0 && needed + least * page_bytes > fraction * free_memory)
+        return FAIL(error, UD_ERR_MEMORY,
+                    "out of memory: --mem-fraction-static %g allows %.2f GB, but the model and its KV cache "
+                    "need %.2f GB; raise it",
+                    fraction, fraction * free_memory / 1e9, (needed + least * page_bytes) / 1e9);
+
+    double budget =
+        fraction > 0 ? fraction * free_memory - needed : DEFAULT_POOL_SHARE * (free_memory - needed);
+    double useful = (double)sizes->bounds.sequences * ceil((double)sizes->context_length / page_size);
+    double pages =
+        asked > 0 ? asked : fmax(least, fmin(floor(budget / page_bytes), fmax(useful, 65536.0 / page_size)));
+    sizes->pages = (int)fmin(pages, (double)MAX_POOL_TOKENS / page_size);
+    return true;
+}
+
+bool sizes_choose(struct sizes *sizes, const struct settings *settings, const struct model_config *config,
+                  const struct model_facts *facts, const struct device *device, int threads,
+                  ud_error *error) {
+    struct logger logger = settings_logger(settings);
+    sizes->context_length = settings->context_length ? (int)MIN(settings->context_length, MAX_POOL_TOKENS)
+                                                     : config->context_length;
+    if (sizes->context_length < 2)
+        return FAIL(error, UD_ERR_INVALID,
+                    "the context length is %d, but a prompt and a reply need 2; raise --context-length",
+                    sizes->context_length);
+    if (sizes->context_length > config->context_length)
+        log_line(&logger, LOG_WARNING,
+                 "--context-length %d is beyond the model's own %d; expect poor replies there",
+                 sizes->context_length, config->context_length);
+
+    int64_t chunk = settings->chunked_prefill_size ? settings->chunked_prefill_size : device->step_rows;
+    sizes->prefill_rows =
+        (int)MIN(MIN(chunk < 0 ? INT64_MAX : chunk, settings->max_prefill_tokens), MAX_STEP_ROWS);
+    sizes->kv = choose_kv_layout(settings, facts, device);
+    sizes->page_bytes = device->ops->page_bytes(device, &sizes->kv);
+    sizes->bounds.sequences =
+        settings->max_running_requests ? (int)settings->max_running_requests : DEFAULT_MAX_RUNNING;
+    sizes->bounds.rows = sizes->prefill_rows + sizes->bounds.sequences;
+    sizes->bounds.page_size = sizes->kv.page_size;
+
+    double needed = (double)facts->weight_bytes + (double)facts->row_bytes * sizes->bounds.rows +
+                    (double)facts->fixed_bytes + (double)runner_fixed_bytes(config->vocab_size, threads);
+    if (!choose_pages(sizes, settings, needed, (double)device->free_memory, error)) return false;
+    sizes->bounds.sequence_pages = MIN(sizes->pages, DIV_UP(sizes->context_length, sizes->kv.page_size));
+    return true;
+}

@@ -1,0 +1,52 @@
+#include "engine/step.h"
+
+#include <string.h>
+
+#include "engine/engine.h"
+
+bool step_reserve(struct step *step, const struct step_bounds *bounds, struct arena *arena, ud_error *error) {
+    const size_t table_bytes = bounds->sequence_pages * sizeof *step->pages;
+    const size_t top_bytes = MAX_TOP_LOGPROBS * sizeof *step->top_tokens;
+    const size_t logprob_bytes = (MAX_TOP_LOGPROBS + MAX_LISTED_TOKENS) * sizeof *step->logprobs;
+    return (step->entries = arena_alloc(arena, bounds->sequences, sizeof *step->entries, "a step", error)) &&
+           (step->outputs = arena_alloc(arena, bounds->rows, sizeof *step->outputs, "a step", error)) &&
+           (step->pages = arena_alloc(arena, bounds->sequences, table_bytes, "a step", error)) &&
+           (step->top_tokens = arena_alloc(arena, bounds->rows, top_bytes, "a step", error)) &&
+           (step->logprobs = arena_alloc(arena, bounds->rows, logprob_bytes, "a step", error));
+}
+
+void step_clear(struct step *step) {
+    step->entry_count = step->output_count = step->row_count = 0;
+    step->page_count = step->top_count = step->logprob_count = 0;
+    step->failed = false;
+}
+
+static void add_output(struct step *step, const ud_request *request, int index) {
+    float *logprobs = step->logprobs + step->logprob_count;
+    step->outputs[step->output_count++] = (struct step_output){
+        .entry = step->entry_count,
+        .index = index,
+        .scores = {0, step->top_tokens + step->top_count, logprobs, logprobs + request->top_logprobs_num},
+    };
+    step->top_count += request->top_logprobs_num;
+    step->logprob_count += request->top_logprobs_num + request->token_ids_logprob_count;
+}
+
+void step_add(struct step *step, struct sequence *sequence, int count, int page_size, struct kv_copy copy) {
+    const ud_request *request = sequence_request(sequence);
+    const int start = sequence->planned, end = start + count, first_output = step->output_count;
+    int32_t *pages = step->pages + step->page_count;
+    memcpy(pages, sequence->table.pages, DIV_UP(end, page_size) * sizeof *pages);
+    step->page_count += DIV_UP(end, page_size);
+
+    /* With no tokens to draw, the prompt's last row gives nothing but its KV. */
+    for (; sequence->next_output < MIN(end, sequence_max_length(sequence) - 1); sequence->next_output++)
+        add_output(step, request, sequence->next_output);
+    sequence->length = MAX(sequence->length, sequence->next_output + 1);
+    sequence->planned = end;
+    sequence->steps_in_flight++;
+
+    step->entries[step->entry_count++] = (struct step_entry){
+        sequence, start, count, pages, copy, first_output, step->output_count - first_output, false};
+    step->row_count += count;
+}

@@ -1,0 +1,54 @@
+/* One forward pass as the scheduler plans it and the runner fills it in. A step owns copies of its page
+ * tables, so the scheduler may move pages around while it runs. Steps run in the order planned, so a page
+ * that was released can go into the next plan at once. */
+#pragma once
+
+#include "engine/generation.h"
+
+/* The logits of row `index` score the next prompt token, or draw a new one. */
+struct step_output {
+    int entry;
+    int index;
+    struct token_scores scores;
+    bool failed;
+};
+
+/* Consecutive rows of one sequence. */
+struct step_entry {
+    struct sequence *sequence;
+    int start, count;
+    const int32_t *pages;
+    struct kv_copy copy;
+    int first_output, output_count; /* the outputs are those of its last rows */
+    bool skipped;                   /* the sequence was over before the step began */
+};
+
+struct step {
+    struct step_entry *entries;
+    struct step_output *outputs;
+    int entry_count, output_count, row_count;
+
+    /* What the entries and outputs point into, and how much of each is taken. */
+    int32_t *pages, *top_tokens;
+    float *logprobs;
+    size_t page_count, top_count, logprob_count;
+
+    bool failed; /* as a whole */
+    ud_error error;
+};
+
+struct step_bounds {
+    int sequences, rows;
+    int page_size, sequence_pages;
+};
+
+bool step_reserve(struct step *step, const struct step_bounds *bounds, struct arena *arena, ud_error *error);
+void step_clear(struct step *step);
+
+/* Plans the sequence's next `count` rows, for which it has the pages. */
+void step_add(struct step *step, struct sequence *sequence, int count, int page_size, struct kv_copy copy);
+
+/* Whether an output draws a token, rather than scoring one of the prompt. */
+static inline bool output_draws(const struct step_output *output, const struct sequence *sequence) {
+    return output->index + 1 >= (int)sequence_request(sequence)->prompt_length;
+}
