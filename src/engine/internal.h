@@ -1,15 +1,15 @@
 #pragma once
 
 #include "engine/loop.h"
+#include "engine/model_text.h"
 #include "engine/sizing.h"
-#include "engine/vocabulary.h"
 
 struct ud_engine {
     struct settings settings;
     struct logger logger;
     struct engine_info info;
     struct model_config config;
-    struct vocabulary vocabulary;
+    struct model_text text;
     struct sizes sizes;
 
     int32_t end_tokens[MAX_END_TOKENS + 1];

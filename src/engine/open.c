@@ -27,30 +27,30 @@ static bool read_config(ud_engine *engine, ud_error *error) {
     return read;
 }
 
-static bool start_vocabulary(ud_engine *engine, ud_error *error) {
+static bool start_loading_text(ud_engine *engine, ud_error *error) {
     const struct settings *settings = &engine->settings;
     const char *source = settings->tokenizer_path ? settings->tokenizer_path : settings->model_path;
-    engine->vocabulary.folder = hub_locate(source, HUB_TOKENIZER, &settings->hub, &engine->logger, error);
-    engine->vocabulary.template_choice = settings->chat_template;
-    return engine->vocabulary.folder && vocabulary_start_loading(&engine->vocabulary, error);
+    engine->text.folder = hub_locate(source, HUB_TOKENIZER, &settings->hub, &engine->logger, error);
+    engine->text.template_choice = settings->chat_template;
+    return engine->text.folder && model_text_start_loading(&engine->text, error);
 }
 
 /* A model serves without a chat template, and a dummy without a tokenizer, unless a flag asked for one. */
-static bool finish_vocabulary(ud_engine *engine, ud_error *error) {
+static bool finish_loading_text(ud_engine *engine, ud_error *error) {
     const struct settings *settings = &engine->settings;
-    struct vocabulary *vocabulary = &engine->vocabulary;
-    vocabulary_await(vocabulary);
+    struct model_text *text = &engine->text;
+    model_text_await(text);
     malloc_trim(0); /* the tokenizer's JSON was many times its own size */
 
-    bool may_lack_tokenizer = is_dummy(settings) && !settings->tokenizer_path &&
-                              vocabulary->tokenizer_error.status == UD_ERR_NOT_FOUND;
-    const ud_error *fatal = !vocabulary->tokenizer && !may_lack_tokenizer      ? &vocabulary->tokenizer_error
-                            : !vocabulary->template && settings->chat_template ? &vocabulary->template_error
-                                                                               : NULL;
+    bool may_lack_tokenizer =
+        is_dummy(settings) && !settings->tokenizer_path && text->tokenizer_error.status == UD_ERR_NOT_FOUND;
+    const ud_error *fatal = !text->tokenizer && !may_lack_tokenizer      ? &text->tokenizer_error
+                            : !text->template && settings->chat_template ? &text->template_error
+                                                                         : NULL;
     if (fatal) *error = *fatal;
-    if (!fatal && !vocabulary->template && vocabulary->template_error.status != UD_ERR_NOT_FOUND)
+    if (!fatal && !text->template && text->template_error.status != UD_ERR_NOT_FOUND)
         log_line(&engine->logger, LOG_WARNING, "chat requests will be refused: %s",
-                 vocabulary->template_error.message);
+                 text->template_error.message);
     return !fatal;
 }
 
@@ -71,15 +71,15 @@ static bool load_model(ud_engine *engine, ud_error *error) {
     bool loaded = source.checkpoint && (engine->model = model_plan(&source, error)) &&
                   sizes_choose(sizes, &engine->settings, &engine->config, model_facts(engine->model),
                                engine->device, thread_pool_size(engine->pool), error) &&
-                  start_vocabulary(engine, error) &&
+                  start_loading_text(engine, error) &&
                   model_load(engine->model, sizes->bounds.rows, &sizes->kv, sizes->pages, error);
     checkpoint_close(source.checkpoint);
-    return loaded && finish_vocabulary(engine, error);
+    return loaded && finish_loading_text(engine, error);
 }
 
 static void set_rules(ud_engine *engine) {
     const struct model_config *config = &engine->config;
-    const struct tokenizer *tokenizer = engine->vocabulary.tokenizer;
+    const struct tokenizer *tokenizer = engine->text.tokenizer;
     size_t count = 0;
     for (int i = 0; i <= config->end_token_count; i++) {
         int32_t token = i < config->end_token_count ? config->end_tokens[i]
@@ -185,7 +185,7 @@ void ud_engine_close(ud_engine *engine) {
     if (!engine) return;
     loop_stop(engine->loop);
     arena_free(&engine->arena);
-    vocabulary_free(&engine->vocabulary);
+    model_text_free(&engine->text);
     model_free(engine->model);
     device_close(engine->device);
     thread_pool_free(engine->pool);

@@ -4,16 +4,15 @@
 #include "engine/internal.h"
 
 const struct tokenizer *engine_tokenizer(const ud_engine *engine, ud_error *error) {
-    if (!engine->vocabulary.tokenizer)
+    if (!engine->text.tokenizer)
         error_set(error, UD_ERR_INVALID,
                   "this model has no tokenizer; send token ids, or start with --tokenizer-path");
-    return engine->vocabulary.tokenizer;
+    return engine->text.tokenizer;
 }
 
 const struct chat_template *engine_chat_template(const ud_engine *engine, ud_error *error) {
-    if (!engine->vocabulary.template)
-        error_set(error, UD_ERR_INVALID, "%s", engine->vocabulary.template_error.message);
-    return engine->vocabulary.template;
+    if (!engine->text.template) error_set(error, UD_ERR_INVALID, "%s", engine->text.template_error.message);
+    return engine->text.template;
 }
 
 int32_t *ud_tokenize(const ud_engine *engine, const char *text, size_t length, bool add_special_tokens,

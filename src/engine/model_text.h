@@ -7,7 +7,7 @@
 #include "text/tokenizer.h"
 
 /* Each part is there, or its error says why not. */
-struct vocabulary {
+struct model_text {
     struct tokenizer *tokenizer;
     struct chat_template *template;
     ud_error tokenizer_error, template_error;
@@ -19,6 +19,6 @@ struct vocabulary {
 };
 
 /* Set `folder` and `template_choice` first. */
-bool vocabulary_start_loading(struct vocabulary *vocabulary, ud_error *error);
-void vocabulary_await(struct vocabulary *vocabulary);
-void vocabulary_free(struct vocabulary *vocabulary);
+bool model_text_start_loading(struct model_text *text, ud_error *error);
+void model_text_await(struct model_text *text);
+void model_text_free(struct model_text *text);

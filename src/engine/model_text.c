@@ -1,0 +1,29 @@
+#include "engine/model_text.h"
+
+#include <stdlib.h>
+
+#include "base/thread.h"
+
+static void *load(void *argument) {
+    struct model_text *text = argument;
+    text->tokenizer = tokenizer_load(text->folder, &text->tokenizer_error);
+    text->template = chat_template_load(text->folder, text->template_choice, &text->template_error);
+    return NULL;
+}
+
+bool model_text_start_loading(struct model_text *text, ud_error *error) {
+    text->loading = thread_start(&text->thread, "tokenizer", load, text, error);
+    return text->loading;
+}
+
+void model_text_await(struct model_text *text) {
+    if (text->loading) pthread_join(text->thread, NULL);
+    text->loading = false;
+}
+
+void model_text_free(struct model_text *text) {
+    model_text_await(text);
+    tokenizer_free(text->tokenizer);
+    chat_template_free(text->template);
+    free(text->folder);
+}
