@@ -1,0 +1,33 @@
+/* A subcommand is one `struct command`, in a file of its own, and one entry in main.c's list. */
+#pragma once
+
+#include "cli/sampling.h"
+#include "settings/settings.h"
+
+#define QUIET_LOG_LEVEL "warning"
+
+/* What the flags, the config file and the environment came to. */
+struct invocation {
+    struct settings settings;
+    struct sampling_options sampling;
+    void *options; /* the fields of the command's own flags */
+};
+
+struct command {
+    const char *name;
+    const char *summary;
+    const char *usage; /* what follows the name */
+
+    const struct flag *flags; /* its own, beside the settings */
+    size_t flag_count;
+    size_t options_size; /* of the struct that holds their fields */
+
+    bool serves;  /* its help shows the server's flags, and it logs at info rather than QUIET_LOG_LEVEL */
+    bool samples; /* it takes the sampling flags */
+
+    /* Optional. A failure here is a usage error. */
+    bool (*check)(const struct invocation *invocation, ud_error *error);
+    bool (*run)(const struct invocation *invocation, ud_error *error);
+};
+
+extern const struct command serve_command, generate_command, chat_command;

@@ -1,0 +1,143 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/command.h"
+#include "cli/help.h"
+#include "cli/reply.h"
+#include "settings/arguments.h"
+
+enum { EXIT_USAGE = 2, MAX_FLAG_SETS = 4 };
+
+static const struct command *const commands[] = {&serve_command, &generate_command, &chat_command};
+
+struct general_options {
+    char *config;
+    bool help, help_all;
+};
+
+#define OPTION(field) FLAG_FIELD(struct general_options, field)
+
+/* clang-format off */
+static const struct flag general_flags[] = {
+    {"config", "General", FLAG_TEXT, OPTION(config), .value_name = "FILE",
+     .help = "Read flags from a YAML file. The command line wins."},
+    {"help", "General", FLAG_SWITCH, OPTION(help), .help = "Show the flags that take effect."},
+    {"help-all", "General", FLAG_SWITCH, OPTION(help_all), .help = "Show the inert and refused flags too."},
+};
+/* clang-format on */
+
+/* One run of one command. */
+struct launch {
+    const struct command *command;
+    struct invocation invocation;
+    struct general_options general;
+    struct flag_set sets[MAX_FLAG_SETS]; /* the general flags come last */
+    size_t set_count;
+};
+
+static bool add_flags(struct launch *launch, struct flag_set set, ud_error *error) {
+    launch->sets[launch->set_count++] = set;
+    return flags_init(&set, error);
+}
+
+static bool launch_init(struct launch *launch, ud_error *error) {
+    const struct command *command = launch->command;
+    struct invocation *invocation = &launch->invocation;
+    invocation->options = calloc(1, MAX(command->options_size, 1));
+    invocation->sampling.given = json_object();
+    if (!invocation->options || !invocation->sampling.given) return FAIL_MEMORY(error, "the flags");
+
+    struct flag_set own = {command->flags, command->flag_count, invocation->options, NULL};
+    struct flag_set general = {general_flags, COUNT_OF(general_flags), &launch->general, NULL};
+    return settings_init(&invocation->settings, error) && add_flags(launch, own, error) &&
+           (!command->samples || add_flags(launch, sampling_flags(&invocation->sampling), error)) &&
+           add_flags(launch, settings_flags(&invocation->settings), error) &&
+           add_flags(launch, general, error) &&
+           (command->serves || settings_set(&invocation->settings, "log-level", QUIET_LOG_LEVEL, error));
+}
+
+static void launch_free(struct launch *launch) {
+    for (size_t i = 0; i < launch->set_count; i++) flags_free(&launch->sets[i]);
+    settings_free(&launch->invocation.settings);
+    json_decref(launch->invocation.sampling.given);
+    free(launch->invocation.options);
+}
+
+static bool wants_help(const struct launch *launch) {
+    return launch->general.help || launch->general.help_all;
+}
+
+static bool read_flags(struct launch *launch, char *const *arguments, ud_error *error) {
+    json_t *values = arguments_parse(launch->sets, launch->set_count, "model-path", arguments, error);
+    bool read = values && arguments_assign(launch->sets, launch->set_count, values, error);
+    if (read && launch->general.config && !wants_help(launch))
+        read = config_file_assign(launch->sets, launch->set_count - 1, launch->general.config, values, error);
+    json_decref(values);
+    return read;
+}
+
+static int launch_run(struct launch *launch, char *const *arguments, ud_error *error) {
+    const struct command *command = launch->command;
+    struct settings *settings = &launch->invocation.settings;
+    if (!launch_init(launch, error)) return EXIT_FAILURE;
+    if (!read_flags(launch, arguments, error)) return EXIT_USAGE;
+    if (wants_help(launch)) {
+        help_print(command, launch->sets, launch->set_count, launch->general.help_all);
+        return EXIT_SUCCESS;
+    }
+    if (!settings_check(settings, error)) return EXIT_USAGE;
+    if (command->check && !command->check(&launch->invocation, error)) return EXIT_USAGE;
+    if (!settings_read_environment(settings, environ, error)) return EXIT_FAILURE;
+    settings_log_inert(settings);
+    return command->run(&launch->invocation, error) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int run_command(const char *name, char *const *arguments, ud_error *error) {
+    struct suggestion suggestion = {.typed = {name, strlen(name)}};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(name, commands[i]->name) == 0) {
+            struct launch launch = {.command = commands[i]};
+            int status = launch_run(&launch, arguments, error);
+            launch_free(&launch);
+            return status;
+        }
+        suggestion_offer(&suggestion, (ud_text){commands[i]->name, strlen(commands[i]->name)});
+    }
+    if (name[0] == '-')
+        error_set(error, UD_ERR_INVALID,
+                  "a command comes before the flags, as in: updraft serve MODEL --port 30000");
+    else if (suggestion.best.length)
+        error_set(error, UD_ERR_INVALID, "'%s' is not a command; did you mean '%s'?", name,
+                  suggestion.best.data);
+    else
+        error_set(error, UD_ERR_INVALID, "'%.200s' is not a command; updraft --help lists them", name);
+    return EXIT_USAGE;
+}
+
+static int run_program(char *const *arguments, ud_error *error) {
+    const char *first = arguments[0];
+    if (!first) {
+        error_set(error, UD_ERR_INVALID,
+                  "a command is needed, as in: updraft serve MODEL; updraft --help lists them");
+        return EXIT_USAGE;
+    }
+    if (strcmp(first, "help") == 0 && arguments[1])
+        return run_command(arguments[1], (char *[]){"--help", NULL}, error);
+    if (strcmp(first, "--version") == 0)
+        printf("updraft %s\n", ud_version());
+    else if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0)
+        help_print_overview(commands, COUNT_OF(commands));
+    else
+        return run_command(first, arguments + 1, error);
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+    ud_error error = {0};
+    int status = run_program(argv + (argc > 0), &error);
+    if (status == EXIT_SUCCESS && !stdout_flush(&error)) status = EXIT_FAILURE;
+    if (status != EXIT_SUCCESS) fprintf(stderr, "updraft: %s\n", error.message);
+    return status;
+}
