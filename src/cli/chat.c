@@ -51,15 +51,19 @@ static bool fit_prompt(struct chat *chat, ud_text question, size_t *first, ud_er
     if (chat->sampling->max_new_tokens > 0) room = MIN(room, (size_t)chat->sampling->max_new_tokens);
     size_t count = json_array_size(chat->history.turns);
 
-    /* Alone first: a message that can never fit is then encoded once, not once for each exchange. */
+    *first = 0;
+    if (!history_encode(&chat->history, 0, question, &chat->prompt, error)) return false;
+    if (chat->prompt.count + room <= longest) return true;
+
     if (!history_encode(&chat->history, count, question, &chat->prompt, error)) return false;
     if (chat->prompt.count > longest)
         return FAIL(error, UD_ERR_INVALID,
-                    "this message takes %zu tokens, but the context holds %zu; shorten it",
+                    "this message takes %zu tokens, but a prompt may have %zu; shorten it",
                     chat->prompt.count, longest);
-    for (*first = 0; count; *first += 2) {
+    while (*first < count) {
+        *first += 2;
         if (!history_encode(&chat->history, *first, question, &chat->prompt, error)) return false;
-        if (*first == count || chat->prompt.count + room <= longest) break;
+        if (chat->prompt.count + room <= longest) break;
     }
     return true;
 }

@@ -7,7 +7,7 @@ static bool run(const struct invocation *invocation, ud_error *error) {
     ud_engine *engine = engine_open(&invocation->settings, error);
     bool served = engine && server_run(server, engine, error);
     server_close(server);
-    if (engine) ud_engine_close(engine);
+    ud_engine_close(engine);
     return served;
 }
 
