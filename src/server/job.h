@@ -67,7 +67,6 @@ struct job {
     struct buffer envelope;             /* OpenAI: the members that open every reply and chunk */
 
     /* Set by the relay. */
-    struct service *host;
     struct exchange *exchange;
     LIST_ENTRY(job) link;
     struct buffer out;

@@ -116,7 +116,7 @@ static void retire(void *context) {
     log_line(job->service->request_log, LOG_INFO, "request %s: %zu prompt tokens, %zu generated%s",
              job_name(job), usage.prompt_tokens, usage.completion_tokens,
              job->unfinished_prompts ? ", unfinished" : "");
-    release_ids(job->host->ids_in_flight, job, SIZE_MAX);
+    release_ids(job->service->ids_in_flight, job, SIZE_MAX);
     LIST_REMOVE(job, link);
     job_free(job);
 }
@@ -157,7 +157,6 @@ void relay_start(struct service *service, struct job *job, struct exchange *exch
         exchange_fail_with(exchange, &error);
         return;
     }
-    job->host = service;
     job->exchange = exchange;
     job->unfinished_prompts = job->prompt_count;
     LIST_INSERT_HEAD(&service->jobs, job, link);

@@ -88,12 +88,12 @@ def test_a_disconnect_leaves_the_queue(server, streamed):
     wait_for_load(server, running=0)
 
 
-def test_a_disconnect_while_a_worker_has_the_request(server):
-    disconnects = server.log().count("disconnected")
-    for _ in range(8):
-        post(server, "/generate", LONG | {"padding": [0] * 20_000}).close()
-    wait_until(lambda: len(re.findall("disconnected|/generate: 503", server.log())) >= disconnects + 8)
-    wait_for_load(server, running=0)
+def test_a_disconnect_while_a_worker_has_the_request(model):
+    with serve(model, *DUMMY, "--log-requests") as server:
+        for _ in range(8):
+            post(server, "/generate", LONG | {"padding": [0] * 20_000}).close()
+        wait_until(lambda: server.log().count("disconnected") == 8)
+        wait_for_load(server, running=0)
 
 
 def test_endless_input_during_a_request_drops_the_connection(server):
