@@ -1,0 +1,107 @@
+# A thin front to CMake and Ninja. `make help` prints the lines that start with ##.
+
+##Commands
+##  make            Build build/updraft
+##  make run        Install what building needs, build, download MODEL and serve it on PORT
+##  make test       Install what the tests need, build, and run them
+##  make sanitize   Run the tests under AddressSanitizer and UBSan, in build/sanitize
+##  make lint       Check formats, include direction, Python types and clang-tidy's findings
+##  make format     Format the C and Python files
+##  make setup      Only install the missing system packages
+##  make clean      Remove build/
+##
+##Variables
+##  MODEL           A folder or a hub id (HuggingFaceTB/SmolLM2-135M-Instruct)
+##  PORT            The port to serve on (30000)
+##  ARGS            More flags for `updraft serve`, as in ARGS='--served-model-name "my model"'
+##  FOR             What `make setup` prepares for: build (the default), test or lint
+##  CMAKE_FLAGS     More flags for CMake, as in CMAKE_FLAGS=-DUPDRAFT_WERROR=ON
+
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PORT ?= 30000
+FOR ?= build
+
+# These travel through the environment, so that neither make nor a shell interprets them.
+override MODEL := $(value MODEL)
+override PORT := $(value PORT)
+override ARGS := $(value ARGS)
+override FOR := $(value FOR)
+export MODEL PORT ARGS FOR
+
+SANITIZERS := address,undefined
+VENV := build/venv
+PYTHON := $(VENV)/bin/python
+# Each version of clang-format lays code out a little differently.
+CLANG_FORMAT ?= clang-format-14
+CLANG_TIDY ?= clang-tidy-14
+C_FILES = $(shell find $(wildcard bench include src tests tools) -name '*.[ch]')
+
+# CMake runs every time, so that it finds what was installed since the last.
+configure = cmake -G Ninja --log-level=WARNING $(CMAKE_FLAGS) -B
+
+# $(call run_tests,FOLDER,CMAKE FLAGS)
+define run_tests
+$(configure) $1 -DUPDRAFT_TESTS=ON $2
+cmake --build $1
+ctest --test-dir $1 --output-on-failure --no-tests=error --parallel $$(nproc)
+UPDRAFT_BUILD=$1 $(PYTHON) -m pytest
+endef
+
+# The commands share build/, and Ninja uses every core by itself.
+.NOTPARALLEL:
+.PHONY: all run test sanitize lint lint-format lint-includes lint-python lint-tidy format clean help
+.PHONY: setup setup-build setup-test setup-lint
+
+all:
+	@sh tools/setup.sh --check build
+	$(configure) build
+	cmake --build build --target updraft
+
+run: setup-build all
+	@exec sh tools/serve.sh build/updraft
+
+test: setup-test $(VENV)/requirements.txt
+	$(call run_tests,build)
+
+sanitize: setup-test $(VENV)/requirements.txt
+	$(call run_tests,build/sanitize,-DUPDRAFT_SANITIZE=$(SANITIZERS))
+
+lint: lint-format lint-includes lint-python lint-tidy
+
+lint-format: setup-lint
+	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
+
+lint-includes: setup-test
+	python3 tools/check_includes.py
+
+lint-python: setup-test $(VENV)/requirements.txt
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy --strict $(wildcard bench tools)
+
+lint-tidy: setup-lint
+	$(configure) build -DUPDRAFT_TESTS=ON
+	python3 tools/run_tidy.py --program $(CLANG_TIDY) --build build
+
+format: setup-lint $(VENV)/requirements.txt
+	@$(CLANG_FORMAT) -i $(C_FILES)
+	$(PYTHON) -m ruff check --select I --fix --quiet
+	$(PYTHON) -m ruff format
+
+setup:
+	@sh tools/setup.sh "$$FOR"
+
+setup-build setup-test setup-lint:
+	@sh tools/setup.sh $(@:setup-%=%)
+
+# The copy is made last, so an install that was cut short starts again.
+$(VENV)/requirements.txt: tests/requirements.txt
+	python3 -m venv --clear $(VENV)
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --requirement $<
+	cp $< $@
+
+clean:
+	rm -rf build
+
+help:
+	@sed -n 's/^##//p' Makefile

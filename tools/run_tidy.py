@@ -1,0 +1,65 @@
+"""Runs clang-tidy on every C file, and through them on the headers, on all cores.
+
+python tools/run_tidy.py [--program clang-tidy-14] [--build build] [FILE ...]
+"""
+
+import argparse
+import concurrent.futures
+import functools
+import os
+import pathlib
+import platform
+import subprocess
+import sys
+
+ROOT = pathlib.Path(__file__).resolve().parents[1]
+FOLDERS = ["bench", "src", "tests", "tools"]
+
+# Kernels that compile for one architecture only. Elsewhere the build has no command for them.
+KERNEL_ARCHITECTURES = {"src/device/cpu/neon": "aarch64", "src/device/cpu/avx": "x86_64"}
+# Those architectures whose headers tools/setup.sh installs on other machines.
+CROSS_ARCHITECTURES = {"aarch64"}
+CROSS_FLAGS = ["-std=gnu17", "-D_GNU_SOURCE", "-Wall", "-Wextra", f"-I{ROOT}/include", f"-I{ROOT}/src"]
+
+
+def foreign_architecture(path: pathlib.Path) -> str | None:
+    for prefix, architecture in KERNEL_ARCHITECTURES.items():
+        if str(path).startswith(f"{ROOT}/{prefix}") and architecture != platform.machine():
+            return architecture
+    return None
+
+
+def check(program: str, build: str, path: pathlib.Path) -> bool:
+    """Prints the findings in one file, and says whether it is clean."""
+    command = [program, "--quiet", "--extra-arg=-Werror", str(path)]
+    architecture = foreign_architecture(path)
+    if architecture is None:
+        command += ["-p", build]
+    elif architecture in CROSS_ARCHITECTURES:
+        command += ["--", f"--target={architecture}-linux-gnu", *CROSS_FLAGS]
+    else:
+        print(f"{path}: skipped, since it is checked on {architecture} only", flush=True)
+        return True
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if result.returncode != 0:
+        print(result.stdout, end="", flush=True)
+    return result.returncode == 0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Runs clang-tidy on all cores.")
+    parser.add_argument("--program", default="clang-tidy-14")
+    parser.add_argument("--build", default="build", help="a build folder, configured with the tests")
+    parser.add_argument("files", nargs="*", type=pathlib.Path, help="all C files by default")
+    arguments = parser.parse_args()
+    paths = [path.resolve() for path in arguments.files]
+    paths = paths or sorted(path for folder in FOLDERS for path in (ROOT / folder).rglob("*.c"))
+    with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        clean = list(pool.map(functools.partial(check, arguments.program, arguments.build), paths))
+    if not all(clean):
+        sys.exit(f"clang-tidy has findings in {clean.count(False)} of {len(paths)} files")
+    print(f"clang-tidy has no findings in {len(paths)} files")
+
+
+if __name__ == "__main__":
+    main()
