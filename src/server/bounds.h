@@ -10,7 +10,7 @@ enum {
     MAX_BATCH_SAMPLES = 4096,
     MAX_BATCH_ENTRIES = 16 << 20, /* prompt logprobs, biases and stop tokens, which a batch multiplies */
     MAX_ID_BYTES = 256,
-    MAX_MODEL_NAME_BYTES = 4096, /* every chunk of a stream repeats it */
+    MAX_LABEL_BYTES = 4096, /* a model name or a cache salt, which each chunk or prompt repeats */
     MAX_REPLY_BYTES = 512 << 20,
     MAX_BACKLOG_BYTES = 64 << 10, /* unsent events beyond which a stream stops reading the engine */
     CLIENT_TIMEOUT_SECONDS = 120,

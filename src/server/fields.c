@@ -77,7 +77,7 @@ static void *new_list(struct field_store *store, size_t count, size_t item_size,
     if (items)
         store->blocks[store->count++] = items;
     else
-        error_set(error, UD_ERR_MEMORY, "out of memory for the request");
+        error_set_memory(error, "the request");
     return items;
 }
 

@@ -179,6 +179,11 @@ const char *exchange_path(const struct exchange *exchange) {
     return exchange->path;
 }
 
+bool exchange_query(const struct exchange *exchange, struct evkeyvalq *query) {
+    const char *text = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(exchange->request));
+    return evhttp_parse_query_str(text ? text : "", query) == 0;
+}
+
 const char *exchange_header(const struct exchange *exchange, const char *name) {
     return evhttp_find_header(evhttp_request_get_input_headers(exchange->request), name);
 }

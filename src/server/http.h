@@ -3,6 +3,7 @@
 
 #include <event2/buffer.h>
 #include <event2/http.h>
+#include <event2/keyvalq_struct.h>
 #include <event2/listener.h>
 
 #include "base/buffer.h"
@@ -30,6 +31,9 @@ const char *exchange_method_name(enum evhttp_cmd_type method);
 
 /* Without the query, and with percent escapes decoded. */
 const char *exchange_path(const struct exchange *exchange);
+
+/* False if the query is malformed. Otherwise release it with evhttp_clear_headers. */
+bool exchange_query(const struct exchange *exchange, struct evkeyvalq *query);
 
 /* NULL if the request has no such header. */
 const char *exchange_header(const struct exchange *exchange, const char *name);

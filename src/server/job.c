@@ -45,6 +45,25 @@ const char *job_name(const struct job *job) {
 
 /* ---- Building and freeing ---- */
 
+/* Both fields keep prefixes apart. Each goes in with its name and length, so that no two pairs look alike. */
+static bool read_salt(const struct batch *batch, size_t index, const json_t *body, struct buffer *salt,
+                      ud_error *error) {
+    static const char *const names[] = {"cache_salt", "extra_key"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        json_t *value = field_get(body, names[i]);
+        if (!batch_pick(batch, index, names[i], &value, json_is_array(value), error)) return false;
+        if (value && !json_is_string(value))
+            return FAIL_FIELD(names[i], "a string, or one for each prompt", value, error);
+        size_t length = json_string_length(value);
+        if (length > MAX_LABEL_BYTES)
+            return FAIL(error, UD_ERR_INVALID, "%s must have at most %d bytes", names[i], MAX_LABEL_BYTES);
+        if (length == 0) continue;
+        buffer_printf(salt, "%s %zu ", names[i], length);
+        buffer_append(salt, json_string_value(value), length);
+    }
+    return !salt->failed || FAIL_MEMORY(error, "cache_salt");
+}
+
 static bool job_init(struct job *job, const struct batch *batch, const json_t *body, ud_error *error) {
     ud_error no_tokenizer;
     job->tokenizer = engine_tokenizer(job->service->engine, &no_tokenizer);
@@ -53,17 +72,17 @@ static bool job_init(struct job *job, const struct batch *batch, const json_t *b
     if (!job->wake || !job->prompts) return FAIL_MEMORY(error, "the request");
     job->prompt_count = batch->count;
     job->is_batch = batch->is_list;
+    for (size_t i = 0; i < batch->count; i++)
+        if (!read_salt(batch, i, body, &job->prompts[i].salt, error)) return false;
     return name_prompts(job, batch, field_get(body, "rid"), error);
 }
 
 struct job *job_new(const struct service *service, const struct reply_format *format,
                     const struct batch *batch, const json_t *body, ud_error *error) {
-    struct job *job = malloc(sizeof *job);
-    if (!job) {
-        error_set(error, UD_ERR_MEMORY, "out of memory for the request");
-        return NULL;
-    }
-    *job = (struct job){.service = service, .format = format};
+    struct job *job = allocate_zeroed(1, sizeof *job, "the request", error);
+    if (!job) return NULL;
+    job->service = service;
+    job->format = format;
     if (job_init(job, batch, body, error)) return job;
     job_free(job);
     return NULL;
@@ -78,6 +97,7 @@ static void prompt_free(struct prompt *prompt) {
         for (size_t list = 0; list < CHOICE_LISTS; list++) buffer_free(&choice->lists[list]);
     }
     free(prompt->choices);
+    buffer_free(&prompt->salt);
     buffer_free(&prompt->echo);
     free(prompt->tokens.ids);
     free(prompt->id);
@@ -147,6 +167,7 @@ bool job_submit(struct job *job, struct prompt *prompt, const ud_request *reques
     *own = *request;
     own->prompt = prompt->tokens.ids;
     own->prompt_length = prompt->tokens.count;
+    own->cache_salt = (ud_text){prompt->salt.data, prompt->salt.length};
     own->on_ready = wake_loop;
     own->context = job->wake;
     if (!job->stream) own->stream_interval = INT32_MAX;

@@ -26,6 +26,7 @@ struct choice {
 struct prompt {
     char *id;
     struct token_list tokens;
+    struct buffer salt; /* cache_salt and extra_key in one */
     struct buffer echo; /* escaped text that comes before each choice's own */
     ud_request request; /* of its pointers, only `prompt` and `token_ids_logprob` outlive the submission */
     ud_generation *generation; /* NULL again once it is done */
@@ -73,7 +74,7 @@ struct job {
     size_t unfinished_prompts, next_prompt, held_bytes;
 };
 
-/* A job with a prompt for each item of the batch, named after the body's rid. */
+/* A job with a prompt for each item of the batch, with the body's rid and cache salts. */
 struct job *job_new(const struct service *service, const struct reply_format *format,
                     const struct batch *batch, const json_t *body, ud_error *error);
 

@@ -61,7 +61,7 @@ static void write_path(const struct outline *outline, struct buffer *path) {
 static void explain(const json_error_t *problem, const char *what, const char *path, ud_error *error) {
     const char *field = *path ? path : what;
     if (json_error_code(problem) == json_error_out_of_memory)
-        error_set(error, UD_ERR_MEMORY, "out of memory for %s", what);
+        error_set_memory(error, what);
     else if (json_error_code(problem) == json_error_numeric_overflow)
         error_set(error, UD_ERR_INVALID,
                   "%s is out of range: an integer must lie from -2^63 to 2^63 - 1, and "

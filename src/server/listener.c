@@ -104,7 +104,7 @@ struct evconnlistener *listener_open(struct event_base *base, const char *host, 
         evconnlistener_new(base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
     if (!listener) {
         close(fd);
-        error_set(error, UD_ERR_MEMORY, "out of memory for the listener");
+        error_set_memory(error, "the listener");
         return NULL;
     }
     evconnlistener_set_error_cb(listener,

@@ -73,7 +73,9 @@ static bool submit_prompts(struct job *job, const json_t *body, const struct bat
     json_t *params = field_get(body, "sampling_params");
     bool per_prompt = json_is_array(params);
     ud_request common = UD_REQUEST_INIT;
-    if (!per_prompt && !read_sampling(job, params, &common, error)) return false;
+    if (!fields_read(shared_top_fields, body, &common, NULL, error) ||
+        (!per_prompt && !read_sampling(job, params, &common, error)))
+        return false;
 
     for (size_t i = 0; i < batch->count; i++) {
         struct prompt *prompt = &job->prompts[i];
@@ -102,9 +104,7 @@ bool route_generate(struct call *call, ud_error *error) {
     struct batch batch;
     if (!open_prompts(&batch, call->body, error)) return false;
     struct job *job = call->job = job_new(call->service, &generate_format, &batch, call->body, error);
-    if (!job || !fields_read(job_fields, call->body, job, NULL, error) ||
-        !fields_read(shared_extension_fields, call->body, job, NULL, error))
-        return false;
+    if (!job || !fields_read(job_fields, call->body, job, NULL, error)) return false;
     job->cumulative = !call->service->settings->incremental_streaming_output;
     job->token_texts = job->token_texts && job->tokenizer;
     return submit_prompts(job, call->body, &batch, error);

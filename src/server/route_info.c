@@ -137,7 +137,7 @@ void route_loads(const struct service *service, struct exchange *exchange) {
         {"num_running_reqs", json_integer(load.running)},
         {"num_waiting_reqs", json_integer(load.waiting)},
         {"num_used_tokens", json_integer(load.used_tokens)},
-        {"num_total_tokens", json_integer(load.used_tokens)},
+        {"num_total_tokens", json_integer(load.used_tokens + load.waiting_tokens)},
         {"max_total_num_tokens", json_integer(info->max_total_tokens)},
         {"max_running_requests", json_integer(info->max_running_requests)},
         {"token_usage", json_real((double)load.used_tokens / (double)info->max_total_tokens)},
@@ -160,7 +160,7 @@ void route_loads(const struct service *service, struct exchange *exchange) {
 
 void route_router_load(const struct service *service, struct exchange *exchange) {
     struct engine_load load = engine_load(service->engine);
-    reply_with(exchange,
-               json_pack("[{si si si sI}]", "dp_rank", 0, "num_reqs", load.running + load.waiting,
-                         "num_waiting_reqs", load.waiting, "num_tokens", (json_int_t)load.used_tokens));
+    reply_with(exchange, json_pack("[{si si si sI}]", "dp_rank", 0, "num_reqs", load.running + load.waiting,
+                                   "num_waiting_reqs", load.waiting, "num_tokens",
+                                   (json_int_t)(load.used_tokens + load.waiting_tokens)));
 }

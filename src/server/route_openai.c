@@ -53,7 +53,7 @@ static bool start_job(struct call *call, const struct reply_format *format, cons
     if (!job || !fields_read(option_fields, body, &options, NULL, error) ||
         !check_response_format(options.response_format, error) ||
         !fields_read(stream_option_fields, options.stream_options, job, NULL, error) ||
-        !fields_read(shared_extension_fields, body, job, NULL, error) ||
+        !fields_read(shared_top_fields, body, request, NULL, error) ||
         !fields_read(shared_sampling_fields, body, request, &job->store, error) ||
         !fields_read(sampling_fields, body, request, &job->store, error))
         return false;
@@ -61,8 +61,8 @@ static bool start_job(struct call *call, const struct reply_format *format, cons
     job->stream = options.stream;
     ud_text model = {call->service->model_name, strlen(call->service->model_name)};
     if (options.model) model = (ud_text){json_string_value(options.model), json_string_length(options.model)};
-    if (model.length > MAX_MODEL_NAME_BYTES && options.model)
-        return FAIL(error, UD_ERR_INVALID, "model must have at most %d bytes", MAX_MODEL_NAME_BYTES);
+    if (json_string_length(options.model) > MAX_LABEL_BYTES)
+        return FAIL(error, UD_ERR_INVALID, "model must have at most %d bytes", MAX_LABEL_BYTES);
     const char *object = format == &completion_format ? "text_completion"
                          : job->stream                ? "chat.completion.chunk"
                                                       : "chat.completion";

@@ -25,6 +25,7 @@ static const struct route {
     {"/detokenize", POST, USER, .with_body = route_detokenize},
     {"/v1/detokenize", POST, USER, .with_body = route_detokenize},
     {"/abort_request", POST, ADMIN, .with_body = route_abort},
+    {"/flush_cache", GET | POST, ADMIN, .without_body = route_flush_cache},
     {"/health", GET, OPEN, .without_body = route_health},
     {"/health_generate", GET, OPEN, .without_body = route_health},
     {"/ready", GET, OPEN, .without_body = route_ready},

@@ -24,9 +24,9 @@ struct call {
 typedef bool body_handler(struct call *call, ud_error *error);
 body_handler route_generate, route_completions, route_chat, route_tokenize, route_detokenize, route_abort;
 
-/* Routes without one answer at once, on the loop. */
+/* Routes without one run on the loop. */
 typedef void query_handler(const struct service *service, struct exchange *exchange);
 query_handler route_health, route_ready, route_models, route_model, route_model_info, route_server_info,
-    route_loads, route_router_load;
+    route_loads, route_router_load, route_flush_cache;
 
 #define MODEL_ROUTE_PREFIX "/v1/models/"

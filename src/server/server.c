@@ -63,14 +63,10 @@ static bool take_port(struct server *server, ud_error *error) {
 }
 
 struct server *server_open(const struct settings *settings, ud_error *error) {
-    struct server *server = calloc(1, sizeof *server);
-    if (!server) {
-        error_set(error, UD_ERR_MEMORY, "out of memory for the server");
-    } else if (!service_init(&server->service, settings, error) || !take_port(server, error)) {
-        server_close(server);
-        server = NULL;
-    }
-    return server;
+    struct server *server = allocate_zeroed(1, sizeof *server, "the server", error);
+    if (server && service_init(&server->service, settings, error) && take_port(server, error)) return server;
+    server_close(server);
+    return NULL;
 }
 
 static void on_stop_signal(evutil_socket_t number, short what, void *context) {

@@ -27,10 +27,8 @@ const struct field shared_sampling_fields[] = {
     {0},
 };
 
-const struct field shared_extension_fields[] = {
-    INERT("priority"),
-    INERT("extra_key"),
-    INERT("cache_salt"),
+const struct field shared_top_fields[] = {
+    REQUEST_FIELD("priority", FIELD_INTEGER, priority),
     REFUSED("custom_logit_processor", "a custom logit processor"),
     REFUSED("lora_path", "a LoRA adapter"),
     REFUSED("session_params", "a session"),

@@ -9,5 +9,5 @@
 /* For a ud_request. /generate has them in sampling_params, the others at the top. */
 extern const struct field shared_sampling_fields[];
 
-/* At the top of every body. All are inert or refused. */
-extern const struct field shared_extension_fields[];
+/* For a ud_request too, but at the top of every body. */
+extern const struct field shared_top_fields[];

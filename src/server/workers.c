@@ -1,7 +1,8 @@
 #include "server/workers.h"
 
-#include <pthread.h>
 #include <stdlib.h>
+
+#include "base/thread.h"
 
 /* Enough that a few huge prompts leave room for the small ones. */
 enum { WORKER_COUNT = 4 };
@@ -56,7 +57,7 @@ struct workers *workers_new(struct event_base *base, ud_error *error) {
     struct workers *workers = calloc(1, sizeof *workers);
     if (!workers || !(workers->task_done = event_new(base, -1, 0, finish_tasks, workers))) {
         free(workers);
-        error_set(error, UD_ERR_MEMORY, "out of memory for the server's threads");
+        error_set_memory(error, "the server's threads");
         return NULL;
     }
     pthread_mutex_init(&workers->lock, NULL);
@@ -64,12 +65,10 @@ struct workers *workers_new(struct event_base *base, ud_error *error) {
     STAILQ_INIT(&workers->waiting);
     STAILQ_INIT(&workers->done);
     for (; workers->thread_count < WORKER_COUNT; workers->thread_count++) {
-        int code = pthread_create(&workers->threads[workers->thread_count], NULL, work, workers);
-        if (code != 0) {
-            workers_free(workers);
-            error_set_errno(error, code, "cannot start the server's threads");
-            return NULL;
-        }
+        if (thread_start(&workers->threads[workers->thread_count], "http-worker", work, workers, error))
+            continue;
+        workers_free(workers);
+        return NULL;
     }
     return workers;
 }

@@ -7,6 +7,9 @@ import pytest
 from harness import serve
 from serving import tiny_model
 
+# The client marks completions.create so.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 KEY = "sk-test"
 HELLO = [{"role": "user", "content": "Hi"}]
 
@@ -81,13 +84,13 @@ def test_chat_streams_equal_whole_replies(client):
     openai.types.chat.ChatCompletion.model_validate(whole.to_dict())
     assert (whole.model, whole.usage.completion_tokens) == ("any", 18)
     assert whole.usage.total_tokens == whole.usage.prompt_tokens + 18
-    assert whole.usage.prompt_tokens_details.cached_tokens == 0
     assert whole.choices[0].message.content != whole.choices[1].message.content
 
     *chunks, last = client.chat.completions.create(
         **request, stream=True, stream_options={"include_usage": True}
     )
-    assert (last.choices, last.usage) == ([], whole.usage)
+    assert (last.choices, last.usage.total_tokens) == ([], whole.usage.total_tokens)
+    assert 0 < last.usage.prompt_tokens_details.cached_tokens <= last.usage.prompt_tokens
     for chunk in chunks:
         openai.types.chat.ChatCompletionChunk.model_validate(chunk.to_dict())
         assert (chunk.id, chunk.usage) == (last.id, None)

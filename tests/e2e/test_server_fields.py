@@ -60,6 +60,8 @@ BAD_FIELDS = {
     GENERATE: {
         "text": [None, 5, "", [], ["a", 5], [1, 2], ["a"] * 1025],
         "stream": ["yes"],
+        "priority": ["high"],
+        "cache_salt": [5, ["a", "b"], "s" * 4097],
         "rid": [5, "", "x" * 257, "a\0b", ["a", "b"]],
         SAMPLING: [5, [{}, {}], [5], {"max_tokens": 5}],
         "return_logprob": [[True, False]],

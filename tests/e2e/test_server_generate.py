@@ -61,12 +61,11 @@ def test_a_reply_has_sglangs_fields(server, tokenizer):
     assert reply["text"] == tokenizer.decode(reply["output_ids"])
     meta = reply["meta_info"]
     assert re.fullmatch("[0-9a-f]{32}", meta.pop("id"))
-    assert isinstance(meta.pop("e2e_latency"), float)
+    assert isinstance(meta.pop("e2e_latency"), float) and meta.pop("cached_tokens") < 5
     assert meta == {
         "finish_reason": {"type": "length", "length": 6},
         "prompt_tokens": 5,
         "completion_tokens": 6,
-        "cached_tokens": 0,
         "reasoning_tokens": 0,
         "num_retractions": 0,
         "weight_version": "default",
@@ -151,7 +150,8 @@ def test_an_incremental_stream_joins_to_the_whole_reply(model):
         whole, events = server.call("/generate", body), stream(server, "/generate", body)
     assert "".join(event["text"] for event in events) == whole["text"]
     assert [token for event in events for token in event["output_ids"]] == whole["output_ids"]
-    assert all(len(event["output_ids"]) % 3 == 0 for event in events)
+    # Outputs that wait to be read merge, so an event may hold more than the interval.
+    assert all(len(event["output_ids"]) >= 3 for event in events[:-1])
     for key in ["input_token_logprobs", "output_token_logprobs", "output_top_logprobs"]:
         assert [item for event in events for item in event["meta_info"][key]] == whole["meta_info"][key]
 
@@ -227,6 +227,27 @@ def test_abort_ends_one_request_and_frees_its_id(server, streamed):
             wait_for_load(server, running=1)
             assert finish_reason(second, {"abort_all": True})["type"] == "abort"
     server.call("/generate", {"text": "a", "rid": "job", "sampling_params": GREEDY})
+
+
+def test_salts_and_flushing_keep_a_prefix_from_being_reused(server):
+    def cached(**fields):
+        body = {"input_ids": list(range(100, 140)), "sampling_params": GREEDY} | fields
+        return server.call("/generate", body)["meta_info"]["cached_tokens"] > 0
+
+    scopes = [{}, {"cache_salt": "ab"}, {"extra_key": "ab"}, {"cache_salt": "a", "extra_key": "b"}]
+    assert not any(cached(**scope) for scope in scopes)
+    assert all(cached(**scope) for scope in scopes)
+    assert refusal(server, "/flush_cache?timeout=soon").startswith("timeout")
+
+    with post(server, "/generate", {"input_ids": PROMPT, "sampling_params": ENDLESS}) as busy:
+        wait_for_load(server, running=1)
+        assert "running" in refusal(server, "/flush_cache?timeout=0.06")
+        post(server, "/flush_cache?timeout=60.0", {}).close()
+        with post(server, "/flush_cache?timeout=60.0", {}) as flush:
+            assert cached()
+            busy.close()
+            assert read_response(flush).status == 200
+    assert not cached()
 
 
 def test_a_bad_prompt_takes_its_batch_with_it(server):
