@@ -4,6 +4,7 @@
 #     tools/setup.sh [--check] build|test|lint
 #
 # Each purpose includes those before it. --check installs nothing, and fails if something is missing.
+# shellcheck disable=SC2317 # The probes are called by name.
 set -euf
 
 # A row is missing when its probe fails, however it was installed. The tests of other processors' kernels
