@@ -18,3 +18,5 @@ foreach(source ${tools})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE updraft_library)
 endforeach()
+
+add_subdirectory(kernels)

@@ -1,0 +1,102 @@
+#include "kernels/trial.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/random.h"
+
+void *must(const void *result, const ud_error *error) {
+    if (result) return (void *)result;
+    fprintf(stderr, "checker: %s\n", error->message);
+    exit(2);
+}
+
+struct device *open_device(const char *level, struct thread_pool *pool) {
+    ud_error error;
+    return must(device_open(&(struct device_options){.cpu_level = level, .pool = pool}, &error), &error);
+}
+
+void *trial_alloc(struct trial *trial, size_t count, size_t item_size) {
+    ud_error error;
+    return must(arena_alloc(&trial->memory, count, item_size, "a trial", &error), &error);
+}
+
+void trial_describe(struct trial *trial, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(trial->description, sizeof trial->description, format, arguments);
+    va_end(arguments);
+}
+
+void trial_report(struct trial *trial, float value, double expected, double bound) {
+    buffer_append(&trial->outcomes, &(struct outcome){value, expected, bound}, sizeof(struct outcome));
+}
+
+int trial_chunk(const struct trial *trial, int left) {
+    if (trial->feeding == IN_CHUNKS) return MIN(left, 1 + (int)(random_at(trial->seed, left) % 29));
+    return trial->feeding == ONE_BY_ONE ? MIN(left, 1) : left;
+}
+
+int draw_between(struct trial *trial, int least, int most) {
+    return least + (int)(random_at(trial->seed, trial->draws++) % (uint64_t)(most - least + 1));
+}
+
+float *draw_values(struct trial *trial, size_t count, float scale, bool short_values) {
+    float *values = trial_alloc(trial, count, sizeof *values);
+    const int steps = short_values ? 128 : 1 << 23;
+    for (size_t i = 0; i < count; i++)
+        values[i] = scale * (float)draw_between(trial, -steps, steps) / (float)steps;
+    return values;
+}
+
+struct memory_tensor {
+    struct tensor base;
+    char *stored;
+};
+
+static bool read_tensor(const struct tensor *tensor, size_t first_row, size_t row_count, void *out,
+                        ud_error *error) {
+    size_t row_bytes = tensor->columns * dtype_size(tensor->dtype);
+    if (!tensor_check_rows(tensor, first_row, row_count, error)) return false;
+    memcpy(out, ((const struct memory_tensor *)tensor)->stored + first_row * row_bytes,
+           row_count * row_bytes);
+    return true;
+}
+
+const struct tensor *make_tensor(struct trial *trial, float *values, int rows, int columns,
+                                 enum dtype dtype) {
+    const size_t count = (size_t)rows * columns;
+    struct memory_tensor *tensor = trial_alloc(trial, 1, sizeof *tensor);
+    tensor->base = (struct tensor){"a tensor", dtype, rows, columns, read_tensor};
+    tensor->stored = trial_alloc(trial, count, dtype_size(dtype));
+    dtype_convert(tensor->stored, dtype, values, DTYPE_F32, count);
+    dtype_convert(values, DTYPE_F32, tensor->stored, dtype, count);
+    return &tensor->base;
+}
+
+struct device_vector *make_vector(struct trial *trial, float *values, int length) {
+    ud_error error;
+    const struct tensor *tensor = make_tensor(trial, values, 1, length, DTYPE_BF16);
+    return must(trial->device->ops->load_vector(trial->device, tensor, &error), &error);
+}
+
+struct device_buffer *make_buffer(struct trial *trial, int rows, int width) {
+    ud_error error;
+    return must(trial->device->ops->new_buffer(trial->device, rows, width, &error), &error);
+}
+
+struct device_kv *make_kv(struct trial *trial, const struct kv_layout *layout, int pages) {
+    ud_error error;
+    return must(trial->device->ops->new_kv(trial->device, layout, pages, &error), &error);
+}
+
+void reserve_steps(struct trial *trial, int rows, struct head_shape shape) {
+    ud_error error;
+    must(trial->device->ops->reserve(trial->device, rows, shape, &error) ? trial : NULL, &error);
+}
+
+void read_back(struct trial *trial, const struct device_buffer *buffer, int rows, float *values) {
+    ud_error error;
+    must(trial->device->ops->read_rows(trial->device, buffer, rows, values, &error) ? trial : NULL, &error);
+}
