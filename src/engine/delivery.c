@@ -59,14 +59,22 @@ static void end_sequence(struct scheduler *scheduler, struct sequence *sequence,
     post(scheduler, sequence, (struct letter){.ending = {.finish = finish, .error = error}});
 }
 
-/* If the prompt has failed, so have the samples that wait for it. */
-static void fail_sequence(struct scheduler *scheduler, struct sequence *sequence, const ud_error *error) {
-    ud_generation *generation = sequence->generation;
-    end_sequence(scheduler, sequence, UD_FINISH_ERROR, error);
-    for (int i = 1; !generation->prompt_computed && i < generation->request.fields.n; i++) {
-        end_sequence(scheduler, &generation->sequences[i], UD_FINISH_ERROR, error);
+/* Posting takes a reference, so the generation outlives this. */
+static void end_samples(struct scheduler *scheduler, ud_generation *generation, ud_finish finish,
+                        const ud_error *error) {
+    for (int i = 0; i < generation->request.fields.n; i++) {
+        if (generation->sequences[i].state == SEQUENCE_ENDED) continue;
+        end_sequence(scheduler, &generation->sequences[i], finish, error);
         release_if_finished(&generation->sequences[i]);
     }
+}
+
+/* If the prompt has failed, so have the samples that wait for it. */
+static void fail_sequence(struct scheduler *scheduler, struct sequence *sequence, const ud_error *error) {
+    if (sequence->generation->prompt_computed)
+        end_sequence(scheduler, sequence, UD_FINISH_ERROR, error);
+    else
+        end_samples(scheduler, sequence->generation, UD_FINISH_ERROR, error);
 }
 
 /* In SGLang's order: a stop string, an end token, the length. */
@@ -148,23 +156,12 @@ void deliver_step(struct scheduler *scheduler, const struct step *step) {
     }
 }
 
-/* With an error, all sequences end; without one, those that were aborted. */
-static void sweep(struct scheduler *scheduler, const ud_error *error) {
-    struct sequence_list *lists[] = {&scheduler->running, &scheduler->waiting};
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        for (struct sequence *sequence = TAILQ_FIRST(lists[i]), *next; sequence; sequence = next) {
-            next = TAILQ_NEXT(sequence, link);
-            if (!error && !atomic_load(&sequence->generation->aborted)) continue;
-            end_sequence(scheduler, sequence, error ? UD_FINISH_ERROR : UD_FINISH_ABORT, error);
-            release_if_finished(sequence);
-        }
-    }
-}
-
-void deliver_aborts(struct scheduler *scheduler) {
-    sweep(scheduler, NULL);
+void deliver_abort(struct scheduler *scheduler, ud_generation *generation) {
+    end_samples(scheduler, generation, UD_FINISH_ABORT, NULL);
 }
 
 void deliver_failure(struct scheduler *scheduler, const ud_error *error) {
-    sweep(scheduler, error);
+    for (const struct sequence *sequence;
+         (sequence = TAILQ_FIRST(&scheduler->running)) || (sequence = TAILQ_FIRST(&scheduler->waiting));)
+        end_samples(scheduler, sequence->generation, UD_FINISH_ERROR, error);
 }

@@ -6,8 +6,8 @@
 
 void deliver_step(struct scheduler *scheduler, const struct step *step);
 
-/* Ends the sequences of aborted generations. */
-void deliver_aborts(struct scheduler *scheduler);
+/* Ends what is left of a generation, to which the caller has a reference. */
+void deliver_abort(struct scheduler *scheduler, ud_generation *generation);
 
 /* Ends every sequence with this error. */
 void deliver_failure(struct scheduler *scheduler, const ud_error *error);

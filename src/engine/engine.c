@@ -26,7 +26,7 @@ bool ud_generation_done(const ud_generation *generation) {
 }
 
 void ud_generation_abort(ud_generation *generation) {
-    if (!atomic_exchange(&generation->aborted, true)) loop_notice_abort(generation->engine->loop);
+    loop_abort(generation->engine->loop, generation);
 }
 
 void ud_generation_free(ud_generation *generation) {

@@ -51,6 +51,7 @@ struct ud_generation {
 
     atomic_int references; /* the reader's, and one for each sequence that the engine has */
     atomic_bool aborted;
+    ud_generation *next_aborted; /* in the engine's inbox, which has a reference */
 
     /* The scheduler's. */
     uint64_t arrival; /* place in the order of arrival */

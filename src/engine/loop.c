@@ -14,7 +14,8 @@ struct inbox {
     struct sequence_list arrivals;
     int count;
     int64_t tokens;
-    bool aborts, flush;
+    ud_generation *aborts;
+    bool flush;
 };
 
 struct loop {
@@ -82,7 +83,8 @@ static void await_news(struct loop *loop, struct news *news) {
     loop->load.waiting_tokens += inbox->tokens;
     inbox->count = 0;
     inbox->tokens = 0;
-    inbox->aborts = inbox->flush = false;
+    inbox->aborts = NULL;
+    inbox->flush = false;
     pthread_mutex_unlock(&loop->mutex);
 }
 
@@ -106,7 +108,11 @@ static void take_in(struct loop *loop, struct news *news) {
         scheduler->totals.steps++;
         audit(loop);
     }
-    if (news->inbox.aborts) deliver_aborts(scheduler);
+    for (ud_generation *generation; (generation = news->inbox.aborts);) {
+        news->inbox.aborts = generation->next_aborted;
+        deliver_abort(scheduler, generation);
+        generation_release(generation);
+    }
     if (news->stopping && loop->fault.status == UD_OK)
         error_set(&loop->fault, UD_ERR_BUSY, "the engine is closing");
     if (loop->fault.status != UD_OK) deliver_failure(scheduler, &loop->fault);
@@ -141,6 +147,7 @@ static void publish_load(struct loop *loop) {
     };
     throughput_update(&loop->throughput, &load, pages * page_size, clock_seconds());
     pthread_mutex_lock(&loop->mutex);
+    if (loop->inbox.flush) load.idle_tokens = 0;
     loop->load = load;
     loop->stalled = load.waiting > 0;
     pthread_mutex_unlock(&loop->mutex);
@@ -227,8 +234,14 @@ bool loop_submit(struct loop *loop, ud_generation *generation, ud_error *error) 
                          (long long)loop->options.max_queued);
 }
 
-void loop_notice_abort(struct loop *loop) {
-    raise_flag(loop, &loop->inbox.aborts, &loop->engine_wake);
+void loop_abort(struct loop *loop, ud_generation *generation) {
+    if (atomic_exchange(&generation->aborted, true)) return;
+    atomic_fetch_add(&generation->references, 1);
+    pthread_mutex_lock(&loop->mutex);
+    generation->next_aborted = loop->inbox.aborts;
+    loop->inbox.aborts = generation;
+    pthread_cond_signal(&loop->engine_wake);
+    pthread_mutex_unlock(&loop->mutex);
 }
 
 /* The engine thread flushes before it takes in any later arrival, so there is nothing to wait for. */

@@ -31,6 +31,6 @@ void loop_stop(struct loop *loop);
 
 /* These may be called from any thread. */
 bool loop_submit(struct loop *loop, ud_generation *generation, ud_error *error);
-void loop_notice_abort(struct loop *loop);
+void loop_abort(struct loop *loop, ud_generation *generation);
 bool loop_flush_cache(struct loop *loop);
 struct engine_load loop_load(struct loop *loop);
