@@ -32,6 +32,14 @@ static bool is_eligible(const struct sequence *sequence) {
     return sequence->steps_in_flight == 0 && (sequence->sample == 0 || sequence->generation->prompt_computed);
 }
 
+/* Samples that wait for their prompt lie together in the queue, and are passed in one go. */
+static struct sequence *eligible_from(struct sequence *sequence) {
+    for (; sequence && !is_eligible(sequence); sequence = TAILQ_NEXT(sequence, link))
+        if (!sequence->generation->prompt_computed)
+            sequence = &sequence->generation->sequences[sequence_request(sequence)->n - 1];
+    return sequence;
+}
+
 static int64_t merit(const struct scheduler *scheduler, const struct sequence *sequence) {
     if (scheduler->options.policy == POLICY_PRIORITY) return sequence_request(sequence)->priority;
     const struct prefix prefix = reusable_prefix(sequence);
@@ -40,11 +48,11 @@ static int64_t merit(const struct scheduler *scheduler, const struct sequence *s
 
 static struct sequence *choose(const struct scheduler *scheduler) {
     const enum schedule_policy policy = scheduler->options.policy;
-    struct sequence *sequence, *best = NULL;
+    struct sequence *best = NULL;
     int64_t best_merit = INT64_MIN;
     int considered = 0;
-    TAILQ_FOREACH(sequence, &scheduler->waiting, link) {
-        if (!is_eligible(sequence)) continue;
+    for (struct sequence *sequence = eligible_from(TAILQ_FIRST(&scheduler->waiting)); sequence;
+         sequence = eligible_from(TAILQ_NEXT(sequence, link))) {
         if (policy == POLICY_FCFS || sequence->retractions > 0 || sequence->overtaken >= MAX_OVERTAKES)
             return sequence;
         if (policy == POLICY_LPM && ++considered > LPM_WINDOW) break;
@@ -76,8 +84,7 @@ struct sequence *admission_next(struct scheduler *scheduler) {
     if (scheduler->running_count >= scheduler->options.max_running) return NULL;
     struct sequence *chosen = choose(scheduler);
     if (!chosen || !fits(scheduler, chosen) || prefix_is_coming(scheduler, chosen)) return NULL;
-    for (struct sequence *passed = TAILQ_FIRST(&scheduler->waiting); passed != chosen;
-         passed = TAILQ_NEXT(passed, link))
-        passed->overtaken += is_eligible(passed);
+    struct sequence *oldest = eligible_from(TAILQ_FIRST(&scheduler->waiting));
+    oldest->overtaken += oldest != chosen;
     return chosen;
 }

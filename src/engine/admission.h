@@ -3,7 +3,8 @@
 
 #include "engine/scheduler.h"
 
-/* A sequence that has been overtaken this often goes next, whatever the policy. */
+/* Once the oldest waiting sequence has been overtaken this often, it goes next whatever the policy. Only the
+ * oldest counts, or a long backlog would come due all at once and put the policy out of action. */
 enum { MAX_OVERTAKES = 32 };
 
 /* The policy's choice, or NULL if that one does not fit yet: nothing smaller slips past it. */

@@ -29,7 +29,7 @@ struct sequence {
     int known, length, planned;
     int next_output; /* the first row whose logits are still to be asked for */
     int steps_in_flight;
-    int overtaken; /* times that a later arrival was admitted first */
+    int overtaken; /* while first in the queue */
     size_t retractions;
     double last_token_time;
     struct page_table table;
