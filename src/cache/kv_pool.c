@@ -1,6 +1,7 @@
 #include "cache/kv_pool.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct page_state {
     int32_t holders;
@@ -13,7 +14,6 @@ struct kv_pool {
     struct page_tree tree;
     struct page_state *states;
     int pages, page_size;
-    bool keep_idle;
 
     /* Freed pages are reused before fresh ones, so that no more memory is touched than was ever needed. */
     int32_t last_freed, first_fresh;
@@ -21,12 +21,11 @@ struct kv_pool {
     int free_count, idle_count;
 };
 
-struct kv_pool *kv_pool_new(int pages, int page_size, bool keep_idle, ud_error *error) {
+struct kv_pool *kv_pool_new(int pages, int page_size, ud_error *error) {
     struct kv_pool *pool = allocate_zeroed(1, sizeof *pool, "the KV pool", error);
     if (!pool) return NULL;
     *pool = (struct kv_pool){.pages = pages,
                              .page_size = page_size,
-                             .keep_idle = keep_idle,
                              .last_freed = NO_PAGE,
                              .oldest_idle = NO_PAGE,
                              .newest_idle = NO_PAGE,
@@ -87,7 +86,7 @@ static void hold(struct kv_pool *pool, int32_t page) {
 
 static void let_go(struct kv_pool *pool, int32_t page) {
     if (--pool->states[page].holders > 0) return;
-    (pool->keep_idle && in_tree(pool, page) ? make_idle : make_free)(pool, page);
+    (in_tree(pool, page) ? make_idle : make_free)(pool, page);
 }
 
 static int32_t take_page(struct kv_pool *pool) {
@@ -183,8 +182,11 @@ void kv_pool_release(struct kv_pool *pool, struct page_table *table) {
     table->published = 0;
 }
 
-void kv_pool_flush(struct kv_pool *pool) {
-    while (pool->idle_count > 0) evict(pool, pool->oldest_idle);
+void kv_pool_flush(struct kv_pool *pool, const struct cache_scope *scope) {
+    for (int32_t page = pool->oldest_idle, newer; page != NO_PAGE; page = newer) {
+        newer = pool->states[page].newer;
+        if (!scope || memcmp(scope, &pool->tree.nodes[page].scope, sizeof *scope) == 0) evict(pool, page);
+    }
 }
 
 void kv_pool_audit_table(struct kv_pool *pool, const struct page_table *table) {

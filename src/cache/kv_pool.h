@@ -30,8 +30,7 @@ struct kv_copy {
     int from_slot, to_slot, count;
 };
 
-/* Without `keep_idle`, a prefix is shared only while something holds it. */
-struct kv_pool *kv_pool_new(int pages, int page_size, bool keep_idle, ud_error *error);
+struct kv_pool *kv_pool_new(int pages, int page_size, ud_error *error);
 void kv_pool_free(struct kv_pool *pool);
 
 /* Pages that are free or idle, and those that are idle. */
@@ -59,8 +58,8 @@ void kv_pool_publish(struct kv_pool *pool, struct page_table *table, const struc
 
 void kv_pool_release(struct kv_pool *pool, struct page_table *table);
 
-/* Frees every idle page. */
-void kv_pool_flush(struct kv_pool *pool);
+/* Frees the idle pages of one scope, or with NULL of all. */
+void kv_pool_flush(struct kv_pool *pool, const struct cache_scope *scope);
 
 /* An audit: count in every table that holds pages, then check the books. It takes time linear in the pool. */
 void kv_pool_audit_table(struct kv_pool *pool, const struct page_table *table);

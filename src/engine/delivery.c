@@ -48,10 +48,10 @@ static void post(struct scheduler *scheduler, struct sequence *sequence, struct 
 
     atomic_store(&sequence->over, true);
     scheduler_remove(scheduler, sequence);
-    if (--generation->open_sequences == 0)
-        totals_add_request(&scheduler->totals, sequence_request(sequence),
-                           letter.ending.finish == UD_FINISH_ABORT,
-                           clock_seconds() - generation->arrival_time);
+    if (--generation->open_sequences > 0) return;
+    scheduler_forget(scheduler, generation);
+    totals_add_request(&scheduler->totals, sequence_request(sequence),
+                       letter.ending.finish == UD_FINISH_ABORT, clock_seconds() - generation->arrival_time);
 }
 
 static void end_sequence(struct scheduler *scheduler, struct sequence *sequence, ud_finish finish,

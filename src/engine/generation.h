@@ -58,6 +58,7 @@ struct ud_generation {
     int open_sequences;
     ud_generation *next_to_notify;
     bool will_notify;
+    bool admitted;
     bool prompt_computed; /* by the first sample, which the others wait for */
     size_t cached_tokens;
 

@@ -9,7 +9,7 @@ bool scheduler_init(struct scheduler *scheduler, const struct scheduler_options 
     *scheduler = (struct scheduler){.options = *options};
     TAILQ_INIT(&scheduler->waiting);
     TAILQ_INIT(&scheduler->running);
-    scheduler->pool = kv_pool_new(options->pages, options->page_size, options->share_prefixes, error);
+    scheduler->pool = kv_pool_new(options->pages, options->page_size, error);
     return scheduler->pool != NULL;
 }
 
@@ -52,6 +52,11 @@ void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence) {
     }
     kv_pool_release(scheduler->pool, &sequence->table);
     sequence->state = SEQUENCE_ENDED;
+}
+
+void scheduler_forget(struct scheduler *scheduler, const ud_generation *generation) {
+    if (!scheduler->options.share_prefixes && generation->admitted)
+        kv_pool_flush(scheduler->pool, &generation->scope);
 }
 
 void scheduler_computed(struct scheduler *scheduler, struct sequence *sequence, int length) {
@@ -102,7 +107,8 @@ static void admit(struct scheduler *scheduler, struct sequence *sequence, struct
     sequence->planned = kv_pool_attach(scheduler->pool, &sequence->table, &reusable, copy);
     kv_pool_grow(scheduler->pool, &sequence->table, sequence->length);
 
-    if (sequence->sample > 0 || sequence->retractions > 0) return;
+    if (generation->admitted) return;
+    generation->admitted = true;
     generation->cached_tokens = sequence->planned;
     totals_add_admission(&scheduler->totals, sequence->length, sequence->planned,
                          clock_seconds() - generation->arrival_time);

@@ -47,4 +47,7 @@ void scheduler_computed(struct scheduler *scheduler, struct sequence *sequence, 
 /* Takes a sequence off the lists and frees its pages. The reference stays with the caller. */
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);
 
+/* After a generation's last sequence has ended: frees what was cached for its samples alone. */
+void scheduler_forget(struct scheduler *scheduler, const ud_generation *generation);
+
 bool scheduler_audit(struct scheduler *scheduler, ud_error *error);
