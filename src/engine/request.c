@@ -67,6 +67,10 @@ bool tokens_check(const char *field, const int32_t *tokens, size_t count, int vo
 static bool check_tokens(const ud_request *given, int vocab_size, ud_error *error) {
     if (!given->prompt || given->prompt_length == 0)
         return FAIL(error, UD_ERR_INVALID, "prompt is empty, but must have at least one token");
+    if (given->logit_bias_count > (size_t)vocab_size)
+        return FAIL(error, UD_ERR_INVALID,
+                    "logit_bias has %zu entries, but the vocabulary has only %d tokens",
+                    given->logit_bias_count, vocab_size);
     for (size_t i = 0; i < given->logit_bias_count; i++) {
         const ud_logit_bias *bias = &given->logit_bias[i];
         if (!tokens_check("logit_bias", &bias->token, 1, vocab_size, error)) return false;

@@ -11,12 +11,23 @@ enum { LANES = 16, VALUES_PER_SUM = 32 * LANES };
 
 float logits_max(const float *logits, int size) {
     float lanes[LANES], max = -INFINITY;
+    int nans[LANES] = {0};
     for (int lane = 0; lane < LANES; lane++) lanes[lane] = -INFINITY;
     int i = 0;
-    for (; i + LANES <= size; i += LANES)
-        for (int lane = 0; lane < LANES; lane++) lanes[lane] = MAX(logits[i + lane], lanes[lane]);
-    for (; i < size; i++) max = MAX(logits[i], max);
-    for (int lane = 0; lane < LANES; lane++) max = MAX(lanes[lane], max);
+    for (; i + LANES <= size; i += LANES) {
+        for (int lane = 0; lane < LANES; lane++) {
+            lanes[lane] = MAX(logits[i + lane], lanes[lane]);
+            nans[lane] |= isnan(logits[i + lane]) != 0;
+        }
+    }
+    for (; i < size; i++) {
+        max = MAX(logits[i], max);
+        nans[0] |= isnan(logits[i]) != 0;
+    }
+    for (int lane = 0; lane < LANES; lane++) {
+        if (nans[lane]) return NAN;
+        max = MAX(lanes[lane], max);
+    }
     return max;
 }
 

@@ -12,7 +12,7 @@ struct softmax {
     double total;
 };
 
-/* Not finite if no token is possible. */
+/* Not finite if no token is possible, or if any logit is NaN. */
 float logits_max(const float *logits, int size);
 
 /* Fills in the weights and their total from the fields before them. */
