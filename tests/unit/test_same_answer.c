@@ -1,0 +1,284 @@
+/* A reply does not depend on what else is happening. Each round draws a model, settings and a workload, and
+ * compares every reply, bit for bit, with that of the request alone on a cold engine with default settings.
+ *
+ * UPDRAFT_TEST_SEED picks the first round, and UPDRAFT_TEST_ROUNDS how many follow. A new feature joins with
+ * a row in `models`, `flags` or `traits`. */
+#include "unit/dice.h"
+#include "unit/tiny_engine.h"
+
+enum { DEFAULT_ROUNDS = 40, MAX_JOBS = 12, MAX_N = 4, MAX_PROMPT = 300, MAX_CHOICES = 6 };
+
+static const char *const models[] = {
+    TINY_LLAMA,
+    "\"architectures\": [\"MistralForCausalLM\"], \"model_type\": \"mistral\", \"sliding_window\": 37",
+    "\"architectures\": [\"Qwen3ForCausalLM\"], \"model_type\": \"qwen3\", \"head_dim\": 24, "
+    "\"use_sliding_window\": true, \"sliding_window\": 130, \"max_window_layers\": 1",
+};
+
+static const struct flag_choice {
+    const char *name;
+    const char *values[MAX_CHOICES];
+    bool changes_answer; /* so the engine for lone requests gets it too */
+} flags[] = {
+    {"kv-cache-dtype", {"auto", "float32", "float16", "bfloat16"}, true},
+    {"chunked-prefill-size", {"1", "7", "33", "128", "200", "-1"}, false},
+    {"page-size", {"16", "32", "48", "128"}, false},
+    {"max-running-requests", {"1", "2", "5", "64", "64"}, false},
+    {"threads", {"1", "1", "2", "3"}, false},
+    {"schedule-policy", {"fcfs", "lpm", "priority"}, false},
+    {"disable-radix-cache", {"false", "false", "true"}, false},
+    {"disable-overlap-schedule", {"false", "true"}, false},
+    {"stream-interval", {"1", "3"}, false},
+};
+
+enum fate { FATE_FINISH, FATE_ABORT, FATE_FREE };
+
+/* A request and what happens to it. Times are in steps of the engine. */
+struct job {
+    ud_request request;
+    int32_t prompt[MAX_PROMPT];
+    int arrival, cut;
+    enum fate fate;
+
+    bool submitted;
+    ud_generation *generation;
+    struct reply alone[MAX_N], replies[MAX_N];
+};
+
+static void sample(struct dice *dice, ud_request *request) {
+    request->temperature = ONE_OF(dice, float, 0.3f, 1, 1.7f);
+    request->top_k = ONE_OF(dice, int, -1, -1, 5, 40);
+    request->top_p = ONE_OF(dice, float, 1, 0.9f, 0.4f);
+    request->min_p = ONE_OF(dice, float, 0, 0, 0.05f);
+}
+
+static void penalize(struct dice *dice, ud_request *request) {
+    request->frequency_penalty = ONE_OF(dice, float, 0, 0.4f, -0.1f);
+    request->presence_penalty = ONE_OF(dice, float, 0, 1);
+    request->repetition_penalty = ONE_OF(dice, float, 1, 1.3f);
+}
+
+static void multiply(struct dice *dice, ud_request *request) {
+    request->n = 2 + roll(dice, MAX_N - 1);
+}
+
+static void score(struct dice *dice, ud_request *request) {
+    static const int32_t listed[] = {'a', TINY_END, 0};
+    const int length = (int)request->prompt_length, somewhere = roll(dice, length);
+    request->return_logprob = true;
+    request->logprob_start_len = ONE_OF(dice, int, -1, -1, -1, 0, somewhere, length - 1, length);
+    request->top_logprobs_num = ONE_OF(dice, int, 0, 1, 5);
+    request->token_ids_logprob = listed;
+    request->token_ids_logprob_count = roll(dice, COUNT_OF(listed) + 1);
+}
+
+static void stop_at_tokens(struct dice *dice, ud_request *request) {
+    static const int32_t stops[] = {3, 50, 77, 'a', 120, 140, 201, 250};
+    request->ignore_eos = false;
+    request->stop_token_ids = stops;
+    request->stop_token_count = roll(dice, COUNT_OF(stops) + 1);
+    request->min_new_tokens = roll(dice, 2) * request->max_new_tokens / 4;
+}
+
+/* Biases make the strings likely enough to turn up. */
+static void stop_at_strings(struct dice *dice, ud_request *request) {
+    static const ud_logit_bias biases[] = {{'a', 3.5f}, {'b', 3.5f}, {0xC3, 3}, {0xA9, 3}};
+    static const ud_text stops[] = {{"aab", 3}, {"ba", 2}, {"é", 2}};
+    request->logit_bias = biases;
+    request->logit_bias_count = COUNT_OF(biases);
+    request->stop = stops;
+    request->stop_count = 1 + roll(dice, COUNT_OF(stops));
+    request->no_stop_trim = roll(dice, 2);
+}
+
+/* Its first token is impossible, so it fails in the midst of the others. */
+static void doom(struct dice *dice, ud_request *request) {
+    static const ud_logit_bias overflow[] = {{1, 3e38f}, {1, 3e38f}};
+    (void)dice;
+    request->logit_bias = overflow;
+    request->logit_bias_count = COUNT_OF(overflow);
+    request->logprob_start_len = -1;
+}
+
+static void salt(struct dice *dice, ud_request *request) {
+    request->cache_salt = (ud_text){"tenant", 5 + roll(dice, 2)};
+}
+
+static void prioritize(struct dice *dice, ud_request *request) {
+    request->priority = roll(dice, 5) - 2;
+}
+
+static const struct {
+    int percent;
+    void (*add)(struct dice *dice, ud_request *request);
+} traits[] = {
+    {60, sample},          {30, penalize}, {25, multiply}, {85, score},      {25, stop_at_tokens},
+    {25, stop_at_strings}, {3, doom},      {20, salt},     {50, prioritize},
+};
+
+/* Many prompts continue an earlier conversation: they repeat it, part from it, or go on into its reply. */
+static size_t draw_prompt(struct dice *dice, int32_t *prompt, int longest, const struct job *earlier) {
+    size_t length = 1 + roll(dice, longest), kept = 0;
+    if (earlier) {
+        const size_t asked = earlier->request.prompt_length;
+        const size_t whole = MIN(asked + reply_length(earlier->alone), (size_t)MAX_PROMPT);
+        memcpy(prompt, earlier->prompt, asked * sizeof *prompt);
+        memcpy(prompt + asked, buffer_string(&earlier->alone->tokens), (whole - asked) * sizeof *prompt);
+        const size_t somewhere = 1 + roll(dice, (int)whole);
+        kept = ONE_OF(dice, size_t, asked, whole, somewhere);
+        length = kept + ONE_OF(dice, int, 0, 0, 1, 20);
+    }
+    length = MIN(length, (size_t)MAX_PROMPT);
+    for (size_t i = kept; i < length; i++) prompt[i] = roll(dice, TINY_VOCAB);
+    return length;
+}
+
+/* Short prompts with long replies are what outgrow a pool. */
+static void draw_job(struct dice *dice, struct job *jobs, int number, bool talkative) {
+    struct job *job = &jobs[number];
+    ud_request *request = &job->request;
+    const struct job *earlier = number > 0 && roll(dice, 3) ? &jobs[roll(dice, number)] : NULL;
+    *request = (ud_request)UD_REQUEST_INIT;
+    request->prompt = job->prompt;
+    request->prompt_length =
+        draw_prompt(dice, job->prompt, talkative ? 30 : ONE_OF(dice, int, 4, 40, 140, MAX_PROMPT), earlier);
+    request->max_new_tokens = talkative ? 120 + roll(dice, 90) : ONE_OF(dice, int, 0, 1, 2, 9, 30, 150);
+    request->temperature = 0;
+    request->ignore_eos = request->has_sampling_seed = true;
+    request->sampling_seed = roll(dice, 3);
+    for (size_t i = 0; i < COUNT_OF(traits); i++)
+        if (roll(dice, 100) < traits[i].percent) traits[i].add(dice, request);
+
+    job->arrival = (number ? job[-1].arrival : 0) + ONE_OF(dice, int, 0, 0, 0, 1, 5, 60);
+    job->fate =
+        ONE_OF(dice, enum fate, FATE_FINISH, FATE_FINISH, FATE_FINISH, FATE_FINISH, FATE_ABORT, FATE_FREE);
+    job->cut = job->arrival + ONE_OF(dice, int, 0, 1, 2, 5, 20, 90);
+}
+
+static void draw_flags(struct dice *dice, struct buffer *lone, struct buffer *busy) {
+    for (const struct flag_choice *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
+        int choices = 1;
+        while (choices < MAX_CHOICES && flag->values[choices]) choices++;
+        const char *value = flag->values[roll(dice, choices)];
+        buffer_printf(busy, "%s=%s ", flag->name, value);
+        if (flag->changes_answer) buffer_printf(lone, "%s=%s ", flag->name, value);
+    }
+}
+
+/* Whether the job has more to come. */
+static bool advance(struct job *job, ud_engine *engine, int now) {
+    if (!job->submitted && now >= job->arrival) {
+        job->generation = tiny_generate(engine, &job->request);
+        job->submitted = true;
+    }
+    if (!job->generation) return !job->submitted;
+    if (job->fate == FATE_ABORT && now >= job->cut) ud_generation_abort(job->generation);
+    replies_read(job->replies, job->generation, 0);
+    if (ud_generation_done(job->generation) || (job->fate == FATE_FREE && now >= job->cut)) {
+        ud_generation_free(job->generation);
+        job->generation = NULL;
+    }
+    return job->generation != NULL;
+}
+
+static void run_together(struct job *jobs, int count, ud_engine *engine) {
+    for (int open = count, idle_time = 0; open > 0; usleep(20)) {
+        const struct engine_load load = engine_load(engine);
+        idle_time += load.running + load.waiting == 0 ? 5 : 0;
+        open = 0;
+        for (int i = 0; i < count; i++) open += advance(&jobs[i], engine, (int)load.totals.steps + idle_time);
+    }
+    assert_pool_whole(engine);
+}
+
+/* What the rounds have been through, to show that they test something. */
+struct coverage {
+    int retractions, hits, hits_within_a_page;
+    int finishes[UD_FINISH_ERROR + 1];
+};
+
+static const char *check_job(const struct job *job, int page_size, struct coverage *seen) {
+    for (int i = 0; i < job->request.n; i++) {
+        const struct reply *reply = &job->replies[i];
+        const char *difference = reply_difference(reply, &job->alone[i]);
+        if (difference) return difference;
+        if (reply->finish == UD_FINISH_ABORT && job->fate != FATE_ABORT) return "ending";
+        seen->retractions += (int)reply->retractions;
+        seen->hits += reply->cached_tokens > 0;
+        seen->hits_within_a_page += reply->cached_tokens % page_size != 0;
+        seen->finishes[reply->finish]++;
+    }
+    return NULL;
+}
+
+static void play_round(char *const *folders, uint64_t seed, struct coverage *seen) {
+    struct dice dice = {random_at(seed, 0), 0};
+    struct buffer lone_flags = {0}, busy_flags = {0};
+    struct job *jobs = calloc(MAX_JOBS, sizeof *jobs);
+    const int model = roll(&dice, COUNT_OF(models)), count = MAX_JOBS - roll(&dice, MAX_JOBS - 1);
+    const bool talkative = roll(&dice, 3) == 0;
+    draw_flags(&dice, &lone_flags, &busy_flags);
+
+    int need = 0;
+    buffer_append_string(&lone_flags, "threads=1"); /* the default would spin on every core */
+    ud_engine *engine = tiny_engine_open(folders[model], buffer_string(&lone_flags));
+    for (int i = 0; i < count; i++) {
+        draw_job(&dice, jobs, i, talkative);
+        replies_alone(jobs[i].alone, engine, &jobs[i].request);
+        need = MAX(need, (int)jobs[i].request.prompt_length + MAX(jobs[i].request.max_new_tokens, 1));
+    }
+    ud_engine_close(engine);
+
+    buffer_printf(&busy_flags, "max-total-tokens=%d audit-kv-pool=true",
+                  need + ONE_OF(&dice, int, 0, 0, 60, 200, 4000));
+    engine = tiny_engine_open(folders[model], buffer_string(&busy_flags));
+    run_together(jobs, count, engine);
+    for (int i = 0; i < count; i++) {
+        const char *difference = check_job(&jobs[i], engine_info(engine)->page_size, seen);
+        if (difference)
+            fail_msg("request %d differs in its %s; UPDRAFT_TEST_SEED=%llu, model %d, %s; last ending: %s", i,
+                     difference, (unsigned long long)seed, model, busy_flags.data,
+                     buffer_string(&jobs[i].replies->ending));
+        replies_free(jobs[i].alone, MAX_N);
+        replies_free(jobs[i].replies, MAX_N);
+    }
+    ud_engine_close(engine);
+    buffer_free(&lone_flags);
+    buffer_free(&busy_flags);
+    free(jobs);
+}
+
+static uint64_t number_from(const char *variable, uint64_t otherwise) {
+    const char *text = getenv(variable);
+    return text ? strtoull(text, NULL, 10) : otherwise;
+}
+
+static void every_reply_equals_the_request_alone(void **state) {
+    const uint64_t first = number_from("UPDRAFT_TEST_SEED", 1);
+    const uint64_t rounds = number_from("UPDRAFT_TEST_ROUNDS", DEFAULT_ROUNDS);
+    struct coverage seen = {0};
+    for (uint64_t round = 0; round < rounds; round++) play_round(*state, first + round, &seen);
+    print_message("%d retractions, %d cache hits (%d within a page), %d aborted, %d freed early\n",
+                  seen.retractions, seen.hits, seen.hits_within_a_page, seen.finishes[UD_FINISH_ABORT],
+                  seen.finishes[UD_FINISH_NONE]);
+    if (rounds < DEFAULT_ROUNDS) return;
+    assert_true(seen.retractions > 0 && seen.hits > 0 && seen.hits_within_a_page > 0);
+    for (size_t i = 0; i < COUNT_OF(seen.finishes); i++) assert_true(seen.finishes[i] > 0);
+}
+
+static int write_models(void **state) {
+    static char *folders[COUNT_OF(models)];
+    for (size_t i = 0; i < COUNT_OF(models); i++) folders[i] = tiny_model_new(models[i]);
+    *state = folders;
+    return 0;
+}
+
+static int remove_models(void **state) {
+    for (size_t i = 0; i < COUNT_OF(models); i++) scratch_free(((char **)*state)[i]);
+    return 0;
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_reply_equals_the_request_alone)};
+    return cmocka_run_group_tests(tests, write_models, remove_models);
+}
