@@ -78,6 +78,7 @@ int jinja_order(struct run *run, struct value left, struct value right) {
 bool jinja_contains(struct run *run, struct value container, struct value item) {
     if (container.kind == VALUE_STRING) return jinja_find(run, container, 0, item) != JINJA_NOT_FOUND;
     if (container.kind == VALUE_DICT) return jinja_dict_find(run, container.dict, item) != NULL;
+    if (container.kind == VALUE_KEYS) jinja_require_hashable(run, item);
     struct value sequence = jinja_iterate(run, container);
     for (size_t i = 0; i < sequence.count; i++) {
         if (!jinja_equal(run, jinja_at(sequence, i), item)) continue;

@@ -35,8 +35,12 @@ static uint32_t *find_slot(struct run *run, const struct dict *dict, struct valu
     }
 }
 
-struct value *jinja_dict_find(struct run *run, const struct dict *dict, struct value key) {
+void jinja_require_hashable(struct run *run, struct value key) {
     if (jinja_is(key, KINDS_UNHASHABLE)) jinja_fail(run, "a %s cannot be a key", jinja_type_name(key));
+}
+
+struct value *jinja_dict_find(struct run *run, const struct dict *dict, struct value key) {
+    jinja_require_hashable(run, key);
     if (dict->slots) {
         uint32_t number = *find_slot(run, dict, key);
         return number ? &dict->entries[number - 1].value : NULL;

@@ -6,19 +6,29 @@
 
 #include "text/jinja/string_ops.h"
 
+enum { REAL_BYTES = 32 };
+
+/* Whether some numeral with this many decimals, put in `text`, reads back as the number. */
+static bool spell_real(char text[REAL_BYTES], double real, int decimals) {
+    snprintf(text, REAL_BYTES, "%.*e", decimals, real);
+    if (strtod(text, NULL) == real) return true;
+    /* Above a power of two the gap is twice as wide, so the next numeral may do where the nearest does not. */
+    char *last = strchr(text, 'e') - 1;
+    if (*last == '9') return false;
+    ++*last;
+    return strtod(text, NULL) == real;
+}
+
 /* The fewest digits that read back as the same number, with an exponent only outside [1e-4, 1e16). */
 static void write_real(struct run *run, double real) {
-    enum { MAX_DECIMALS = 16, STEPS_PER_TRY = 20 };
+    enum { STEPS_PER_TRY = 30 };
     if (!isfinite(real)) {
         jinja_write_string(run, isnan(real) ? "nan" : real < 0 ? "-inf" : "inf");
         return;
     }
-    char text[32];
-    int decimals = -1;
-    do {
-        jinja_charge(run, STEPS_PER_TRY);
-        snprintf(text, sizeof text, "%.*e", ++decimals, real);
-    } while (decimals < MAX_DECIMALS && strtod(text, NULL) != real);
+    char text[REAL_BYTES];
+    int decimals = 0;
+    for (; !spell_real(text, real, decimals); decimals++) jinja_charge(run, STEPS_PER_TRY);
     int exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
     if (exponent < -4 || exponent >= 16)
         jinja_write_string(run, text);

@@ -177,6 +177,8 @@ struct list jinja_collect(struct run *run, struct value iterable);
 
 /* ---- dict.c ---- */
 
+void jinja_require_hashable(struct run *run, struct value key);
+
 /* NULL if the key is not there. */
 struct value *jinja_dict_find(struct run *run, const struct dict *dict, struct value key);
 void jinja_dict_set(struct run *run, struct dict *dict, struct value key, struct value value);
