@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -80,8 +81,9 @@ static bool add_named_files(json_t *templates, const char *model_folder, ud_erro
         folder && (listing || !folder_exists(folder) || FAIL_ERRNO(error, errno, "cannot list %s", folder));
     for (const struct dirent *entry; ok && listing && (entry = readdir(listing));) {
         if (!ends_with(entry->d_name, TEMPLATE_SUFFIX)) continue;
-        char name[sizeof entry->d_name] = "";
-        memcpy(name, entry->d_name, strlen(entry->d_name) - strlen(TEMPLATE_SUFFIX));
+        char name[sizeof entry->d_name];
+        snprintf(name, sizeof name, "%.*s", (int)(strlen(entry->d_name) - strlen(TEMPLATE_SUFFIX)),
+                 entry->d_name);
         ok = add_file_if_present(templates, name, folder, entry->d_name, error);
     }
     if (listing) closedir(listing);

@@ -16,7 +16,10 @@ UD_ERR_INVALID, UD_ERR_NOT_FOUND, UD_ERR_CORRUPT = 1, 3, 4
 
 def function(name, description, **properties):
     parameters = {"type": "object", "properties": properties, "required": list(properties)[:1]}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": description, "parameters": parameters},
+    }
 
 
 TOOLS = [
@@ -35,7 +38,9 @@ TOOLS = [
     ),
     function("ping", "Takes nothing"),
 ]
-ODD_TOOLS = [function("f", "", a={"type": ["string", "null"]}, b={"oneOf": [{"type": "number"}]}, c={"type": "array"})]
+ODD_TOOLS = [
+    function("f", "", a={"type": ["string", "null"]}, b={"oneOf": [{"type": "number"}]}, c={"type": "array"})
+]
 
 
 def say(role, content, **fields):
@@ -65,10 +70,25 @@ CONVERSATIONS = [
     [SYSTEM, USER, ANSWER, say("user", "\u3000é e\u0301 😀 \x00 \r\n{{ 7 * 7 }} {% if %} {0} %s </s>\xa0")],
     [say("developer", "Be kind."), USER, USER, SYSTEM, say("narrator", "?")],
     [say("system", ""), say("user", ""), say("assistant", "")],
-    [USER, say("assistant", "<think>\nHm.\n</think>\n\nYes."), USER, say("assistant", "<think>So</think> No")],
-    [USER, say("assistant", "Yes.", reasoning_content="\nHm.\n"), USER, say("assistant", "No", thinking="So")],
+    [
+        USER,
+        say("assistant", "<think>\nHm.\n</think>\n\nYes."),
+        USER,
+        say("assistant", "<think>So</think> No"),
+    ],
+    [
+        USER,
+        say("assistant", "Yes.", reasoning_content="\nHm.\n"),
+        USER,
+        say("assistant", "No", thinking="So"),
+    ],
     [USER, say("assistant", None, tool_calls=[WEATHER]), result(1, "get_weather", '{"high": 21.5}')],
-    [USER, say("assistant", "", tool_calls=[call(1, "ping", {})], reasoning="Try."), result(1, "ping", "ok"), ANSWER],
+    [
+        USER,
+        say("assistant", "", tool_calls=[call(1, "ping", {})], reasoning="Try."),
+        result(1, "ping", "ok"),
+        ANSWER,
+    ],
     [USER, say("assistant", "", tool_calls=[call(1, "plan", '{"stops": []}')]), result(1, "plan", "ok")],
     [
         SYSTEM,
@@ -79,17 +99,32 @@ CONVERSATIONS = [
         say("assistant", "Go.", tool_calls=None),
         USER,
     ],
-    [say("system", parts("Be brief.")), say("user", parts("One ", "two")), say("assistant", parts("Three", " four "))],
-    [say("user", [{"type": "image"}, *parts("What is this?"), {"type": "image_url", "image_url": {"url": "x"}}])],
+    [
+        say("system", parts("Be brief.")),
+        say("user", parts("One ", "two")),
+        say("assistant", parts("Three", " four ")),
+    ],
+    [
+        say(
+            "user",
+            [{"type": "image"}, *parts("What is this?"), {"type": "image_url", "image_url": {"url": "x"}}],
+        )
+    ],
 ]
 MODES = [
     {},
-    {"add_generation_prompt": True},
+    {"add_generation_prompt": True, "variables": {"functions": "[]", "datetime": "today"}},
     {"continue_final_message": True},
     {"add_generation_prompt": True, "variables": {"enable_thinking": False, "thinking": False}},
     {"add_generation_prompt": True, "tools": TOOLS},
-    {"tools": ODD_TOOLS, "variables": {"enable_thinking": True, "thinking": True, "reasoning_effort": "high"}},
-    {"tools": [], "variables": {"documents": [{"title": "T", "text": "Body", "doc_id": 1}], "bos_token": "<b>"}},
+    {
+        "tools": ODD_TOOLS,
+        "variables": {"enable_thinking": True, "thinking": True, "reasoning_effort": "high"},
+    },
+    {
+        "tools": [],
+        "variables": {"documents": [{"title": "T", "text": "Body", "doc_id": 1}], "bos_token": "<b>"},
+    },
 ]
 INPUTS = [{"messages": messages, **mode} for messages in CONVERSATIONS for mode in MODES]
 
@@ -113,7 +148,9 @@ def compare(folder, inputs=INPUTS, choice=None):
     replies = load(folder, choice, inputs)
     if datetime.date.today() != day:  # some templates write the date
         return compare(folder, inputs, choice)
-    for fields, reply, text in zip(inputs, replies.get("results", [replies] * len(inputs)), wanted, strict=True):
+    for fields, reply, text in zip(
+        inputs, replies.get("results", [replies] * len(inputs)), wanted, strict=True
+    ):
         assert outcome(reply) == text, (fields, reply)
     return wanted
 
@@ -127,7 +164,9 @@ def model(tmp_path):
         (folder / "additional_chat_templates").mkdir(parents=True)
         tokenizers.Tokenizer(tokenizers.models.BPE()).save(str(folder / "tokenizer.json"))
         for name, content in ({"tokenizer_config.json": config} | dict(files)).items():
-            (folder / name).write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
+            (folder / name).write_bytes(
+                (content if isinstance(content, str) else json.dumps(content)).encode()
+            )
         return folder
 
     return make
@@ -189,7 +228,9 @@ def test_real_models(hub_folder, name):
 def published_templates():
     folder = os.environ.get("UPDRAFT_TEMPLATES")
     if not folder:
-        return [pytest.param(None, marks=pytest.mark.skip("UPDRAFT_TEMPLATES names no folder of *.jinja files"))]
+        return [
+            pytest.param(None, marks=pytest.mark.skip("UPDRAFT_TEMPLATES names no folder of *.jinja files"))
+        ]
     paths = sorted(pathlib.Path(folder).glob("*.jinja"))
     assert paths, f"{folder} holds no *.jinja file"
     return [pytest.param(path, id=path.stem) for path in paths]
@@ -295,7 +336,7 @@ def test_chatml_needs_no_files(tmp_path):
 @pytest.mark.parametrize("lists_added_tokens", [False, True])
 def test_special_tokens(model, lists_added_tokens):
     config = {
-        "chat_template": "{{ [bos_token, eos_token, pad_token, unk_token, image_token, boi, add_bos_token] }}",
+        "chat_template": "{{ bos_token, eos_token, pad_token, unk_token, image_token, boi, add_bos_token }}",
         "bos_token": {"__type": "AddedToken", "content": "<s>"},
         "eos_token": "</s>",
         "pad_token": None,
@@ -313,7 +354,12 @@ def test_special_tokens(model, lists_added_tokens):
     [
         ({}, None, UD_ERR_NOT_FOUND, "has no chat template; give --chat-template"),
         ({"chat_template": NAMED[1:]}, None, UD_ERR_NOT_FOUND, "these names: tool_use, rag, chatml"),
-        ({"chat_template": "a"}, "llama-2", UD_ERR_INVALID, "llama-2 is neither a file nor one of these names"),
+        (
+            {"chat_template": "a"},
+            "llama-2",
+            UD_ERR_INVALID,
+            "llama-2 is neither a file nor one of these names",
+        ),
         ({"chat_template": 3}, None, UD_ERR_CORRUPT, '"chat_template" in tokenizer_config.json must be'),
         ({"chat_template": [{"name": "default"}]}, None, UD_ERR_CORRUPT, '"template"'),
         ({"chat_template": "a\n{{ b"}, None, UD_ERR_INVALID, "line 2: '{{' has no closing"),

@@ -1,5 +1,6 @@
 /* Budgets, cost and threads. tests/e2e/test_jinja.py checks the language against jinja2. */
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "text/chat_template.h"
 #include "text/jinja/jinja.h"
@@ -7,8 +8,8 @@
 
 #define SMALL ((struct jinja_limits){.steps = 1000000, .memory_bytes = 4 << 20, .text_bytes = 1 << 20})
 
-static bool render(const char *source, const json_t *variables, struct jinja_limits limits, struct buffer *text,
-                   ud_error *error) {
+static bool render(const char *source, const json_t *variables, struct jinja_limits limits,
+                   struct buffer *text, ud_error *error) {
     struct jinja_template *template = jinja_compile(source, strlen(source), error);
     bool ok = template && jinja_render(template, variables, limits, text, error);
     jinja_free(template);
@@ -38,11 +39,13 @@ static void test_runaway_templates_are_stopped(void **state) {
         {"{{ '%999999999999s' % 1 }}", "a text of over"},
         {"{% set s = 'a' * 9999 %}{% for a in range(999) %}{{ s }}{% endfor %}", "a text of over"},
         {"{{ [1, 2] * 9223372036854775807 }}", "memory"},
-        {"{% set n = namespace(a=[1]) %}{% for i in range(99) %}{% set n.a = n.a + n.a %}{% endfor %}", "memory"},
+        {"{% set n = namespace(a=[1]) %}{% for i in range(99) %}{% set n.a = n.a + n.a %}{% endfor %}",
+         "memory"},
         {"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "levels deep"},
         {"{% for a in [1] recursive %}{{ loop([1]) }}{% endfor %}", "levels deep"},
         {"{% set n = namespace() %}{% set n.a = n %}{{ n }}", "levels deep"},
-        {"{% set n = namespace(a=1) %}{% for i in range(2000) %}{% set n.a = [n.a] %}{% endfor %}{{ n.a | tojson }}",
+        {"{% set n = namespace(a=1) %}{% for i in range(2000) %}{% set n.a = [n.a] %}{% endfor %}{{ n.a | "
+         "tojson }}",
          "levels deep"},
         {"{{ 9223372036854775807 + 1 }}", "64-bit"},
         {"{{ (-9223372036854775807 - 1) // -1 }}", "64-bit"},
@@ -59,8 +62,9 @@ static void test_deep_source_is_refused(void **state) {
     (void)state;
     /* The start, what repeats, and the end. */
     static const char *const cases[][3] = {
-        {"{{ ", "(", "}}"},  {"{{ ", "not ", "}}"}, {"{{ ", "-", "}}"}, {"{{ ", "f(", "}}"}, {"{{ ", "a is eq [", "}}"},
-        {"{{ ", "1+", "1 }}"}, {"{{ a", "|e", "}}"}, {"{{ a", ".b", "}}"}, {"", "{% if a %}", ""}, {"{{ ", "1 if a else ", "}}"},
+        {"{{ ", "(", "}}"},         {"{{ ", "not ", "}}"},         {"{{ ", "-", "}}"},   {"{{ ", "f(", "}}"},
+        {"{{ ", "a is eq [", "}}"}, {"{{ ", "1+", "1 }}"},         {"{{ a", "|e", "}}"}, {"{{ a", ".b", "}}"},
+        {"", "{% if a %}", ""},     {"{{ ", "1 if a else ", "}}"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct buffer source = {0};
@@ -101,13 +105,15 @@ static void test_accumulating_is_linear(void **state) {
         "{% set n.list = n.list + [messages[loop.index0:][0].content] %}",
     };
     json_t *variables = json_pack("{so}", "messages", conversation(COUNT));
-    struct jinja_limits limits = {.steps = (size_t)2 * TOTAL, .memory_bytes = (size_t)16 * TOTAL, .text_bytes = TOTAL};
+    struct jinja_limits limits = {
+        .steps = (size_t)2 * TOTAL, .memory_bytes = (size_t)16 * TOTAL, .text_bytes = TOTAL};
     for (size_t i = 0; i < COUNT_OF(updates); i++) {
         ud_error error;
         struct buffer source = {0}, text = {0};
-        buffer_printf(&source, "%s%s%s", "{% set n = namespace(text='', list=[]) %}{% for m in messages %}", updates[i],
-                      "{% endfor %}{{ n.text }}{% for item in n.list %}{{ item }}{% endfor %}");
-        if (!render(source.data, variables, limits, &text, &error)) fail_msg("%s: %s", updates[i], error.message);
+        buffer_printf(&source, "%s%s%s", "{% set n = namespace(text='', list=[]) %}{% for m in messages %}",
+                      updates[i], "{% endfor %}{{ n.text }}{% for item in n.list %}{{ item }}{% endfor %}");
+        if (!render(source.data, variables, limits, &text, &error))
+            fail_msg("%s: %s", updates[i], error.message);
         assert_int_equal(text.length, TOTAL);
         buffer_free(&source);
         buffer_free(&text);
@@ -122,9 +128,10 @@ static void test_loops_give_their_memory_back(void **state) {
     limits.memory_bytes = 1 << 20;
     ud_error error;
     struct buffer text = {0};
-    assert_true(render("{% set n = namespace(count=0) %}{% for a in messages %}{% for b in messages[::-1] %}"
-                       "{% set n.count = n.count + (a.role + b.content) | length %}{% endfor %}{% endfor %}{{ n.count }}",
-                       variables, limits, &text, &error));
+    assert_true(render(
+        "{% set n = namespace(count=0) %}{% for a in messages %}{% for b in messages[::-1] %}"
+        "{% set n.count = n.count + (a.role + b.content) | length %}{% endfor %}{% endfor %}{{ n.count }}",
+        variables, limits, &text, &error));
     assert_string_equal(text.data, "45270000");
     buffer_free(&text);
     json_decref(variables);
@@ -142,7 +149,8 @@ enum { ROUNDS = 50 };
 static void *render_often(void *argument) {
     struct worker *worker = argument;
     ud_error error;
-    for (int i = 0; i < ROUNDS; i++) chat_template_render(worker->template, worker->input, &worker->prompts, &error);
+    for (int i = 0; i < ROUNDS; i++)
+        chat_template_render(worker->template, worker->input, &worker->prompts, &error);
     return NULL;
 }
 
@@ -152,8 +160,8 @@ static void test_threads_share_a_template_and_its_input(void **state) {
     struct chat_template *template = chat_template_load("no such folder", "chatml", &error);
     assert_non_null(template);
     struct chat_input input = {
-        .messages = json_pack("[{ss ss sn} {ss ss ss}]", "role", "user", "content", "Hi", "name", "role", "assistant",
-                              "content", "Well, ", "reasoning", "Hm"),
+        .messages = json_pack("[{ss ss sn} {ss ss ss}]", "role", "user", "content", "Hi", "name", "role",
+                              "assistant", "content", "Well, ", "reasoning", "Hm"),
         .continue_final_message = true,
     };
     json_t *before = json_deep_copy(input.messages);
@@ -178,6 +186,36 @@ static void test_threads_share_a_template_and_its_input(void **state) {
     chat_template_free(template);
 }
 
+static int allocations_left;
+
+static void *failing_malloc(size_t size) {
+    return allocations_left-- == 0 ? NULL : malloc(size);
+}
+
+/* Fails each of jansson's allocations in turn. */
+static void test_running_out_of_memory_is_an_error(void **state) {
+    (void)state;
+    struct chat_input input = {.messages = conversation(2),
+                               .tools = json_pack("[{ss}]", "name", "ping"),
+                               .continue_final_message = true};
+    int failures = 0;
+    for (bool ok = false; !ok; failures += !ok) {
+        ud_error error;
+        struct buffer prompt = {0};
+        allocations_left = failures;
+        json_set_alloc_funcs(failing_malloc, free);
+        struct chat_template *template = chat_template_load("no such folder", "chatml", &error);
+        ok = template && chat_template_render(template, &input, &prompt, &error);
+        json_set_alloc_funcs(malloc, free);
+        assert_true(ok ? allocations_left >= 0 : error.status == UD_ERR_MEMORY && prompt.length == 0);
+        chat_template_free(template);
+        buffer_free(&prompt);
+    }
+    assert_true(failures > 20);
+    json_decref(input.messages);
+    json_decref(input.tools);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_runaway_templates_are_stopped),
@@ -186,6 +224,7 @@ int main(void) {
         cmocka_unit_test(test_accumulating_is_linear),
         cmocka_unit_test(test_loops_give_their_memory_back),
         cmocka_unit_test(test_threads_share_a_template_and_its_input),
+        cmocka_unit_test(test_running_out_of_memory_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

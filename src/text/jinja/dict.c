@@ -21,8 +21,10 @@ static uint64_t hash_of(struct run *run, struct value key) {
 }
 
 static bool same_key(struct run *run, const struct value *a, const struct value *b) {
-    if (a->kind == VALUE_STRING && b->kind == VALUE_STRING && a->size != b->size) return false;
-    return jinja_equal(run, *a, *b);
+    if (a->kind != VALUE_STRING || b->kind != VALUE_STRING) return jinja_equal(run, *a, *b);
+    if (a->size != b->size) return false;
+    jinja_charge_bytes(run, a->size);
+    return memcmp(a->text, b->text, a->size) == 0;
 }
 
 /* The slot that holds the key, or the empty one that would. */
@@ -53,7 +55,7 @@ struct value *jinja_dict_find(struct run *run, const struct dict *dict, struct v
 static void grow(struct run *run, struct dict *dict) {
     dict->capacity = MAX(2 * dict->capacity, 2u);
     struct dict_entry *entries = jinja_allocate(run, dict->capacity, sizeof *entries);
-    if (dict->count) memcpy(entries, dict->entries, dict->count * sizeof *entries);
+    if (dict->entries) memcpy(entries, dict->entries, dict->count * sizeof *entries);
     dict->entries = entries;
     if (dict->capacity <= MAX_UNINDEXED) return;
 
@@ -68,7 +70,7 @@ void jinja_dict_set(struct run *run, struct dict *dict, struct value key, struct
         *old = value;
         return;
     }
-    if (dict->count == dict->capacity) grow(run, dict);
+    if (!dict->entries || dict->count == dict->capacity) grow(run, dict);
     dict->entries[dict->count++] = (struct dict_entry){key, value};
     if (dict->slots) *find_slot(run, dict, key) = dict->count;
 }

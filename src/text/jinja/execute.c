@@ -50,6 +50,7 @@ static enum flow print_or_set(struct run *run, struct scope *scope, const struct
     if (source->kind == NODE_CAPTURE) {
         enum flow flow = capture(run, scope, source, &value);
         if (flow != FLOW_NEXT) return flow;
+        if (node->kind == NODE_PRINT) jinja_expect(run, value, KIND(STRING), "a string from a filter block");
     } else {
         value = jinja_evaluate(run, scope, source);
     }

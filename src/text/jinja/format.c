@@ -22,20 +22,19 @@ struct scanner {
     size_t at;
 };
 
+static bool next_is(const struct scanner *scanner, const char *choices) {
+    const char *next = scanner->pattern.text + scanner->at;
+    return scanner->at < scanner->pattern.size && *next && strchr(choices, *next);
+}
+
 /* Takes the next character if it is one of these, or gives 0. */
 static char take(struct scanner *scanner, const char *choices) {
-    if (scanner->at == scanner->pattern.size) return 0;
-    char next = scanner->pattern.text[scanner->at];
-    if (!next || !strchr(choices, next)) return 0;
-    scanner->at++;
-    return next;
+    return next_is(scanner, choices) ? scanner->pattern.text[scanner->at++] : 0;
 }
 
 static struct value take_until(struct scanner *scanner, const char *stops) {
     size_t begin = scanner->at;
-    while (scanner->at < scanner->pattern.size &&
-           !memchr(stops, scanner->pattern.text[scanner->at], strlen(stops)))
-        scanner->at++;
+    while (scanner->at < scanner->pattern.size && !next_is(scanner, stops)) scanner->at++;
     return jinja_string(scanner->run, scanner->pattern.text + begin, scanner->at - begin);
 }
 

@@ -65,10 +65,7 @@ static struct value read_number(struct lexer *lexer) {
     lexer->at = after_fraction_and_exponent(digits_end);
     if (lexer->at != digits_end && at[-1] != '.') return read_real(lexer->run, at, lexer->at); /* not x.0.1 */
 
-    int prefix = *at == '0' ? at[1] | 32 : 0, base = prefix == 'x'   ? 16
-                                                     : prefix == 'o' ? 8
-                                                     : prefix == 'b' ? 2
-                                                                     : 10;
+    int base = jinja_base_of_prefix(at);
     if (base != 10 && digit_value(at[2]) < base)
         at += 2;
     else

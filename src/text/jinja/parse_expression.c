@@ -219,6 +219,7 @@ static const enum operation precedence[][2] = {
 
 static struct node *parse_binary(struct parser *parser, size_t level) {
     if (level == COUNT_OF(precedence)) return parse_filtered(parser);
+    jinja_enter(parser->run);
     struct node *node = parse_binary(parser, level + 1);
     for (enum operation operation;
          accept_operation(parser, precedence[level][0], precedence[level][1], &operation);) {
@@ -226,6 +227,7 @@ static struct node *parse_binary(struct parser *parser, size_t level) {
         node->operation = operation;
         node->child[1] = parse_binary(parser, level + 1);
     }
+    jinja_leave(parser->run);
     return node;
 }
 

@@ -95,8 +95,8 @@ static struct node *parse_filter_block(struct parser *parser) {
 
 static struct node *parse_with(struct parser *parser) {
     struct node *pairs = NULL, **tail = &pairs;
-    while (!token_is(parser->token, "%}")) {
-        if (pairs) jinja_parse_word(parser, ",");
+    for (bool is_first = true; !token_is(parser->token, "%}"); is_first = false) {
+        if (!is_first) jinja_parse_word(parser, ",");
         struct node *target = jinja_parse_tuple(parser, parse_target);
         jinja_parse_word(parser, "=");
         tail = node_append(tail, parser_node(parser, NODE_PAIR, target, jinja_parse_expression(parser)));
@@ -107,7 +107,8 @@ static struct node *parse_with(struct parser *parser) {
 /* After the opening bracket. */
 static struct node *parse_parameters(struct parser *parser) {
     struct node *parameters = NULL, **tail = &parameters;
-    for (bool has_default = false; jinja_parse_more(parser, ")", !parameters);) {
+    bool has_default = false;
+    for (bool is_first = true; jinja_parse_more(parser, ")", is_first); is_first = false) {
         struct node *name = parser_leaf(parser, NODE_NAME, jinja_parse_name(parser));
         struct node *fallback = parser_accept(parser, "=") ? jinja_parse_expression(parser) : NULL;
         if (has_default && !fallback)

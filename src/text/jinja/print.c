@@ -12,7 +12,8 @@ enum { REAL_BYTES = 32 };
 static bool spell_real(char text[REAL_BYTES], double real, int decimals) {
     snprintf(text, REAL_BYTES, "%.*e", decimals, real);
     if (strtod(text, NULL) == real) return true;
-    /* Above a power of two the gap is twice as wide, so the next numeral may do where the nearest does not. */
+    /* Above a power of two the gap is twice as wide, so the next numeral may do where the nearest does not.
+     */
     char *last = strchr(text, 'e') - 1;
     if (*last == '9') return false;
     ++*last;

@@ -1,5 +1,7 @@
 #include "text/jinja/string_ops.h"
 
+#include <ctype.h>
+
 struct value jinja_string_of(struct run *run, struct value value) {
     return jinja_expect(run, value, KIND(STRING), "a string");
 }
@@ -205,4 +207,9 @@ struct value jinja_pad(struct run *run, struct value string, int64_t width, stru
     struct value padded = jinja_end_text(run, begin);
     padded.markup = string.markup;
     return padded;
+}
+
+int jinja_base_of_prefix(const char *numeral) {
+    int letter = numeral[0] == '0' ? tolower((unsigned char)numeral[1]) : 0;
+    return letter == 'x' ? 16 : letter == 'o' ? 8 : letter == 'b' ? 2 : 10;
 }

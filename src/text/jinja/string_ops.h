@@ -31,6 +31,9 @@ struct value jinja_join(struct run *run, struct value separator, struct value st
 /* Adds copies of `fill` on the given sides, to make `width` characters. */
 struct value jinja_pad(struct run *run, struct value string, int64_t width, struct value fill, int sides);
 
+/* The base that a numeral announces with 0x, 0o or 0b, or else 10. A NUL must follow it. */
+int jinja_base_of_prefix(const char *numeral);
+
 /* ---- unicode.c ---- */
 
 /* Reads the character after or before `*at`, and moves over it. */

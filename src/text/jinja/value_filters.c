@@ -184,10 +184,11 @@ static struct value read_real(struct run *run, struct value value) {
 }
 
 static struct value read_integer(struct run *run, struct value string, int64_t base) {
-    if (base < 2 || base > 36) return JINJA_ABSENT;
     const char *numeral = numeral_of(run, string);
-    if (numeral[0] == '0' && (base == 2 || base == 8) && (numeral[1] | 32) == (base == 2 ? 'b' : 'o'))
-        numeral += 2;
+    int prefixed_base = jinja_base_of_prefix(numeral);
+    if (base == 0) base = prefixed_base;
+    if (base < 2 || base > 36) return JINJA_ABSENT;
+    if (base == prefixed_base && base != 10) numeral += 2;
     char *end;
     errno = 0;
     long long integer = strtoll(numeral, &end, (int)base);
@@ -234,6 +235,7 @@ static struct value round_number(const struct call *call) {
     struct value method = jinja_string_of(run, jinja_or(call->arg[1], jinja_ascii("common")));
     double real = jinja_real_of(run, call->self);
     int64_t places = jinja_integer_argument(call, 0, 0);
+    if (call->arg[0].kind == VALUE_NONE) return jinja_truncate_real(run, nearbyint(real));
     if (jinja_spells(method, "common")) {
         if (call->self.kind == VALUE_FLOAT) return jinja_float(round_to_places(real, places));
         return places < 0 ? jinja_truncate_real(run, round_to_places(real, places))
