@@ -47,7 +47,7 @@ if(ARM_COMPILER AND QEMU_ARM)
   set(checker_neon ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/checker_neon)
   add_custom_command(OUTPUT ${checker_neon} DEPENDS ${arm_sources} ${arm_headers} VERBATIM
     COMMENT "Cross-building the checker for Arm"
-    COMMAND ${ARM_COMPILER} -std=gnu17 -O2 -D_GNU_SOURCE ${flags} ${includes} ${arm_sources} -static -pthread -lm -o ${checker_neon})
+    COMMAND ${ARM_COMPILER} -std=gnu17 -O2 -fno-schedule-insns -D_GNU_SOURCE ${flags} ${includes} ${arm_sources} -static -pthread -lm -o ${checker_neon})
   add_custom_target(checker_neon_build ALL DEPENDS ${checker_neon})
   add_test(NAME kernels_neon_emulated COMMAND ${QEMU_ARM} -cpu cortex-a72 ${checker_neon} --cases 60 --only neon --best neon)
 else()
