@@ -41,3 +41,14 @@ static inline void scratch_free(char *folder) {
     assert_int_equal(nftw(folder, scratch_remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
     free(folder);
 }
+
+/* As a cmocka fixture, whose state is the folder. */
+static inline int scratch_setup(void **state) {
+    *state = scratch_new();
+    return 0;
+}
+
+static inline int scratch_teardown(void **state) {
+    scratch_free(*state);
+    return 0;
+}

@@ -6,7 +6,7 @@
 #include "unit/dice.h"
 #include "unit/tiny_engine.h"
 
-enum { DEFAULT_ROUNDS = 40, MAX_JOBS = 12, MAX_N = 4, MAX_PROMPT = 300, MAX_CHOICES = 6 };
+enum { DEFAULT_ROUNDS = 50, MAX_JOBS = 12, MAX_N = 4, MAX_PROMPT = 300, MAX_CHOICES = 6 };
 
 static const char *const models[] = {
     TINY_LLAMA,
@@ -137,7 +137,8 @@ static size_t draw_prompt(struct dice *dice, int32_t *prompt, int longest, const
 static void draw_job(struct dice *dice, struct job *jobs, int number, bool talkative) {
     struct job *job = &jobs[number];
     ud_request *request = &job->request;
-    const struct job *earlier = number > 0 && roll(dice, 3) ? &jobs[roll(dice, number)] : NULL;
+    const struct job *earlier =
+        number > 0 && roll(dice, 10) < (talkative ? 3 : 8) ? &jobs[roll(dice, number)] : NULL;
     *request = (ud_request)UD_REQUEST_INIT;
     request->prompt = job->prompt;
     request->prompt_length =
