@@ -257,7 +257,7 @@ bool model_config_load(struct model_config *config, const char *folder, json_t *
     char *generation_path = path_join(folder, "generation_config.json");
     bool ok = false;
     if (!model_path || !generation_path)
-        error_set(error, UD_ERR_MEMORY, "out of memory for the model's config");
+        error_set_memory(error, "the model's config");
     else if (!file_exists(model_path))
         error_set(error, UD_ERR_NOT_FOUND,
                   "%s is missing; give --model-path the folder of a model in Hugging Face's format",
