@@ -7,6 +7,11 @@
 
 #include "device/cpu/kernels.h"
 
+/* Unrolled copies of a sanitizer's checks take minutes to compile, and check nothing more. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(__OPTIMIZE__)
+#define UNROLLED
+#define WITH_CONSTANT_ROWS(rows, function, ...) function(rows, __VA_ARGS__);
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
 
 /* Calls `function(ROWS, ...)` with the row count as a constant, so that its loops unroll into registers. */
@@ -30,6 +35,7 @@
         ROWS_CASE(12, __VA_ARGS__);                                                                          \
     default: break;                                                                                          \
     }
+#endif
 
 struct vec_pair {
     vec low, high;
