@@ -29,8 +29,8 @@ void deliver_to_readers(struct scheduler *scheduler) {
 static void post(struct scheduler *scheduler, struct sequence *sequence, struct letter letter) {
     ud_generation *generation = sequence->generation;
     ud_error out_of_memory;
-    if (letter.ending.finish != UD_FINISH_NONE && letter.ending.finish != UD_FINISH_STOP_STRING &&
-        sequence->text)
+    /* An abort drops what was held back, which may be the start of a stop string or of a character. */
+    if (sequence->text && letter.ending.finish != UD_FINISH_NONE && letter.ending.finish != UD_FINISH_ABORT)
         text_stream_finish(sequence->text, &scheduler->text);
     if (scheduler->text.failed) {
         buffer_free(&scheduler->text);

@@ -46,40 +46,6 @@ static void assert_refused(ud_engine *engine, ud_request request, ud_status stat
         fail_msg("\"%s\" does not begin with \"%s\"", error.message, beginning);
 }
 
-/* Holds the engine's thread in a request's first on_ready, so that a test can act at a known moment. */
-struct brake {
-    sem_t reached, released;
-    bool spent;
-    ud_generation *generation;
-};
-
-static void wait_at_brake(void *context) {
-    struct brake *brake = context;
-    if (brake->spent) return;
-    brake->spent = true;
-    sem_post(&brake->reached);
-    sem_wait(&brake->released);
-}
-
-static void brake_arm(struct brake *brake, ud_engine *engine, ud_request request) {
-    *brake = (struct brake){0};
-    sem_init(&brake->reached, 0, 0);
-    sem_init(&brake->released, 0, 0);
-    request.on_ready = wait_at_brake;
-    request.context = brake;
-    brake->generation = tiny_generate(engine, &request);
-}
-
-static void brake_apply(struct brake *brake, ud_engine *engine, ud_request request) {
-    brake_arm(brake, engine, request);
-    sem_wait(&brake->reached);
-}
-
-static void brake_free(struct brake *brake) {
-    sem_post(&brake->released);
-    ud_generation_free(brake->generation);
-}
-
 static void generates_text_as_the_header_shows(void **state) {
     ud_engine *engine = open_with(state, "");
     ud_error error;

@@ -213,6 +213,21 @@ static void evicts_the_least_recently_used(void **state) {
     kv_pool_free(pool);
 }
 
+static void copying_from_a_page_counts_as_a_use(void **state) {
+    ud_error error;
+    struct kv_pool *pool = kv_pool_new(2, PAIR, &error);
+    struct page_table table = {.pages = (int32_t[1]){0}};
+    struct kv_copy copy;
+    (void)state;
+    assert_int_equal(use_topic(pool, 0, 1, 1) + use_topic(pool, 0, 2, 1), 0);
+    assert_int_equal(kv_pool_attach(pool, &table, &(struct prefix){scopes, (int32_t[]){1, 9}, PAIR}, &copy),
+                     1);
+    kv_pool_release(pool, &table);
+    assert_int_equal(use_topic(pool, 0, 1, 1), 1);
+    assert_int_equal(use_topic(pool, 0, 2, 1), 0);
+    kv_pool_free(pool);
+}
+
 static void a_flush_of_one_scope_leaves_the_other(void **state) {
     ud_error error;
     struct kv_pool *pool = kv_pool_new(20, PAIR, &error);
@@ -271,6 +286,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(agrees_with_a_list_under_random_operations),
         cmocka_unit_test(evicts_the_least_recently_used),
+        cmocka_unit_test(copying_from_a_page_counts_as_a_use),
         cmocka_unit_test(a_flush_of_one_scope_leaves_the_other),
         cmocka_unit_test(the_audit_finds_a_lost_table_and_a_doubled_one),
         cmocka_unit_test(the_audit_finds_a_broken_tree),

@@ -182,13 +182,36 @@ static bool advance(struct job *job, ud_engine *engine, int now) {
     return job->generation != NULL;
 }
 
-static void run_together(struct job *jobs, int count, ud_engine *engine) {
-    for (int open = count, idle_time = 0; open > 0; usleep(20)) {
+/* Lets the engine go once round its loop and holds it again, at a request that is aborted before it starts.
+ */
+static void tick(struct brake *held, struct brake *next, ud_engine *engine) {
+    ud_request request = UD_REQUEST_INIT;
+    request.prompt = &(int32_t){0};
+    request.prompt_length = 1;
+    request.max_new_tokens = 0;
+    brake_arm(next, engine, request);
+    ud_generation_abort(next->generation);
+    if (held) brake_free(held);
+    sem_wait(&next->reached);
+}
+
+/* Until `paced_until` the engine keeps step with this thread, so that requests meet even on a busy machine,
+ * where one could end before the next is sent. After that the two race. */
+static void run_together(struct job *jobs, int count, ud_engine *engine, int paced_until) {
+    struct brake brakes[2], *held = NULL;
+    for (int open = count, now = 0, idle_time = 0; open > 0; usleep(20)) {
+        struct brake *next = now < paced_until ? &brakes[held == brakes] : NULL;
+        if (next) tick(held, next, engine);
+        if (held && !next) brake_free(held);
+        held = next;
+
         const struct engine_load load = engine_load(engine);
+        now = (int)load.totals.steps + idle_time;
         idle_time += load.running + load.waiting == 0 ? 5 : 0;
         open = 0;
-        for (int i = 0; i < count; i++) open += advance(&jobs[i], engine, (int)load.totals.steps + idle_time);
+        for (int i = 0; i < count; i++) open += advance(&jobs[i], engine, now);
     }
+    if (held) brake_free(held);
     assert_pool_whole(engine);
 }
 
@@ -233,7 +256,7 @@ static void play_round(char *const *folders, uint64_t seed, struct coverage *see
     buffer_printf(&busy_flags, "max-total-tokens=%d audit-kv-pool=true",
                   need + ONE_OF(&dice, int, 0, 0, 60, 200, 4000));
     engine = tiny_engine_open(folders[model], buffer_string(&busy_flags));
-    run_together(jobs, count, engine);
+    run_together(jobs, count, engine, roll(&dice, 4) ? jobs[count - 1].arrival + 10 : 0);
     for (int i = 0; i < count; i++) {
         const char *difference = check_job(&jobs[i], engine_info(engine)->page_size, seen);
         if (difference)

@@ -1,6 +1,7 @@
 /* Engines on a tiny model with random weights, and replies collected so that they can be compared. */
 #pragma once
 
+#include <semaphore.h>
 #include <unistd.h>
 
 #include "base/utf8.h"
@@ -75,6 +76,40 @@ static inline void assert_pool_whole(ud_engine *engine) {
     assert_int_equal(engine_load(engine).idle_tokens, 0);
 }
 
+/* Holds the engine's thread in a request's first on_ready, so that a test can act at a known moment. */
+struct brake {
+    sem_t reached, released;
+    bool spent;
+    ud_generation *generation;
+};
+
+static inline void wait_at_brake(void *context) {
+    struct brake *brake = context;
+    if (brake->spent) return;
+    brake->spent = true;
+    sem_post(&brake->reached);
+    sem_wait(&brake->released);
+}
+
+static inline void brake_arm(struct brake *brake, ud_engine *engine, ud_request request) {
+    *brake = (struct brake){0};
+    sem_init(&brake->reached, 0, 0);
+    sem_init(&brake->released, 0, 0);
+    request.on_ready = wait_at_brake;
+    request.context = brake;
+    brake->generation = tiny_generate(engine, &request);
+}
+
+static inline void brake_apply(struct brake *brake, ud_engine *engine, ud_request request) {
+    brake_arm(brake, engine, request);
+    sem_wait(&brake->reached);
+}
+
+static inline void brake_free(struct brake *brake) {
+    sem_post(&brake->released);
+    ud_generation_free(brake->generation);
+}
+
 /* All the outputs of one sample, joined. Scores are kept as their bytes, position by position. */
 struct reply {
     struct buffer tokens, text, scores, prompt_scores, ending;
@@ -144,17 +179,14 @@ static inline void replies_free(struct reply *replies, size_t count) {
 }
 
 /* The part in which a reply differs from the expected one, or NULL. One that was cut short need only begin
- * alike, and may end with the replacement for a character that it did not finish. */
+ * alike. */
 static inline const char *reply_difference(const struct reply *reply, const struct reply *expected) {
     static const char *const names[] = {"tokens", "logprobs", "prompt logprobs", "text", "ending"};
     const struct buffer *parts[] = REPLY_PARTS(reply), *wanted[] = REPLY_PARTS(expected);
     const bool cut = reply->finish == UD_FINISH_ABORT || reply->finish == UD_FINISH_NONE;
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         const char *bytes = buffer_string(parts[i]);
-        size_t length = parts[i]->length;
-        if (cut && parts[i] == &reply->text && length >= 3 &&
-            strcmp(bytes + length - 3, UTF8_REPLACEMENT) == 0)
-            length -= 3;
+        const size_t length = parts[i]->length;
         if ((cut ? length > wanted[i]->length : length != wanted[i]->length) ||
             memcmp(bytes, buffer_string(wanted[i]), length) != 0)
             return names[i];
