@@ -14,7 +14,7 @@
 ##  MODEL           A folder or a hub id (HuggingFaceTB/SmolLM2-135M-Instruct)
 ##  PORT            The port to serve on (30000)
 ##  ARGS            More flags for `updraft serve`, as in ARGS='--served-model-name "my model"'
-##  FOR             What `make setup` prepares for: build (the default), test or lint
+##  FOR             What `make setup` prepares for: build (the default), test, lint or ci
 ##  CMAKE_FLAGS     More flags for CMake, as in CMAKE_FLAGS=-DUPDRAFT_WERROR=ON
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs the system packages that are missing, with apt-get. On other systems it names them.
 #
-#     tools/setup.sh [--check] build|test|lint
+#     tools/setup.sh [--check] build|test|lint|ci
 #
 # Each purpose includes those before it. --check installs nothing, and fails if something is missing.
 # shellcheck disable=SC2317 # The probes are called by name.
@@ -34,6 +34,7 @@ cross arm_header:stdio.h                libc6-dev-arm64-cross -                 
 cross program:qemu-aarch64              qemu-user             qemu-user          qemu-user       qemu-aarch64
 lint  program:clang-format-14           clang-format-14       -                  -               -
 lint  program:clang-tidy-14             clang-tidy-14         -                  -               -
+ci    program:ccache                    ccache                ccache             ccache          ccache
 '
 
 has_program() { command -v "$1"; }
@@ -120,7 +121,9 @@ case ${1-} in
 build) groups="build" ;;
 test) groups="build test $cross" ;;
 lint) groups="build test $cross lint" ;;
-*) fail "Cannot set up for '${1-}'; choose build, test or lint" ;;
+ci) groups="build test $cross lint ci" ;;
+*) fail "Cannot set up for '${1-}'; choose build, test, lint or ci" ;;
+ci) groups="build test $cross lint ci" ;;
 esac
 
 manager=''
