@@ -1,5 +1,5 @@
 /* A reply does not depend on what else is happening. Each round draws a model, settings and a workload, and
- * compares every reply, bit for bit, with that of the request alone on a cold engine with default settings.
+ * compares every reply, bit for bit, with that of the request alone on a cold, roomy engine with one thread.
  *
  * UPDRAFT_TEST_SEED picks the first round, and UPDRAFT_TEST_ROUNDS how many follow. A new feature joins with
  * a row in `models`, `flags` or `traits`. */
@@ -117,8 +117,8 @@ static const struct {
 };
 
 /* Many prompts continue an earlier conversation: they repeat it, part from it, or go on into its reply. */
-static size_t draw_prompt(struct dice *dice, int32_t *prompt, int longest, const struct job *earlier) {
-    size_t length = 1 + roll(dice, longest), kept = 0;
+static size_t draw_prompt(struct dice *dice, int32_t *prompt, size_t longest, const struct job *earlier) {
+    size_t length = 1 + roll(dice, ONE_OF(dice, int, 4, 40, 140, MAX_PROMPT)), kept = 0;
     if (earlier) {
         const size_t asked = earlier->request.prompt_length;
         const size_t whole = MIN(asked + reply_length(earlier->alone), (size_t)MAX_PROMPT);
@@ -128,7 +128,7 @@ static size_t draw_prompt(struct dice *dice, int32_t *prompt, int longest, const
         kept = ONE_OF(dice, size_t, asked, whole, somewhere);
         length = kept + ONE_OF(dice, int, 0, 0, 1, 20);
     }
-    length = MIN(length, (size_t)MAX_PROMPT);
+    length = MIN(length, longest);
     for (size_t i = kept; i < length; i++) prompt[i] = roll(dice, TINY_VOCAB);
     return length;
 }
@@ -137,12 +137,10 @@ static size_t draw_prompt(struct dice *dice, int32_t *prompt, int longest, const
 static void draw_job(struct dice *dice, struct job *jobs, int number, bool talkative) {
     struct job *job = &jobs[number];
     ud_request *request = &job->request;
-    const struct job *earlier =
-        number > 0 && roll(dice, 10) < (talkative ? 3 : 8) ? &jobs[roll(dice, number)] : NULL;
+    const struct job *earlier = number > 0 && roll(dice, 3) ? &jobs[roll(dice, number)] : NULL;
     *request = (ud_request)UD_REQUEST_INIT;
     request->prompt = job->prompt;
-    request->prompt_length =
-        draw_prompt(dice, job->prompt, talkative ? 30 : ONE_OF(dice, int, 4, 40, 140, MAX_PROMPT), earlier);
+    request->prompt_length = draw_prompt(dice, job->prompt, talkative ? 25 : MAX_PROMPT, earlier);
     request->max_new_tokens = talkative ? 120 + roll(dice, 90) : ONE_OF(dice, int, 0, 1, 2, 9, 30, 150);
     request->temperature = 0;
     request->ignore_eos = request->has_sampling_seed = true;
@@ -254,7 +252,7 @@ static void play_round(char *const *folders, uint64_t seed, struct coverage *see
     ud_engine_close(engine);
 
     buffer_printf(&busy_flags, "max-total-tokens=%d audit-kv-pool=true",
-                  need + ONE_OF(&dice, int, 0, 0, 60, 200, 4000));
+                  need + (talkative ? roll(&dice, 100) : ONE_OF(&dice, int, 0, 0, 60, 200, 4000)));
     engine = tiny_engine_open(folders[model], buffer_string(&busy_flags));
     run_together(jobs, count, engine, roll(&dice, 4) ? jobs[count - 1].arrival + 10 : 0);
     for (int i = 0; i < count; i++) {
