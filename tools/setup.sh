@@ -123,7 +123,6 @@ test) groups="build test $cross" ;;
 lint) groups="build test $cross lint" ;;
 ci) groups="build test $cross lint ci" ;;
 *) fail "Cannot set up for '${1-}'; choose build, test, lint or ci" ;;
-ci) groups="build test $cross lint ci" ;;
 esac
 
 manager=''
