@@ -140,18 +140,25 @@ def test_a_chunked_upload_after_100_continue(server):
         assert len(json.load(read_response(client))["output_ids"]) == 3
 
 
-def test_a_client_that_does_not_read_holds_nothing_up(server):
-    sampling = SHORT["sampling_params"] | {"max_new_tokens": 600}
-    body = SHORT | {"sampling_params": sampling, "return_logprob": True, "top_logprobs_num": 20}
-    with post(server, "/generate", body | {"stream": True}) as client:
+def test_outputs_merge_while_a_client_does_not_read(server):
+    # The prompt's logprobs make each event 4 MB, so the first few fill the sockets' buffers.
+    body = {"input_ids": [5] * 1500, "sampling_params": ENDLESS | {"max_new_tokens": None}, "stream": True}
+    body |= {"return_logprob": True, "logprob_start_len": 0, "top_logprobs_num": 128}
+    with post(server, "/generate", body) as client:
         client.recv(1, socket.MSG_PEEK)
+        lengths = set()
+
+        def has_grown_often():
+            lengths.add(server.call("/get_load")[0]["num_tokens"])
+            return len(lengths) > 12
+
+        wait_until(has_grown_often)
+        server.call("/abort_request", {"abort_all": True})
         wait_for_load(server, running=0)
-        whole = server.call("/generate", body)
-        text = read_response(client).read().decode()
-    # An event for each token would come to 140 MB.
-    assert len(text) < 30_000_000
-    last = json.loads(text.split("\n\n")[-3].removeprefix("data: "))
-    assert last["meta_info"]["output_top_logprobs"] == whole["meta_info"]["output_top_logprobs"]
+        *events, _, _ = read_response(client).read().split(b"\n\n")
+    assert len(events) < 8
+    last = json.loads(events[-1].removeprefix(b"data: "))
+    assert len(last["meta_info"]["output_top_logprobs"]) == last["meta_info"]["completion_tokens"] >= 12
 
 
 @pytest.mark.parametrize(

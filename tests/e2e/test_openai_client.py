@@ -99,7 +99,7 @@ def test_chat_streams_equal_whole_replies(client):
         assert own[0].delta.role == "assistant"
         assert "".join(part.delta.content or "" for part in own) == choice.message.content
         assert [part.finish_reason for part in own] == [None] * (len(own) - 1) + ["length"]
-        # A chunk has three tokens or more, and each must keep its own alternatives.
+        # A chunk has about three tokens, and each must keep its own alternatives.
         assert [
             score for part in own if part.logprobs for score in part.logprobs.content
         ] == choice.logprobs.content

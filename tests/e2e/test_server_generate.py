@@ -150,8 +150,8 @@ def test_an_incremental_stream_joins_to_the_whole_reply(model):
         whole, events = server.call("/generate", body), stream(server, "/generate", body)
     assert "".join(event["text"] for event in events) == whole["text"]
     assert [token for event in events for token in event["output_ids"]] == whole["output_ids"]
-    # Outputs that wait to be read merge, so an event may hold more than the interval.
-    assert all(len(event["output_ids"]) >= 3 for event in events[:-1])
+    # An output is ready at every third token, and takes along what comes before it is read.
+    assert all(event["meta_info"]["completion_tokens"] >= 3 * i for i, event in enumerate(events, 1))
     for key in ["input_token_logprobs", "output_token_logprobs", "output_top_logprobs"]:
         assert [item for event in events for item in event["meta_info"][key]] == whole["meta_info"][key]
 
