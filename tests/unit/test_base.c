@@ -151,7 +151,8 @@ static void files_read_alike_however_they_were_saved(void **state) {
     struct buffer text = {0};
     ud_error error;
     assert_int_equal(symlink(target, link), 0);
-    assert_false(file_exists(link) || file_read_text(link, 9, &text, &error));
+    assert_false(file_exists(link));
+    assert_false(file_read_text(link, 9, &text, &error));
     assert_int_equal(error.status, UD_ERR_NOT_FOUND);
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         scratch_write(*state, "text", files[i].saved);
@@ -161,7 +162,8 @@ static void files_read_alike_however_they_were_saved(void **state) {
         buffer_free(&text);
     }
     assert_true(file_exists(link) && folder_exists(*state));
-    assert_false(file_exists(*state) || file_read_text(*state, 9, &text, &error));
+    assert_false(file_exists(*state));
+    assert_false(file_read_text(*state, 9, &text, &error));
     free(target);
     free(link);
 }

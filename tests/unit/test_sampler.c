@@ -250,15 +250,19 @@ static double chi_squared(ud_request request, int varied, int *kept) {
 }
 
 static void draws_follow_the_distribution(void **state) {
-    const ud_request requests[] = {
-        {.temperature = 1, .top_k = -1, .top_p = 1, .repetition_penalty = 1},
-        {.temperature = 0.6f, .top_k = 7, .top_p = 1, .repetition_penalty = 1},
-        {.temperature = 2, .top_k = -1, .top_p = 0.7f, .repetition_penalty = 1},
-        {.temperature = 1, .top_k = -1, .top_p = 1, .min_p = 0.2f, .repetition_penalty = 1}};
+    const struct {
+        float temperature, top_p, min_p;
+        int top_k;
+    } cases[] = {{1, 1, 0, -1}, {0.6f, 1, 0, 7}, {2, 0.7f, 0, -1}, {1, 1, 0.2f, -1}};
     (void)state;
-    for (size_t i = 0; i < 3 * COUNT_OF(requests); i++) {
+    for (size_t i = 0; i < 3 * COUNT_OF(cases); i++) {
+        ud_request request = UD_REQUEST_INIT;
+        request.temperature = cases[i / 3].temperature;
+        request.top_p = cases[i / 3].top_p;
+        request.min_p = cases[i / 3].min_p;
+        request.top_k = cases[i / 3].top_k;
         int kept;
-        const double statistic = chi_squared(requests[i / 3], (int)i % 3, &kept);
+        const double statistic = chi_squared(request, (int)i % 3, &kept);
         /* The 99.99th percentile, by Wilson and Hilferty's approximation. */
         const double spread = 2.0 / (9 * (kept - 1)),
                      limit = (kept - 1) * pow(1 - spread + 3.72 * sqrt(spread), 3);
