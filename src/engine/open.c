@@ -148,7 +148,7 @@ static bool start_loop(ud_engine *engine, ud_error *error) {
                       .page_size = sizes->kv.page_size,
                       .max_running = sizes->bounds.sequences,
                       .prefill_rows = sizes->prefill_rows,
-                      .policy = policy_setting(settings->schedule_policy),
+                      .policy = policy_setting(settings_schedule_policy(settings)),
                       .share_prefixes = !settings->disable_radix_cache},
         .bounds = sizes->bounds,
         .runner = runner_new(engine->model, engine->config.vocab_size, engine->pool, &sizes->bounds,

@@ -13,6 +13,4 @@ enum {
     MAX_LABEL_BYTES = 4096, /* a model name or a cache salt, which each chunk or prompt repeats */
     MAX_REPLY_BYTES = 512 << 20,
     MAX_BACKLOG_BYTES = 64 << 10, /* unsent events beyond which a stream stops reading the engine */
-    CLIENT_TIMEOUT_SECONDS = 120,
-    STUCK_STEP_SECONDS = 300,
 };

@@ -12,6 +12,8 @@ struct errand {
     struct task task;
     struct service *service;
     struct exchange *exchange;
+    TAILQ_ENTRY(errand) link;
+    bool held;             /* an abort that waits for earlier errands */
     atomic_bool abandoned; /* the client has gone, and the exchange with it */
 
     body_handler *handler;
@@ -36,6 +38,10 @@ static void run(void *context) {
     json_decref(errand->call.body);
 }
 
+static bool is_abort(const struct errand *errand) {
+    return errand->ok && (errand->call.abort_all || errand->call.abort_id);
+}
+
 static void deliver(struct errand *errand) {
     struct call *call = &errand->call;
     if (!errand->ok) {
@@ -44,7 +50,7 @@ static void deliver(struct errand *errand) {
         relay_start(errand->service, call->job, errand->exchange);
         call->job = NULL;
     } else {
-        if (call->abort_all || call->abort_id) relay_abort(errand->service, call->abort_id);
+        if (is_abort(errand)) relay_abort(errand->service, call->abort_id);
         exchange_reply(errand->exchange, HTTP_OK, &call->reply);
     }
 }
@@ -58,10 +64,26 @@ static void errand_free(struct errand *errand) {
     free(errand);
 }
 
-static void finish(void *context) {
-    struct errand *errand = context;
+static void complete(struct errand *errand) {
+    TAILQ_REMOVE(&errand->service->errands, errand, link);
     if (!errand->abandoned) deliver(errand);
     errand_free(errand);
+}
+
+/* An abort may be meant for an earlier request that a worker still has. So it acts at once, and again when
+ * those are all through, and only then is it answered. */
+static void finish(void *context) {
+    struct errand *errand = context;
+    struct service *service = errand->service;
+    errand->held = is_abort(errand);
+    if (errand->held)
+        relay_abort(service, errand->call.abort_id);
+    else
+        complete(errand);
+    for (struct errand *first = TAILQ_FIRST(&service->errands), *next; first && first->held; first = next) {
+        next = TAILQ_NEXT(first, link);
+        complete(first);
+    }
 }
 
 static void abandon(void *context) {
@@ -85,5 +107,6 @@ void call_start(struct service *service, struct exchange *exchange, body_handler
         return;
     }
     exchange_watch(exchange, (struct exchange_watcher){.closed = abandon, .context = errand});
+    TAILQ_INSERT_TAIL(&service->errands, errand, link);
     workers_add(service->workers, &errand->task);
 }

@@ -1,86 +1,189 @@
 #include "server/connection.h"
 
 #include <event2/buffer.h>
-#include <event2/http.h>
+#include <event2/event.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/queue.h>
 
+#include "base/buffer.h"
+#include "base/clock.h"
 #include "server/bounds.h"
-#include "server/emit.h"
+#include "server/error_page.h"
 
-/* A high-water mark would stop the reading, and with it the notice of a disconnect. */
-static void limit_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *connection) {
-    if (change->n_added && evbuffer_get_length(input) > MAX_BODY_BYTES + MAX_HEADER_BYTES)
-        bufferevent_trigger_event(connection, BEV_EVENT_READING | BEV_EVENT_ERROR, BEV_TRIG_DEFER_CALLBACKS);
+struct connection {
+    struct connections *all;
+    struct bufferevent *socket;
+    SLIST_ENTRY(connection) link; /* among the newcomers */
+
+    /* Checked when bytes move. A silence is left to the socket's own timeouts. */
+    double send_deadline; /* 0 until a request's first byte */
+    double read_deadline;
+
+    void (*closed)(void *context); /* set during a reply */
+    void *context;
+};
+
+struct connections {
+    struct patience patience;
+    struct timeval timeout;
+    SLIST_HEAD(, connection) newcomers;
+    struct event *adoption;
+    struct connection **by_descriptor;
+    size_t count, capacity;
+};
+
+/* ---- The pace ---- */
+
+/* Later, since evhttp may be in the middle of using the connection. */
+static void drop(struct bufferevent *socket) {
+    bufferevent_trigger_event(socket, BEV_EVENT_READING | BEV_EVENT_TIMEOUT, BEV_TRIG_DEFER_CALLBACKS);
 }
 
-/* The status of the error page that `output` holds, or 0. None of our own writes ends as such a page does. */
-static int error_page_status(struct evbuffer *output) {
-    static const char start[] = "HTTP/1.1 ", end[] = "</BODY></HTML>\n";
-    char page[512];
-    size_t length = evbuffer_get_length(output);
-    if (length < sizeof start + sizeof end || length >= sizeof page ||
-        evbuffer_search(output, end, strlen(end), NULL).pos != (ev_ssize_t)(length - strlen(end)))
-        return 0;
-    const unsigned char *bytes = evbuffer_pullup(output, -1);
-    if (!bytes) return 0;
-    memcpy(page, bytes, length);
-    page[length] = '\0';
-    return (int)strtol(page + strlen(start), NULL, 10);
+static void keep_pace(struct connection *connection, double *deadline, size_t bytes) {
+    const struct patience *patience = &connection->all->patience;
+    double now = clock_seconds();
+    *deadline = MIN(*deadline + (double)bytes / patience->bytes_per_second, now + patience->seconds);
+    if (*deadline < now) drop(connection->socket);
 }
 
-/* Returns the reason phrase. */
-static const char *explain_status(int status, struct buffer *message) {
-    switch (status) {
-    case HTTP_ENTITYTOOLARGE:
-        buffer_printf(message, "the body is over %d MiB, or its chunks are malformed", MAX_BODY_BYTES >> 20);
-        return "Content Too Large";
-    case HTTP_EXPECTATIONFAILED:
-        buffer_append_string(message, "the Expect header must be 100-continue");
-        return "Expectation Failed";
-    case HTTP_NOTIMPLEMENTED:
-        buffer_append_string(message, "this HTTP method is not supported");
-        return "Not Implemented";
-    default:
-        buffer_printf(message, "the request is not valid HTTP/1.1, or its headers are over %d KiB",
-                      MAX_HEADER_BYTES >> 10);
-        return "Bad Request";
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context) {
+    struct connection *connection = context;
+    if (!change->n_added) return;
+    /* A high-water mark would stop the reading, and with it the notice of a disconnect. */
+    if (evbuffer_get_length(input) > MAX_BODY_BYTES + MAX_HEADER_BYTES) drop(connection->socket);
+    if (connection->closed) return;
+    if (connection->send_deadline == 0)
+        connection->send_deadline = clock_seconds() + connection->all->patience.seconds;
+    else
+        keep_pace(connection, &connection->send_deadline, change->n_added);
+}
+
+/* The clock runs only while bytes wait, so the engine's time is never held against the client. */
+static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *context) {
+    struct connection *connection = context;
+    if (change->orig_size == 0)
+        connection->read_deadline = clock_seconds() + connection->all->patience.seconds;
+    else if (change->n_deleted && evbuffer_get_length(output))
+        keep_pace(connection, &connection->read_deadline, change->n_deleted);
+}
+
+/* ---- Opening and closing ---- */
+
+static void connection_free(struct connection *connection) {
+    evbuffer_remove_cb(bufferevent_get_input(connection->socket), on_input, connection);
+    evbuffer_remove_cb(bufferevent_get_output(connection->socket), on_output, connection);
+    free(connection);
+}
+
+static void on_close(struct evhttp_connection *owner, void *context) {
+    (void)owner;
+    struct connection *connection = context;
+    if (connection->closed) connection->closed(connection->context);
+    connection->all->by_descriptor[bufferevent_getfd(connection->socket)] = NULL;
+    connection_free(connection);
+}
+
+static bool adopt(struct connections *all, struct connection *connection) {
+    void *owner; /* NULL if evhttp has let go of the socket already */
+    bufferevent_getcb(connection->socket, NULL, NULL, NULL, &owner);
+    evutil_socket_t descriptor = bufferevent_getfd(connection->socket);
+    if (!owner || descriptor < 0 || !ARRAY_RESERVE(all->by_descriptor, all->capacity, (size_t)descriptor + 1))
+        return false;
+    while (all->count <= (size_t)descriptor) all->by_descriptor[all->count++] = NULL;
+    all->by_descriptor[descriptor] = connection;
+    evhttp_connection_set_closecb(owner, on_close, connection);
+    return true;
+}
+
+/* evhttp asks for a socket before it has a connection to watch. This runs in the same turn of the loop, and
+ * so before anything is read. */
+static void adopt_newcomers(evutil_socket_t fd, short what, void *context) {
+    (void)fd, (void)what;
+    struct connections *all = context;
+    for (struct connection *connection; (connection = SLIST_FIRST(&all->newcomers));) {
+        SLIST_REMOVE_HEAD(&all->newcomers, link);
+        struct bufferevent *socket = connection->socket;
+        if (!adopt(all, connection)) connection_free(connection);
+        bufferevent_decref(socket);
     }
 }
 
-/* evhttp queues a whole page before any of it is sent, and closes the connection after it. */
-static void replace_error_page(struct evbuffer *output, const struct evbuffer_cb_info *change, void *unused) {
-    (void)unused;
-    int status = change->n_added ? error_page_status(output) : 0;
-    if (status < 400) return;
-
-    struct buffer message = {0}, body = {0};
-    const char *reason = explain_status(status, &message);
-    emit_error(&body, status, buffer_string(&message));
-    if (!body.failed) {
-        /* A socket's output is frozen at the front, against all but the writer. */
-        evbuffer_unfreeze(output, 1);
-        evbuffer_drain(output, evbuffer_get_length(output));
-        evbuffer_freeze(output, 1);
-        evbuffer_add_printf(output,
-                            "HTTP/1.1 %d %s\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n"
-                            "Access-Control-Allow-Origin: *\r\nConnection: close\r\n\r\n%s",
-                            status, reason, body.length, body.data);
-    }
-    buffer_free(&message);
-    buffer_free(&body);
-}
-
-struct bufferevent *connection_new(struct event_base *base, void *unused) {
-    (void)unused;
-    struct bufferevent *connection = bufferevent_socket_new(base, -1, 0);
-    if (!connection) return NULL;
-    if (!evbuffer_add_cb(bufferevent_get_input(connection), limit_input, connection) ||
-        !evbuffer_add_cb(bufferevent_get_output(connection), replace_error_page, NULL)) {
-        bufferevent_free(connection);
+static struct bufferevent *new_socket(struct event_base *base, void *context) {
+    struct connections *all = context;
+    struct connection *connection = malloc(sizeof *connection);
+    struct bufferevent *socket = bufferevent_socket_new(base, -1, 0);
+    if (!connection || !socket || !evbuffer_add_cb(bufferevent_get_input(socket), on_input, connection) ||
+        !evbuffer_add_cb(bufferevent_get_output(socket), on_output, connection) ||
+        !evbuffer_add_cb(bufferevent_get_output(socket), error_page_replace, NULL)) {
+        if (socket) bufferevent_free(socket);
+        free(connection);
         return NULL;
     }
     /* The default of 16 KiB would take many turns of the loop for one event of a cumulative stream. */
-    bufferevent_set_max_single_write(connection, 1 << 20);
-    return connection;
+    bufferevent_set_max_single_write(socket, 1 << 20);
+    *connection = (struct connection){.all = all, .socket = socket};
+    bufferevent_incref(socket);
+    SLIST_INSERT_HEAD(&all->newcomers, connection, link);
+    event_active(all->adoption, 0, 0);
+    return socket;
+}
+
+struct connections *connections_new(struct event_base *base, struct evhttp *evhttp,
+                                    struct patience patience) {
+    struct connections *all = calloc(1, sizeof *all);
+    if (!all || !(all->adoption = event_new(base, -1, 0, adopt_newcomers, all))) {
+        free(all);
+        return NULL;
+    }
+    int64_t microseconds = MAX((int64_t)(patience.seconds * 1e6), (int64_t)1); /* 0 would mean never */
+    all->patience = patience;
+    all->timeout = (struct timeval){.tv_sec = microseconds / 1000000, .tv_usec = microseconds % 1000000};
+    evhttp_set_timeout_tv(evhttp, &all->timeout);
+    evhttp_set_bevcb(evhttp, new_socket, all);
+    return all;
+}
+
+void connections_free(struct connections *connections) {
+    if (!connections) return;
+    adopt_newcomers(-1, 0, connections);
+    event_free(connections->adoption);
+    free((void *)connections->by_descriptor);
+    free(connections);
+}
+
+/* ---- Replies ---- */
+
+struct connection *connection_of(const struct connections *connections, struct evhttp_request *request) {
+    struct bufferevent *socket = evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
+    size_t descriptor = (size_t)bufferevent_getfd(socket);
+    return descriptor < connections->count ? connections->by_descriptor[descriptor] : NULL;
+}
+
+/* evhttp stops reading until the reply starts, and so would miss a disconnect. Its read callback must stay
+ * off, because it ends the process if a pipelined request arrives now. */
+static void listen_for_disconnect(struct bufferevent *socket) {
+    bufferevent_data_cb on_write;
+    bufferevent_event_cb on_event;
+    void *context;
+    bufferevent_getcb(socket, NULL, &on_write, &on_event, &context);
+    bufferevent_setcb(socket, NULL, on_write, on_event, context);
+    bufferevent_enable(socket, EV_READ);
+}
+
+void connection_begin_reply(struct connection *connection, void (*closed)(void *context), void *context) {
+    connection->closed = closed;
+    connection->context = context;
+    listen_for_disconnect(connection->socket);
+    /* The timer can be removed only while reading is on. */
+    bufferevent_set_timeouts(connection->socket, NULL, &connection->all->timeout);
+}
+
+void connection_end_reply(struct connection *connection) {
+    connection->closed = NULL;
+    connection->send_deadline = 0;
+    bufferevent_set_timeouts(connection->socket, &connection->all->timeout, &connection->all->timeout);
+}
+
+size_t connection_backlog(const struct connection *connection) {
+    return evbuffer_get_length(bufferevent_get_output(connection->socket));
 }

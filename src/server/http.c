@@ -9,12 +9,12 @@
 
 #include "base/clock.h"
 #include "server/bounds.h"
-#include "server/connection.h"
 #include "server/emit.h"
 
 struct http {
     struct event_base *base;
     struct evhttp *evhttp;
+    struct connections *connections;
     struct evbuffer *chunk; /* evhttp empties it at each use */
     const struct logger *request_log;
     http_handler *handler;
@@ -27,14 +27,12 @@ struct http {
 struct exchange {
     struct http *http;
     struct evhttp_request *request;
-    struct evhttp_connection *connection;
+    struct connection *connection;
     struct exchange_watcher watcher;
     char *path;
     double start_time;
     bool streaming;
 };
-
-static const struct timeval client_timeout = {.tv_sec = CLIENT_TIMEOUT_SECONDS};
 
 /* ---- The life of an exchange ---- */
 
@@ -50,35 +48,19 @@ static void release(struct exchange *exchange, const char *outcome) {
 
 static void on_reply_written(struct evhttp_request *request, void *context) {
     struct exchange *exchange = context;
-    evhttp_connection_set_closecb(exchange->connection, NULL, NULL);
-    evhttp_connection_set_timeout_tv(exchange->connection, &client_timeout);
+    connection_end_reply(exchange->connection);
     char status[16];
     snprintf(status, sizeof status, "%d", evhttp_request_get_response_code(request));
     release(exchange, status);
 }
 
-static void on_connection_closed(struct evhttp_connection *connection, void *context) {
-    (void)connection;
+static void on_connection_closed(void *context) {
     struct exchange *exchange = context;
     struct evhttp_request *request = exchange->request;
     if (exchange->watcher.closed) exchange->watcher.closed(exchange->watcher.context);
     release(exchange, "disconnected");
     /* evhttp detaches a request whose reply was unfinished, and leaves it to us. */
     if (!evhttp_request_get_connection(request)) evhttp_request_free(request);
-}
-
-/* evhttp stops reading until the reply starts, and so would miss a disconnect. Its read callback must stay
- * off, because it ends the process if a pipelined request arrives now. */
-static void listen_for_disconnect(struct evhttp_connection *connection) {
-    struct bufferevent *socket = evhttp_connection_get_bufferevent(connection);
-    bufferevent_data_cb on_write;
-    bufferevent_event_cb on_event;
-    void *context;
-    bufferevent_getcb(socket, NULL, &on_write, &on_event, &context);
-    bufferevent_setcb(socket, NULL, on_write, on_event, context);
-    bufferevent_enable(socket, EV_READ);
-    /* A client may wait in silence for any time. The timer can be removed only while reading is on. */
-    bufferevent_set_timeouts(socket, NULL, &client_timeout);
 }
 
 static char *decode_path(struct evhttp_request *request) {
@@ -92,7 +74,8 @@ static void on_request(struct evhttp_request *request, void *context) {
     struct http *http = context;
     struct exchange *exchange = malloc(sizeof *exchange);
     char *path = decode_path(request);
-    if (!exchange || !path) {
+    struct connection *connection = connection_of(http->connections, request);
+    if (!exchange || !path || !connection) {
         free(exchange);
         free(path);
         evhttp_send_reply(request, HTTP_SERVUNAVAIL, NULL, NULL);
@@ -100,21 +83,20 @@ static void on_request(struct evhttp_request *request, void *context) {
     }
     *exchange = (struct exchange){.http = http,
                                   .request = request,
-                                  .connection = evhttp_request_get_connection(request),
+                                  .connection = connection,
                                   .path = path,
                                   .start_time = clock_seconds()};
     http->open_exchanges++;
     evhttp_request_set_on_complete_cb(request, on_reply_written, exchange);
-    evhttp_connection_set_closecb(exchange->connection, on_connection_closed, exchange);
-    listen_for_disconnect(exchange->connection);
+    connection_begin_reply(connection, on_connection_closed, exchange);
     exchange_set_header(exchange, "Access-Control-Allow-Origin", "*");
     http->handler(exchange, http->context);
 }
 
 /* ---- The server ---- */
 
-struct http *http_new(struct evconnlistener *listener, const struct logger *request_log,
-                      http_handler *handler, void *context) {
+struct http *http_new(struct evconnlistener *listener, struct patience patience,
+                      const struct logger *request_log, http_handler *handler, void *context) {
     struct event_base *base = evconnlistener_get_base(listener);
     struct http *http = malloc(sizeof *http);
     if (http)
@@ -124,7 +106,8 @@ struct http *http_new(struct evconnlistener *listener, const struct logger *requ
                               .request_log = request_log,
                               .handler = handler,
                               .context = context};
-    if (!http || !http->evhttp || !http->chunk || !evhttp_bind_listener(http->evhttp, listener)) {
+    if (http && http->evhttp) http->connections = connections_new(base, http->evhttp, patience);
+    if (!http || !http->connections || !http->chunk || !evhttp_bind_listener(http->evhttp, listener)) {
         evconnlistener_free(listener);
         http_free(http);
         return NULL;
@@ -136,9 +119,7 @@ struct http *http_new(struct evconnlistener *listener, const struct logger *requ
     evhttp_set_max_body_size(http->evhttp, MAX_BODY_BYTES);
     /* Read an oversized body to its end, or the client would see a reset and not the 413. */
     evhttp_set_flags(http->evhttp, EVHTTP_SERVER_LINGERING_CLOSE);
-    evhttp_set_timeout_tv(http->evhttp, &client_timeout);
     evhttp_set_default_content_type(http->evhttp, NULL);
-    evhttp_set_bevcb(http->evhttp, connection_new, NULL);
     evhttp_set_gencb(http->evhttp, on_request, http);
     return http;
 }
@@ -152,6 +133,7 @@ size_t http_drain(struct http *http) {
 void http_free(struct http *http) {
     if (!http) return;
     if (http->evhttp) evhttp_free(http->evhttp);
+    connections_free(http->connections);
     if (http->chunk) evbuffer_free(http->chunk);
     free(http);
 }
@@ -207,9 +189,13 @@ void exchange_set_header(struct exchange *exchange, const char *name, const char
 }
 
 void exchange_reply(struct exchange *exchange, int status, const struct buffer *body) {
+    exchange_reply_as(exchange, status, "application/json", body);
+}
+
+void exchange_reply_as(struct exchange *exchange, int status, const char *type, const struct buffer *body) {
     struct evbuffer *output = evhttp_request_get_output_buffer(exchange->request);
     if (body && (body->length || body->failed)) {
-        exchange_set_header(exchange, "Content-Type", "application/json");
+        exchange_set_header(exchange, "Content-Type", type);
         /* evhttp would send the body even in answer to HEAD. */
         bool wanted = exchange_method(exchange) != EVHTTP_REQ_HEAD;
         if (body->failed || (wanted && evbuffer_add(output, body->data, body->length) != 0))
@@ -279,8 +265,7 @@ bool exchange_send(struct exchange *exchange, const struct buffer *events) {
 }
 
 size_t exchange_backlog(const struct exchange *exchange) {
-    return evbuffer_get_length(
-        bufferevent_get_output(evhttp_connection_get_bufferevent(exchange->connection)));
+    return connection_backlog(exchange->connection);
 }
 
 void exchange_end(struct exchange *exchange) {

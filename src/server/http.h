@@ -9,6 +9,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "server/connection.h"
 
 struct http;
 struct exchange;
@@ -17,8 +18,8 @@ struct exchange;
 typedef void http_handler(struct exchange *exchange, void *context);
 
 /* Owns the listener from now on, also on failure, which means no memory. `request_log` may be NULL. */
-struct http *http_new(struct evconnlistener *listener, const struct logger *request_log,
-                      http_handler *handler, void *context);
+struct http *http_new(struct evconnlistener *listener, struct patience patience,
+                      const struct logger *request_log, http_handler *handler, void *context);
 
 /* Ends the event loop as soon as no exchange is open, and returns how many are. */
 size_t http_drain(struct http *http);
@@ -54,6 +55,7 @@ void exchange_set_header(struct exchange *exchange, const char *name, const char
 
 /* Finishes with a JSON body, or with none if it is NULL or empty. */
 void exchange_reply(struct exchange *exchange, int status, const struct buffer *body);
+void exchange_reply_as(struct exchange *exchange, int status, const char *type, const struct buffer *body);
 
 /* Finishes with an error: a reply, or the last event if a stream has begun. */
 void exchange_fail(struct exchange *exchange, int status, const char *format, ...) PRINTF_LIKE(3, 4);

@@ -2,7 +2,6 @@
 #include <string.h>
 #include <time.h>
 
-#include "server/bounds.h"
 #include "server/routes.h"
 
 static int append_dumped(const char *bytes, size_t length, void *out) {
@@ -32,8 +31,10 @@ void route_ready(const struct service *service, struct exchange *exchange) {
 
 void route_health(const struct service *service, struct exchange *exchange) {
     double seconds = engine_load(service->engine).step_seconds;
-    if (seconds > STUCK_STEP_SECONDS)
-        exchange_fail(exchange, HTTP_SERVUNAVAIL, "the engine has been in one step for %.0f s", seconds);
+    if (seconds > service->settings->watchdog_timeout)
+        exchange_fail(exchange, HTTP_SERVUNAVAIL,
+                      "the engine has been in one step for %.1f s, which is over --watchdog-timeout",
+                      seconds);
     else
         route_ready(service, exchange);
 }
@@ -115,6 +116,7 @@ void route_server_info(const struct service *service, struct exchange *exchange)
         {"page_size", json_integer(info->page_size)},
         {"max_running_requests", json_integer(info->max_running_requests)},
         {"chunked_prefill_size", json_integer(info->chunked_prefill_size)},
+        {"schedule_policy", json_string(settings_schedule_policy(service->settings))},
         {"random_seed", json_integer(info->random_seed)},
         {"max_total_num_tokens", json_integer(info->max_total_tokens)},
         {"max_req_input_len", json_integer(info->max_prompt_tokens)},
@@ -142,7 +144,7 @@ void route_loads(const struct service *service, struct exchange *exchange) {
         {"max_running_requests", json_integer(info->max_running_requests)},
         {"token_usage", json_real((double)load.used_tokens / (double)info->max_total_tokens)},
         {"gen_throughput", json_real(load.tokens_per_second)},
-        {"cache_hit_rate", json_real(0)},
+        {"cache_hit_rate", json_real(cache_hit_rate(&load.totals))},
     };
     char timestamp[32];
     struct tm utc;

@@ -29,6 +29,7 @@ static const struct route {
     {"/health", GET, OPEN, .without_body = route_health},
     {"/health_generate", GET, OPEN, .without_body = route_health},
     {"/ready", GET, OPEN, .without_body = route_ready},
+    {"/metrics", GET, OPEN, .without_body = route_metrics},
     {"/ping", GET, USER, .without_body = route_ready},
     {"/v1/models", GET, USER, .without_body = route_models},
     {MODEL_ROUTE_PREFIX, GET, USER, .without_body = route_model},

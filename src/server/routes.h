@@ -27,6 +27,11 @@ body_handler route_generate, route_completions, route_chat, route_tokenize, rout
 /* Routes without one run on the loop. */
 typedef void query_handler(const struct service *service, struct exchange *exchange);
 query_handler route_health, route_ready, route_models, route_model, route_model_info, route_server_info,
-    route_loads, route_router_load, route_flush_cache;
+    route_loads, route_router_load, route_flush_cache, route_metrics;
+
+/* The share of all admitted prompt tokens that came from the prefix cache. */
+static inline double cache_hit_rate(const struct engine_totals *totals) {
+    return totals->admitted_tokens ? (double)totals->cached_tokens / (double)totals->admitted_tokens : 0;
+}
 
 #define MODEL_ROUTE_PREFIX "/v1/models/"

@@ -34,6 +34,17 @@ static char *printable_copy(const char *text) {
     return copy;
 }
 
+/* libevent would count a timeout from the start of the loop's turn, and so charge a client for the time that
+ * its reply took to render. */
+static struct event_base *new_event_base(void) {
+    struct event_config *config = event_config_new();
+    if (!config) return NULL;
+    event_config_set_flag(config, EVENT_BASE_FLAG_NO_CACHE_TIME);
+    struct event_base *base = event_base_new_with_config(config);
+    event_config_free(config);
+    return base;
+}
+
 static bool service_init(struct service *service, const struct settings *settings, ud_error *error) {
     const char *path = settings->model_path;
     *service = (struct service){
@@ -46,9 +57,10 @@ static bool service_init(struct service *service, const struct settings *setting
         .start_time = time(NULL),
         .ids_in_flight = json_object(),
     };
+    TAILQ_INIT(&service->errands);
     if (!service->model_name || !service->model_path || !service->tokenizer_path || !service->ids_in_flight)
         return FAIL_MEMORY(error, "the server");
-    if (evthread_use_pthreads() != 0 || !(service->base = event_base_new()))
+    if (evthread_use_pthreads() != 0 || !(service->base = new_event_base()))
         return FAIL(error, UD_ERR_IO, "cannot create the server's event loop; check the limit on open files");
     return true;
 }
@@ -58,7 +70,9 @@ static bool take_port(struct server *server, ud_error *error) {
     server->listener = listener_open(service->base, service->settings->host, (int)service->settings->port,
                                      &service->logger, error);
     if (!server->listener) return false;
-    server->http = http_new(server->listener, service->request_log, routes_dispatch, service);
+    struct patience patience = {service->settings->client_timeout,
+                                (double)service->settings->client_min_rate};
+    server->http = http_new(server->listener, patience, service->request_log, routes_dispatch, service);
     return server->http || FAIL_MEMORY(error, "the server");
 }
 

@@ -18,7 +18,8 @@ struct service {
     struct workers *workers;
 
     /* For the loop's thread alone. */
-    LIST_HEAD(, job) jobs; /* those being relayed */
-    json_t *ids_in_flight; /* their ids, as the keys of an object */
+    TAILQ_HEAD(, errand) errands; /* requests that are with the workers, by arrival */
+    LIST_HEAD(, job) jobs;        /* those being relayed */
+    json_t *ids_in_flight;        /* their ids, as the keys of an object */
     bool stopping;
 };

@@ -88,8 +88,15 @@ static bool check_key(const char *name, const char *key, ud_error *error) {
 bool settings_check(const struct settings *settings, ud_error *error) {
     if (!settings->model_path)
         return FAIL(error, UD_ERR_INVALID, "--model-path is required: give a folder or a hub id");
+    if (settings->enable_priority_scheduling && strcmp(settings->schedule_policy, "lpm") == 0)
+        return FAIL(error, UD_ERR_INVALID,
+                    "--enable-priority-scheduling and --schedule-policy lpm are two policies; give one");
     return check_key("api-key", settings->api_key, error) &&
            check_key("admin-api-key", settings->admin_api_key, error);
+}
+
+const char *settings_schedule_policy(const struct settings *settings) {
+    return settings->enable_priority_scheduling ? "priority" : settings->schedule_policy;
 }
 
 struct logger settings_logger(const struct settings *settings) {

@@ -47,6 +47,7 @@ struct settings {
     int64_t max_prefill_tokens;
     bool allow_auto_truncate;
     char *schedule_policy; /* fcfs, lpm, priority */
+    bool enable_priority_scheduling;
     bool disable_radix_cache;
     bool disable_overlap_schedule;
     bool audit_kv_pool;
@@ -66,6 +67,9 @@ struct settings {
     char *admin_api_key;
     bool incremental_streaming_output;
     bool enable_cache_report;
+    bool enable_metrics;
+    double client_timeout, watchdog_timeout; /* seconds */
+    int64_t client_min_rate;                 /* bytes a second */
     bool log_requests;
     char *log_level;
 
@@ -86,6 +90,9 @@ bool settings_read_environment(struct settings *settings, char *const *environme
 
 /* Checks what no single flag can: that the required ones are present and that they agree. */
 bool settings_check(const struct settings *settings, ud_error *error);
+
+/* The policy in force, which either of two flags can choose. */
+const char *settings_schedule_policy(const struct settings *settings);
 
 struct logger settings_logger(const struct settings *settings);
 

@@ -18,11 +18,11 @@ static const char needless[] = "needless in Updraft", kernels[] = "choice of ker
 
 static const char parallelism[] = "parallelism", placement[] = "device placement",
                   experts[] = "mixture-of-experts models", speculation[] = "speculative decoding",
-                  quantization[] = "quantization", parsers[] = "output parsers",
-                  metrics[] = "metrics and tracing", images[] = "images", lora[] = "LoRA",
-                  disaggregation[] = "disaggregation", offloading[] = "offloading",
-                  protocols[] = "TLS and gRPC", outputs[] = "outputs other than text",
-                  requests[] = "this way of handling requests", loaders[] = "other loaders and tokenizers";
+                  quantization[] = "quantization", parsers[] = "output parsers", tracing[] = "tracing",
+                  images[] = "images", lora[] = "LoRA", disaggregation[] = "disaggregation",
+                  offloading[] = "offloading", protocols[] = "TLS and gRPC",
+                  outputs[] = "outputs other than text", requests[] = "this way of handling requests",
+                  loaders[] = "other loaders and tokenizers";
 
 /* clang-format off */
 static const struct flag flags[] = {
@@ -74,6 +74,8 @@ static const struct flag flags[] = {
     {"schedule-policy", memory, FLAG_CHOICE, APPLIED(schedule_policy), .initial = "fcfs",
      .choices = "fcfs lpm priority", .value_name = "POLICY",
      .help = "Admit requests by arrival, by longest cached prefix, or by priority."},
+    {"enable-priority-scheduling", memory, FLAG_SWITCH, APPLIED(enable_priority_scheduling),
+     .help = "The same as --schedule-policy priority."},
     {"disable-radix-cache", memory, FLAG_SWITCH, APPLIED(disable_radix_cache),
      .help = "Do not reuse the KV cache of shared prefixes."},
     {"disable-overlap-schedule", memory, FLAG_SWITCH, APPLIED(disable_overlap_schedule),
@@ -107,6 +109,15 @@ static const struct flag flags[] = {
      .help = "Stream only what is new from /generate, not all text so far."},
     {"enable-cache-report", server, FLAG_SWITCH, APPLIED(enable_cache_report),
      .help = "Report cached_tokens in OpenAI's usage."},
+    {"enable-metrics", server, FLAG_SWITCH, APPLIED(enable_metrics), .help = "Serve /metrics for Prometheus."},
+    {"client-timeout", server, FLAG_REAL, APPLIED(client_timeout), .initial = "120", .min = 0, .above_min = true,
+     .max = 86400, .value_name = "SECONDS",
+     .help = "How long a client may be idle, or how far it may fall behind --client-min-rate."},
+    {"client-min-rate", server, FLAG_INTEGER, APPLIED(client_min_rate), .initial = "4096", COUNT_FROM(1),
+     .value_name = "BYTES", .help = "Bytes a second at which a client must send its request and read its reply."},
+    {"watchdog-timeout", server, FLAG_REAL, APPLIED(watchdog_timeout), .initial = "300", .min = 0,
+     .above_min = true, .max = INT32_MAX, .value_name = "SECONDS",
+     .help = "How long one step may run before /health fails."},
     {"log-requests", server, FLAG_SWITCH, APPLIED(log_requests), .help = "Log every request."},
 
     {"log-level", logging, FLAG_CHOICE, APPLIED(log_level), .initial = "info",
@@ -194,7 +205,6 @@ static const struct flag flags[] = {
     {"num-continuous-decode-steps", tuning, FLAG_INTEGER, INERT},
     {"scheduler-recv-interval", tuning, FLAG_INTEGER, INERT},
     {"radix-eviction-policy", tuning, FLAG_TEXT, INERT},
-    {"watchdog-timeout", tuning, FLAG_REAL, INERT},
     {"dist-timeout", tuning, FLAG_INTEGER, INERT},
     {"enable-two-batch-overlap", tuning, FLAG_SWITCH, INERT},
     {"enable-single-batch-overlap", tuning, FLAG_SWITCH, INERT},
@@ -249,8 +259,7 @@ static const struct flag flags[] = {
     {"tool-call-parser", parsers, FLAG_TEXT, REFUSED},
     {"reasoning-parser", parsers, FLAG_TEXT, REFUSED},
 
-    {"enable-metrics", metrics, FLAG_SWITCH, REFUSED},
-    {"enable-trace", metrics, FLAG_SWITCH, REFUSED},
+    {"enable-trace", tracing, FLAG_SWITCH, REFUSED},
 
     {"limit-mm-data-per-request", images, FLAG_JSON, REFUSED},
     {"mm-process-config", images, FLAG_JSON, REFUSED},
@@ -274,7 +283,7 @@ static const struct flag flags[] = {
     {"enable-return-hidden-states", outputs, FLAG_SWITCH, REFUSED},
 
     {"enable-custom-logit-processor", requests, FLAG_SWITCH, REFUSED},
-    {"enable-priority-scheduling", requests, FLAG_SWITCH, REFUSED},
+    {"schedule-low-priority-values-first", requests, FLAG_SWITCH, REFUSED},
     {"preferred-sampling-params", requests, FLAG_JSON, REFUSED},
     {"completion-template", requests, FLAG_TEXT, REFUSED},
 

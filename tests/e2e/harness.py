@@ -14,6 +14,7 @@ import urllib.request
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get("UPDRAFT_BUILD", ROOT / "build")).resolve()
 UPDRAFT = BUILD / "updraft"
+SANITIZED = UPDRAFT.exists() and b"__asan_init" in UPDRAFT.read_bytes()
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # Loopback traffic must not go through a proxy that the environment names.
@@ -84,8 +85,8 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(model, *flags, env=None):
-    """A server on a free port, which must exit cleanly at the end."""
+def serve(model, *flags, env=None, status=0):
+    """A server on a free port, which must have exited with `status` once it is told to stop."""
     with tempfile.NamedTemporaryFile(suffix=".log") as log:
         command = [UPDRAFT, "serve", "--model-path", model, "--port", "0", *map(str, flags)]
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (env or {}))
@@ -93,7 +94,7 @@ def serve(model, *flags, env=None):
             server = Server(process, pathlib.Path(log.name))
             yield server
             process.terminate()
-            assert process.wait(60) == 0, server.log()
+            assert process.wait(60) == status, server.log()
         finally:
             process.kill()
             process.wait()

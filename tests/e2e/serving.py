@@ -17,6 +17,10 @@ WIDTH = 32
 # Would run for many minutes, so a test that sees it end has ended it.
 ENDLESS = {"max_new_tokens": CONTEXT - 100, "ignore_eos": True}
 
+DUMMY = ["--load-format", "dummy"]
+SHORT = {"input_ids": [5], "sampling_params": {"temperature": 0, "max_new_tokens": 3, "ignore_eos": True}}
+LONG = {"input_ids": [5], "sampling_params": ENDLESS}
+
 
 def tiny_model(folder, smollm2, **config):
     """A one-layer Llama for --load-format dummy, with SmolLM2's tokenizer unless `smollm2` is None."""
@@ -39,10 +43,11 @@ def tiny_model(folder, smollm2, **config):
     return folder
 
 
-def scripted_model(folder, smollm2, scripts):
+def scripted_model(folder, smollm2, scripts, poison=()):
     """A real checkpoint that follows each token of a script with the next one.
 
     Its layer adds nothing. A token's embedding is a random code, and so is the head's row for its successor.
+    The logits after a token of `poison` are not numbers.
     """
     steps = [step for script in scripts for step in itertools.pairwise(script)]
     assert len({token for token, _ in steps}) == len(steps), "a token can have only one successor"
@@ -52,6 +57,7 @@ def scripted_model(folder, smollm2, scripts):
         embedding[token] = code
         head[successor] += code
     assert all((head @ embedding[token]).argmax() == successor for token, successor in steps)
+    embedding[list(poison)] = np.nan
 
     weights = {"model.embed_tokens": embedding, "lm_head": head, "model.norm": np.ones(WIDTH, np.float32)}
     for name in ["input_layernorm", "post_attention_layernorm"]:
@@ -93,9 +99,13 @@ def wait_until(condition):
         time.sleep(0.005)
 
 
+def load_of(server):
+    return server.call("/v1/loads")["loads"][0]
+
+
 def wait_for_load(server, running, waiting=0):
     def reached():
-        load = server.call("/v1/loads")["loads"][0]
+        load = load_of(server)
         return (load["num_running_reqs"], load["num_waiting_reqs"]) == (running, waiting)
 
     wait_until(reached)
@@ -116,6 +126,11 @@ def post(server, path, body):
     client = connect(server)
     client.sendall(request_bytes(path, body))
     return client
+
+
+def read_to_end(client):
+    with client.makefile("rb") as file:
+        return file.read()
 
 
 def read_response(client):

@@ -7,7 +7,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import ROOT, UPDRAFT, failure, run, serve
+from harness import ROOT, SANITIZED, failure, run, serve
 from tiny_models import MODELS
 
 TINY_REFERENCE = json.loads((ROOT / "tests/reference/tiny_models.json").read_text())
@@ -56,7 +56,7 @@ def test_references_belong_to_these_models():
 
 
 def test_smollm2(smollm2, level):
-    if "portable" in level and b"__asan_init" in UPDRAFT.read_bytes():
+    if "portable" in level and SANITIZED:
         pytest.skip("the portable kernels are too slow for a real model under AddressSanitizer")
     assert (
         gaps(smollm2, SMOLLM2_REFERENCE["prompt"], SMOLLM2_REFERENCE["logprobs"], *level).mean()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import pathlib
 import re
 import resource
@@ -11,23 +12,24 @@ import struct
 import time
 
 import pytest
-from harness import failure, run, serve
+from harness import SANITIZED, failure, run, serve
 from serving import (
+    CONTEXT,
+    DUMMY,
     ENDLESS,
+    LONG,
+    SHORT,
     connect,
     parse_events,
     post,
     read_response,
+    read_to_end,
     refusal,
     request_bytes,
     tiny_model,
     wait_for_load,
     wait_until,
 )
-
-DUMMY = ["--load-format", "dummy"]
-SHORT = {"input_ids": [5], "sampling_params": {"temperature": 0, "max_new_tokens": 3, "ignore_eos": True}}
-LONG = {"input_ids": [5], "sampling_params": ENDLESS}
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +43,6 @@ def server(model):
         model, *DUMMY, "--log-requests", "--max-running-requests", 1, "--max-queued-requests", 1
     ) as server:
         yield server
-
-
-def read_to_end(client):
-    with client.makefile("rb") as file:
-        return file.read()
 
 
 # ---- Disconnects ----
@@ -140,7 +137,18 @@ def test_a_chunked_upload_after_100_continue(server):
         assert len(json.load(read_response(client))["output_ids"]) == 3
 
 
-def test_outputs_merge_while_a_client_does_not_read(server):
+@pytest.fixture
+def confined_server(model):
+    """A server that runs out of memory long before the machine does."""
+    options = os.environ.get("ASAN_OPTIONS", "") + ":hard_rss_limit_mb=1536"
+    with serve(model, *DUMMY, "--max-total-tokens", CONTEXT, env={"ASAN_OPTIONS": options}) as server:
+        if not SANITIZED:
+            resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+        yield server
+
+
+def test_outputs_merge_while_a_client_does_not_read(confined_server):
+    server = confined_server
     # The prompt's logprobs make each event 4 MB, so the first few fill the sockets' buffers.
     body = {"input_ids": [5] * 1500, "sampling_params": ENDLESS | {"max_new_tokens": None}, "stream": True}
     body |= {"return_logprob": True, "logprob_start_len": 0, "top_logprobs_num": 128}
@@ -149,7 +157,9 @@ def test_outputs_merge_while_a_client_does_not_read(server):
         lengths = set()
 
         def has_grown_often():
-            lengths.add(server.call("/get_load")[0]["num_tokens"])
+            (load,) = server.call("/get_load")
+            assert load["num_reqs"] == 1, server.log()
+            lengths.add(load["num_tokens"])
             return len(lengths) > 12
 
         wait_until(has_grown_often)
@@ -285,6 +295,21 @@ def test_running_out_of_descriptors_pauses_accepting(model):
                 assert read_response(first).read() == b""
             assert server.log().count("ulimit -n") < 100
         server.call("/health")
+
+
+def test_a_drained_reply_is_whole(model):
+    body = SHORT | {"sampling_params": SHORT["sampling_params"] | {"max_new_tokens": 200}}
+    with serve(model, *DUMMY, "--max-running-requests", 1) as server:
+        expected = server.call("/generate", body)["output_ids"]
+        with post(server, "/generate", LONG) as blocker:
+            wait_for_load(server, running=1)
+            with post(server, "/generate", body) as client:
+                wait_for_load(server, running=1, waiting=1)
+                server.process.terminate()
+                wait_until(lambda: "stopping after 2 open requests" in server.log())
+                blocker.close()
+                assert json.load(read_response(client))["output_ids"] == expected
+        assert server.process.wait(60) == 0, server.log()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

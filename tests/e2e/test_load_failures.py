@@ -6,7 +6,7 @@ import resource
 
 import numpy as np
 import pytest
-from harness import UPDRAFT, failure, run, serve
+from harness import SANITIZED, failure, run, serve
 from tiny_models import MODELS
 
 MODEL = MODELS["qwen2-window"]
@@ -142,7 +142,7 @@ def test_model_larger_than_memory(tmp_path, keys):
 
 @pytest.mark.parametrize("megabytes", [150, 250, 400])
 def test_address_space_smaller_than_the_model(tmp_path, megabytes):
-    if b"__asan_init" in UPDRAFT.read_bytes():
+    if SANITIZED:
         pytest.skip("AddressSanitizer cannot start in a limited address space")
 
     def limit():

@@ -189,7 +189,7 @@ static void bad_command_lines(void **state) {
         {{"--tp", "2"},
          "--tp-size is refused: Updraft does not support parallelism; leave the flag out or set it to 1"},
         {{"--speculative-algo", "EAGLE"}, "--speculative-algorithm is refused"},
-        {{"--enable-metrics"}, "--enable-metrics is refused"},
+        {{"--enable-trace"}, "--enable-trace is refused"},
         {{"--api-key", ""}, "--api-key is empty"},
         {{"--api-key " SECRET}, "--api-key is followed by ' '"},
         {{"-api-key=" SECRET}, "flags begin with two dashes"},
@@ -213,7 +213,7 @@ static void yaml_values(void **state) {
                        "tp-size: 2\r\n"
                        "log-requests: true\r\n"
                        "allow-auto-truncate: Yes\r\n"
-                       "enable-metrics: false\r\n"
+                       "enable-trace: false\r\n"
                        "quantization: null\r\n"
                        "context-length: 4k\r\n"
                        "cuda-graph-bs: [1, 2]\r\n"

@@ -1,0 +1,125 @@
+/* /metrics in Prometheus's text format, with SGLang's names and labels. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "server/routes.h"
+
+/* One series. Rows that share a name are adjacent, and only the first has help. */
+struct metric {
+    const char *name, *labels, *help;
+    enum { GAUGE, COUNTER, HISTOGRAM } type;
+    double value;
+    const struct latency_histogram *histogram;
+};
+
+#define RANKS ",tp_rank=\"0\",pp_rank=\"0\",moe_ep_rank=\"0\""
+#define WHOLE ",is_streaming=\"false\""
+#define STREAMED ",is_streaming=\"true\""
+
+#define GAUGE_OF(number) .type = GAUGE, .value = (double)(number)
+#define COUNTER_OF(number) .type = COUNTER, .value = (double)(number)
+#define HISTOGRAM_OF(latencies) .type = HISTOGRAM, .histogram = &(latencies)
+
+static void append_label_value(struct buffer *out, const char *text) {
+    for (; *text; text++) {
+        if (strchr("\\\"\n", *text)) buffer_append_byte(out, '\\');
+        buffer_append_byte(out, *text == '\n' ? 'n' : *text);
+    }
+}
+
+/* Leaves the labels open. */
+static void begin_sample(struct buffer *out, const struct metric *metric, const char *suffix,
+                         const char *model) {
+    buffer_printf(out, "sglang:%s%s{model_name=\"", metric->name, suffix);
+    append_label_value(out, model);
+    buffer_printf(out, "\",engine_type=\"unified\"%s", metric->labels);
+}
+
+static void write_sample(struct buffer *out, const struct metric *metric, const char *suffix,
+                         const char *model, double value) {
+    begin_sample(out, metric, suffix, model);
+    buffer_printf(out, "} %.15g\n", value);
+}
+
+static void write_histogram(struct buffer *out, const struct metric *metric, const char *model) {
+    uint64_t count = 0;
+    for (int i = 0; i <= LATENCY_BUCKETS; i++) {
+        count += metric->histogram->counts[i];
+        begin_sample(out, metric, "_bucket", model);
+        if (i == LATENCY_BUCKETS)
+            buffer_append_string(out, ",le=\"+Inf");
+        else /* spelled as SGLang's are, since a query matches a bound as text */
+            buffer_printf(out, latency_bounds[i] == (int)latency_bounds[i] ? ",le=\"%.1f" : ",le=\"%g",
+                          latency_bounds[i]);
+        buffer_printf(out, "\"} %" PRIu64 "\n", count);
+    }
+    write_sample(out, metric, "_sum", model, metric->histogram->sum);
+    write_sample(out, metric, "_count", model, (double)count);
+}
+
+static void write_metric(struct buffer *out, const struct metric *metric, const char *model) {
+    static const char *const types[] = {[GAUGE] = "gauge", [COUNTER] = "counter", [HISTOGRAM] = "histogram"};
+    if (metric->help)
+        buffer_printf(out, "# HELP sglang:%s %s\n# TYPE sglang:%s %s\n", metric->name, metric->help,
+                      metric->name, types[metric->type]);
+    if (metric->type == HISTOGRAM)
+        write_histogram(out, metric, model);
+    else
+        write_sample(out, metric, "", model, metric->value);
+}
+
+static void write_metrics(struct buffer *out, const struct service *service) {
+    const struct engine_info *info = engine_info(service->engine);
+    const struct engine_load load = engine_load(service->engine);
+    const struct engine_totals *totals = &load.totals;
+    const struct traffic_totals *whole = &totals->whole, *streamed = &totals->streamed;
+    const struct metric metrics[] = {
+        {"num_running_reqs", RANKS, "Samples that are running.", GAUGE_OF(load.running)},
+        {"num_queue_reqs", RANKS, "Samples that are waiting.", GAUGE_OF(load.waiting)},
+        {"gen_throughput", RANKS, "Tokens generated a second, lately.", GAUGE_OF(load.tokens_per_second)},
+        {"cache_hit_rate", RANKS, "Share of all prompt tokens that were cached.",
+         GAUGE_OF(cache_hit_rate(totals))},
+        {"token_usage", RANKS, "Share of the KV pool that running samples hold.",
+         GAUGE_OF((double)load.used_tokens / (double)info->max_total_tokens)},
+        {"num_used_tokens", RANKS, "KV tokens that running samples hold.", GAUGE_OF(load.used_tokens)},
+        {"kv_evictable_tokens", RANKS, "KV tokens that only the cache holds.", GAUGE_OF(load.idle_tokens)},
+        {"kv_available_tokens", RANKS, "KV tokens that are free.",
+         GAUGE_OF(info->max_total_tokens - load.used_tokens - load.idle_tokens)},
+        {"max_total_num_tokens", RANKS, "Size of the KV pool in tokens.", GAUGE_OF(info->max_total_tokens)},
+
+        {"num_requests_total", WHOLE, "Requests that have ended.", COUNTER_OF(whole->requests)},
+        {"num_requests_total", STREAMED, COUNTER_OF(streamed->requests)},
+        {"prompt_tokens_total", WHOLE, "Prompt tokens of ended requests.", COUNTER_OF(whole->prompt_tokens)},
+        {"prompt_tokens_total", STREAMED, COUNTER_OF(streamed->prompt_tokens)},
+        {"generation_tokens_total", WHOLE, "Tokens generated.", COUNTER_OF(whole->generated_tokens)},
+        {"generation_tokens_total", STREAMED, COUNTER_OF(streamed->generated_tokens)},
+        {"cached_tokens_total", ",cache_source=\"device\"", "Prompt tokens that were cached.",
+         COUNTER_OF(totals->cached_tokens)},
+        {"num_aborted_requests_total", "", "Requests aborted or abandoned.",
+         COUNTER_OF(totals->aborted_requests)},
+        {"num_retracted_requests_total", RANKS, "Times that a sample gave up its KV pages.",
+         COUNTER_OF(totals->retractions)},
+
+        {"e2e_request_latency_seconds", WHOLE, "From arrival to the end.",
+         HISTOGRAM_OF(whole->request_latency)},
+        {"e2e_request_latency_seconds", STREAMED, HISTOGRAM_OF(streamed->request_latency)},
+        {"time_to_first_token_seconds", WHOLE, "From arrival to a sample's first token.",
+         HISTOGRAM_OF(whole->first_token_latency)},
+        {"time_to_first_token_seconds", STREAMED, HISTOGRAM_OF(streamed->first_token_latency)},
+        {"inter_token_latency_seconds", "", "Between a sample's tokens.",
+         HISTOGRAM_OF(totals->inter_token_latency)},
+        {"queue_time_seconds", RANKS, "From arrival to admission.", HISTOGRAM_OF(totals->queue_latency)},
+    };
+    for (size_t i = 0; i < COUNT_OF(metrics); i++) write_metric(out, &metrics[i], service->model_name);
+}
+
+void route_metrics(const struct service *service, struct exchange *exchange) {
+    if (!service->settings->enable_metrics) {
+        exchange_fail(exchange, HTTP_NOTFOUND, "there is no route /metrics without --enable-metrics");
+        return;
+    }
+    struct buffer body = {0};
+    write_metrics(&body, service);
+    exchange_reply_as(exchange, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", &body);
+    buffer_free(&body);
+}
