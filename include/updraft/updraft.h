@@ -117,6 +117,8 @@ typedef struct ud_request {
     bool ignore_eos; /* also disables stop_token_ids */
     bool no_stop_trim;
     bool skip_special_tokens;
+    /* Tokens to collect per output. 0 takes the engine's option, and INT32_MAX gives one output a sample. */
+    int32_t stream_interval;
     const ud_text *stop;
     size_t stop_count;
     const ud_text *stop_regex;
@@ -124,14 +126,11 @@ typedef struct ud_request {
     const int32_t *stop_token_ids;
     size_t stop_token_count;
 
-    bool return_logprob;
-    int32_t logprob_start_len; /* first prompt position to score, or -1 for none */
-    int32_t top_logprobs_num;
     const int32_t *token_ids_logprob; /* tokens to score at every position */
     size_t token_ids_logprob_count;
-
-    /* Tokens to collect per output. 0 takes the engine's option, and INT32_MAX gives one output a sample. */
-    int32_t stream_interval;
+    int32_t logprob_start_len; /* first prompt position to score, or -1 for none */
+    int32_t top_logprobs_num;
+    bool return_logprob; /* without it, the fields just above have no effect */
 
     int32_t priority;   /* higher goes first, under the priority policy */
     ud_text cache_salt; /* requests share cached prefixes only if their salts are equal */

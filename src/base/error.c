@@ -12,7 +12,7 @@ static void format_message(ud_error *error, const char *suffix, const char *form
     char head[sizeof error->message];
     vsnprintf(head, sizeof head, format, arguments);
     size_t length = strlen(head);
-    if (suffix) snprintf(head + length, sizeof head - length, ": %s", suffix);
+    if (*suffix) snprintf(head + length, sizeof head - length, ": %s", suffix);
     utf8_make_printable(head);
     memcpy(error->message, head, strlen(head) + 1);
 }
@@ -20,7 +20,7 @@ static void format_message(ud_error *error, const char *suffix, const char *form
 void error_set(ud_error *error, ud_status status, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    format_message(error, NULL, format, arguments);
+    format_message(error, "", format, arguments);
     va_end(arguments);
     error->status = status;
 }

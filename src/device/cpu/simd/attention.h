@@ -16,11 +16,11 @@ ALWAYS_INLINE void score_rows(int rows, enum dtype dtype, const float *queries, 
     tile_start(rows, sums, NULL);
     cursor_start(rows, &input, queries, keys->size * sizeof *queries);
 
-    const uintptr_t ahead_low = keys->ahead[strip], ahead_high = keys->ahead[second];
+    const uintptr_t ahead[2] = {keys->ahead[strip], keys->ahead[second]};
 #pragma GCC unroll 2
     for (size_t at = 0, end = keys->size * step_bytes; at < end; at += step_bytes) {
-        prefetch(ahead_low + at);
-        if (two_strips) prefetch(ahead_high + at);
+        prefetch(ahead[0] + at);
+        if (two_strips) prefetch(ahead[1] + at);
         struct vec_pair key = {vec_load_as(dtype, low + at, 0), vec_load_as(dtype, high + at, LANES % STRIP)};
         tile_add(rows, sums, &input, 0, key);
         cursor_advance(rows, &input, sizeof *queries);
