@@ -28,7 +28,7 @@ struct connections {
     struct timeval timeout;
     SLIST_HEAD(, connection) newcomers;
     struct event *adoption;
-    struct connection **by_descriptor;
+    void **by_descriptor; /* each a connection, or NULL */
     size_t count, capacity;
 };
 
@@ -147,7 +147,7 @@ void connections_free(struct connections *connections) {
     if (!connections) return;
     adopt_newcomers(-1, 0, connections);
     event_free(connections->adoption);
-    free((void *)connections->by_descriptor);
+    free(connections->by_descriptor);
     free(connections);
 }
 

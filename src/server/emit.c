@@ -55,11 +55,32 @@ void emit_integer(struct buffer *out, int64_t value) {
     buffer_append(out, digits + at, sizeof digits - at);
 }
 
+/* For the usual logprob, and many times faster than printf: a reply can hold millions, and the loop serves
+ * nobody else meanwhile. A float times 10^12 is exact in a double, so the digits are printf's. */
+static bool emit_fixed_point(struct buffer *out, float value) {
+    const float size = fabsf(value);
+    if (size < 1e-3F || size >= 1e6F) return false;
+    int decimals = 1;
+    double scale = 10;
+    for (; (float)(rint(size * scale) / scale) != size; decimals++) scale *= 10;
+
+    char text[24];
+    size_t at = sizeof text;
+    for (uint64_t rest = (uint64_t)rint(size * scale); rest || decimals >= 0; rest /= 10) {
+        text[--at] = (char)('0' + rest % 10);
+        if (--decimals == 0) text[--at] = '.';
+    }
+    if (value < 0) text[--at] = '-';
+    buffer_append(out, text + at, sizeof text - at);
+    return true;
+}
+
 void emit_float(struct buffer *out, float value) {
     if (!isfinite(value)) {
         emit(out, "null");
         return;
     }
+    if (emit_fixed_point(out, value)) return;
     /* %g drops trailing zeros, so the first try covers all shorter forms. Clients read a double first. */
     char text[32];
     for (int digits = FLT_DIG; digits <= FLT_DECIMAL_DIG; digits++) {

@@ -124,6 +124,8 @@ bool route_abort(struct call *call, ud_error *error) {
     call->abort_all = order.all;
     if (order.all) return true;
     if (!order.rid) return FAIL(error, UD_ERR_INVALID, "rid or abort_all is required");
+    if (strlen(json_string_value(order.rid)) != json_string_length(order.rid))
+        return FAIL(error, UD_ERR_INVALID, "rid must have no NUL");
     call->abort_id = strdup(json_string_value(order.rid));
     return call->abort_id || FAIL_MEMORY(error, "rid");
 }

@@ -164,5 +164,5 @@ void route_router_load(const struct service *service, struct exchange *exchange)
     struct engine_load load = engine_load(service->engine);
     reply_with(exchange, json_pack("[{si si si sI}]", "dp_rank", 0, "num_reqs", load.running + load.waiting,
                                    "num_waiting_reqs", load.waiting, "num_tokens",
-                                   (json_int_t)(load.used_tokens + load.waiting_tokens)));
+                                   (json_int_t)load.used_tokens + load.waiting_tokens));
 }

@@ -89,7 +89,7 @@ BAD_FIELDS = {
     },
     "/tokenize": {"prompt": [None, 5, [1]], "add_special_tokens": ["no"]},
     "/detokenize": {"tokens": [None, "a", [-1], [VOCAB_SIZE], [[1], 2]]},
-    "/abort_request": {"rid": [None, 5], "abort_all": [1]},
+    "/abort_request": {"rid": [None, 5, "a\0b"], "abort_all": [1]},
 }
 
 

@@ -93,7 +93,7 @@ def test_an_ended_request_frees_its_pages_and_spoils_nothing(server, stage, how)
 
 def test_an_abort_reaches_a_request_that_a_worker_still_has(server):
     # The engine starts on the prompt while the worker is still freeing the padding.
-    with post(server, "/generate", LONG | {"rid": "early", "padding": [0] * 1_000_000}) as client:
+    with post(server, "/generate", LONG | {"rid": "early", "padding": [{"a": []}] * 500_000}) as client:
         wait_for_load(server, running=1)
         server.call("/abort_request", {"rid": "early"})
         assert json.load(read_response(client))["meta_info"]["finish_reason"]["type"] == "abort"
