@@ -1,21 +1,22 @@
 # A thin front to CMake and Ninja. `make help` prints the lines that start with ##.
 
 ##Commands
-##  make            Build build/updraft
-##  make run        Install what building needs, build, download MODEL and serve it on PORT
-##  make test       Install what the tests need, build, and run them
-##  make sanitize   Run the tests under AddressSanitizer and UBSan, in build/sanitize
-##  make lint       Check formats, include direction, Python types and clang-tidy's findings
-##  make format     Format the C and Python files
-##  make setup      Only install the missing system packages
-##  make clean      Remove build/
+##  make               Build build/updraft
+##  make run           Install what building needs, build, download MODEL and serve it on PORT
+##  make test          Install what the tests need, build, and run them
+##  make test-clients  Run SGLang's benchmark, frontend and router against the server
+##  make sanitize      Run the tests under AddressSanitizer and UBSan, in build/sanitize
+##  make lint          Check formats, include direction, Python types and clang-tidy's findings
+##  make format        Format the C and Python files
+##  make setup         Only install the missing system packages
+##  make clean         Remove build/
 ##
 ##Variables
-##  MODEL           A folder or a hub id (HuggingFaceTB/SmolLM2-135M-Instruct)
-##  PORT            The port to serve on (30000)
-##  ARGS            More flags for `updraft serve`, as in ARGS='--served-model-name "my model"'
-##  FOR             What `make setup` prepares for: build (the default), test, lint or ci
-##  CMAKE_FLAGS     More flags for CMake, as in CMAKE_FLAGS=-DUPDRAFT_WERROR=ON
+##  MODEL              A folder or a hub id (HuggingFaceTB/SmolLM2-135M-Instruct)
+##  PORT               The port to serve on (30000)
+##  ARGS               More flags for `updraft serve`, as in ARGS='--served-model-name "my model"'
+##  FOR                What `make setup` prepares for: build (the default), test, lint or ci
+##  CMAKE_FLAGS        More flags for CMake, as in CMAKE_FLAGS=-DUPDRAFT_WERROR=ON
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PORT ?= 30000
@@ -31,6 +32,7 @@ export MODEL PORT ARGS FOR
 SANITIZERS := address,undefined
 VENV := build/venv
 PYTHON := $(VENV)/bin/python
+CLIENTS_VENV := build/clients-venv
 # Each version of clang-format lays code out a little differently.
 CLANG_FORMAT ?= clang-format-14
 CLANG_TIDY ?= clang-tidy-14
@@ -50,7 +52,7 @@ endef
 # The commands share build/, and Ninja uses every core by itself.
 .NOTPARALLEL:
 .PHONY: all run test sanitize lint lint-format lint-includes lint-python lint-tidy format clean help
-.PHONY: setup setup-build setup-test setup-lint
+.PHONY: test-clients setup setup-build setup-test setup-lint
 
 all:
 	@sh tools/setup.sh --check build
@@ -62,6 +64,9 @@ run: setup-build all
 
 test: setup-test $(VENV)/requirements.txt
 	$(call run_tests,build)
+
+test-clients: setup-test all $(CLIENTS_VENV)/requirements.txt
+	PYTHONPATH=tests/e2e UPDRAFT_BUILD=build $(CLIENTS_VENV)/bin/python -m pytest tests/clients
 
 sanitize: setup-test $(VENV)/requirements.txt
 	$(call run_tests,build/sanitize,-DUPDRAFT_SANITIZE=$(SANITIZERS))
@@ -98,6 +103,11 @@ setup-build setup-test setup-lint:
 $(VENV)/requirements.txt: tests/requirements.txt
 	python3 -m venv --clear $(VENV)
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check --requirement $<
+	cp $< $@
+
+$(CLIENTS_VENV)/requirements.txt: tests/clients/requirements.txt
+	python3 -m venv --clear $(CLIENTS_VENV)
+	$(CLIENTS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --requirement $<
 	cp $< $@
 
 clean:
