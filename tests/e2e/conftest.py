@@ -30,4 +30,6 @@ def hub_folder():
 @pytest.fixture(scope="session")
 def smollm2(hub_folder):
     """The folder of the real model."""
-    return hub_folder(SMOLLM2, "*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors")
+    return hub_folder(
+        SMOLLM2, "*config.json", "tokenizer.json", "special_tokens_map.json", "model.safetensors"
+    )

@@ -65,7 +65,9 @@ class Server:
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"Content-Type": "application/json"} | (headers or {})
         try:
-            return _opener.open(urllib.request.Request(self.url + path, data, headers, method=method), None, 300)
+            return _opener.open(
+                urllib.request.Request(self.url + path, data, headers, method=method), None, 300
+            )
         except urllib.error.HTTPError as response:
             return response
 
