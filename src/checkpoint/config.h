@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/experts_config.h"
 #include "checkpoint/rope_config.h"
 
 enum { MAX_END_TOKENS = 32 };
@@ -15,6 +16,21 @@ enum { MAX_END_TOKENS = 32 };
 struct sampling_defaults {
     float temperature, top_p, min_p, repetition_penalty;
     int32_t top_k; /* -1 is off */
+};
+
+struct layer_config {
+    int window;                   /* how many positions a token sees, itself included; 0 is all */
+    bool sparse;                  /* it has experts instead of one MLP */
+    struct activation activation; /* of the MLP or the routed experts */
+    struct activation shared_activation;
+};
+
+/* Latent attention. A head's query and key are head_size values, of which the last rope.rotary_size rotate.
+ */
+struct latent_config {
+    int kv_rank;    /* 0 for ordinary attention */
+    int query_rank; /* 0 if queries are projected in one step */
+    int value_size;
 };
 
 struct model_config {
@@ -29,8 +45,14 @@ struct model_config {
     bool tied_head;
     bool qkv_bias, output_bias, mlp_bias;
     bool qk_norm;
-    int *windows; /* per layer: how many positions a token sees, itself included; 0 is all */
+    bool sinks;
+    float attention_scale;                              /* of q . k */
+    float embedding_scale, residual_scale, logit_scale; /* factors, the second on what each block adds */
+    struct layer_config *layers;
+    int spare_layers; /* stored after the last, for drafting; their tensors are inert */
     struct rope_config rope;
+    struct latent_config latent;
+    struct experts_config experts;
 
     int32_t end_tokens[MAX_END_TOKENS];
     int end_token_count;
