@@ -121,29 +121,35 @@ static bool check_stored(const struct stored_tensor *stored, size_t rank, const 
     return false;
 }
 
-static const struct tensor *take(struct checkpoint *checkpoint, const char *name, size_t rank, size_t rows,
-                                 size_t columns, ud_error *error) {
+/* The shape's last `rank` numbers count; those before are 1. */
+static const struct tensor *take(struct checkpoint *checkpoint, const char *name, size_t rank,
+                                 const uint64_t shape[3], ud_error *error) {
+    const size_t rows = shape[0] * shape[1], columns = shape[2];
     if (!checkpoint->folder)
         return dummy_tensor_add(&checkpoint->dummies, name, checkpoint->dummy_dtype, rank, rows, columns,
                                 error);
 
     struct stored_tensor *stored = catalog_find(&checkpoint->catalog, name);
-    const uint64_t shape[] = {rows, columns};
     if (!stored) explain_missing(checkpoint, name, error);
-    if (!stored || !check_stored(stored, rank, shape + 2 - rank, error)) return NULL;
+    if (!stored || !check_stored(stored, rank, shape + 3 - rank, error)) return NULL;
     stored->tensor = (struct tensor){stored->tensor.name, stored->type->dtype, rows, columns, read_stored};
     stored->used = true;
     return &stored->tensor;
 }
 
+const struct tensor *checkpoint_stack(struct checkpoint *checkpoint, const char *name, size_t count,
+                                      size_t rows, size_t columns, ud_error *error) {
+    return take(checkpoint, name, 3, (const uint64_t[]){count, rows, columns}, error);
+}
+
 const struct tensor *checkpoint_matrix(struct checkpoint *checkpoint, const char *name, size_t rows,
                                        size_t columns, ud_error *error) {
-    return take(checkpoint, name, 2, rows, columns, error);
+    return take(checkpoint, name, 2, (const uint64_t[]){1, rows, columns}, error);
 }
 
 const struct tensor *checkpoint_vector(struct checkpoint *checkpoint, const char *name, size_t length,
                                        ud_error *error) {
-    return take(checkpoint, name, 1, 1, length, error);
+    return take(checkpoint, name, 1, (const uint64_t[]){1, 1, length}, error);
 }
 
 const char *checkpoint_next_unused(const struct checkpoint *checkpoint, size_t *cursor) {

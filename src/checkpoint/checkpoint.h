@@ -36,7 +36,10 @@ void checkpoint_close(struct checkpoint *checkpoint);
 /* Whether the files hold this tensor. Always false for a dummy. */
 bool checkpoint_has(const struct checkpoint *checkpoint, const char *name);
 
-/* Both mark the tensor as used, and fail if it is missing, has another shape or is not floating point. */
+/* These mark the tensor as used, and fail if it is missing, has another shape or is not floating point. A
+ * stack of matrices is read as all their rows. */
+const struct tensor *checkpoint_stack(struct checkpoint *checkpoint, const char *name, size_t count,
+                                      size_t rows, size_t columns, ud_error *error);
 const struct tensor *checkpoint_matrix(struct checkpoint *checkpoint, const char *name, size_t rows,
                                        size_t columns, ud_error *error);
 const struct tensor *checkpoint_vector(struct checkpoint *checkpoint, const char *name, size_t length,

@@ -68,7 +68,7 @@ const struct tensor *dummy_tensor_add(struct dummy_tensor **list, const char *na
     dummy->tensor = (struct tensor){dummy->name, dtype, rows, columns, read_dummy};
     for (const char *at = name; *at; at++) dummy->key = random_at(dummy->key, (unsigned char)*at);
 
-    if (rank == 2)
+    if (rank >= 2)
         set_levels(dummy, 0,
                    sqrtf(3.0f / (float)columns)); /* a variance of 1 / columns keeps an input's scale */
     else if (name_ends_with(name, "bias"))

@@ -57,8 +57,10 @@ bool engine_measure_limits(ud_engine *engine, struct engine_limits *limits, ud_e
     *limits = (struct engine_limits){
         .bytes_per_second = device.bytes_per_second,
         .flops = device.flops,
-        .weight_bytes = (double)facts->streamed_bytes,
-        .kv_bytes_per_token = head_values * shape.kv_heads * (double)dtype_size(engine->sizes.kv.dtype),
+        .weight_bytes = facts->streamed_bytes,
+        .kv_bytes_per_token = (double)facts->kv_layers * shape.kv_heads *
+                              (shape.key_size + (shape.value_in_key ? 0 : shape.value_size)) *
+                              (double)dtype_size(engine->sizes.kv.dtype),
         .flops_per_token = facts->block_flops,
         .flops_per_pair = 2 * head_values * shape.heads,
         .head_flops = facts->head_flops,

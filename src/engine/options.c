@@ -1,11 +1,9 @@
 /* The public functions that need no engine. */
+#include "engine/options.h"
+
 #include <stdlib.h>
 
 #include "engine/engine.h"
-
-struct ud_options {
-    struct settings settings;
-};
 
 const char *ud_version(void) {
     return UPDRAFT_VERSION;

@@ -88,7 +88,7 @@ bool sizes_choose(struct sizes *sizes, const struct settings *settings, const st
     sizes->bounds.rows = sizes->prefill_rows + sizes->bounds.sequences;
     sizes->bounds.page_size = sizes->kv.page_size;
 
-    double needed = (double)facts->weight_bytes + (double)facts->row_bytes * sizes->bounds.rows +
+    double needed = facts->weight_bytes + (double)facts->row_bytes * sizes->bounds.rows +
                     (double)facts->fixed_bytes + (double)runner_fixed_bytes(config->vocab_size, threads);
     if (!choose_pages(sizes, settings, needed, (double)device->free_memory, error)) return false;
     sizes->bounds.sequence_pages = MIN(sizes->pages, DIV_UP(sizes->context_length, sizes->kv.page_size));

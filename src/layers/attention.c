@@ -1,7 +1,5 @@
 #include "layers/attention.h"
 
-#include <math.h>
-
 void attention_wire(struct attention_layer *layer, struct loader *loader, const struct model_config *config,
                     int index) {
     const int queries = config->head_count * config->head_size,
@@ -19,9 +17,10 @@ void attention_wire(struct attention_layer *layer, struct loader *loader, const 
     layer->index = index;
     loader_add_linear(loader, &qkv, &layer->qkv);
     if (config->qk_norm) {
-        loader_add_vector(loader, "self_attn.q_norm", config->head_size, &layer->query_norm);
-        loader_add_vector(loader, "self_attn.k_norm", config->head_size, &layer->key_norm);
+        loader_add_vector(loader, "self_attn.q_norm.weight", config->head_size, &layer->query_norm);
+        loader_add_vector(loader, "self_attn.k_norm.weight", config->head_size, &layer->key_norm);
     }
+    if (config->sinks) loader_add_vector(loader, "self_attn.sinks", config->head_count, &layer->sinks);
     loader_add_linear(loader, &output, &layer->output);
 }
 
@@ -39,18 +38,10 @@ void attention_attend(const struct attention_layer *layer, struct pass *pass) {
         .queries = pass->queries,
         .kv = {.cache = pass->cache, .layer = layer->index},
     };
-    const struct attention_op attention = {
-        .shape = split.shape,
-        .queries = pass->queries,
-        .kv = split.kv,
-        .scale = 1 / sqrtf((float)config->head_size),
-        .window = config->windows[layer->index],
-        .out = pass->attended,
-    };
     struct device *device = pass->device;
     device->ops->linear(device, pass->rows, pass->normed, layer->qkv, pass->qkv);
     device->ops->split_qkv(device, pass->batch, &split);
-    device->ops->attention(device, pass->batch, &attention);
+    pass_attend(pass, layer->index, layer->sinks);
 }
 
 void attention_project(const struct attention_layer *layer, struct pass *pass) {

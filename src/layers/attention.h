@@ -7,7 +7,7 @@
 struct attention_layer {
     int index;
     struct device_matrix *qkv, *output;
-    struct device_vector *query_norm, *key_norm;
+    struct device_vector *query_norm, *key_norm, *sinks;
 };
 
 void attention_wire(struct attention_layer *layer, struct loader *loader, const struct model_config *config,

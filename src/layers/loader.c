@@ -13,7 +13,8 @@ static const char *const inert_suffixes[] = {"rotary_emb.inv_freq", "rotary_emb.
                                              "rotary_emb.sin_cached"};
 
 struct pending_load {
-    struct matrix_source source; /* a vector is its first weight */
+    struct sliced_spec spec; /* a vector is its first weight */
+    enum dtype dtype;
     struct device_vector **vector;
     struct device_matrix **matrix;
 };
@@ -25,67 +26,95 @@ void loader_set_prefix(struct loader *loader, const char *format, ...) {
     va_end(arguments);
 }
 
-static const char *full_name(const struct loader *loader, const char *module, const char *kind,
-                             char name[MAX_NAME]) {
-    snprintf(name, MAX_NAME, "%s%s.%s", loader->prefix, module, kind);
-    return name;
+static void format_name(const struct loader *loader, char name[MAX_NAME], const char *format,
+                        va_list arguments) {
+    int length = snprintf(name, MAX_NAME, "%s", loader->prefix);
+    vsnprintf(name + length, MAX_NAME - length, format, arguments);
 }
 
-/* A vector has 0 rows. */
-static const struct tensor *find(struct loader *loader, const char *module, const char *kind, int rows,
-                                 int columns) {
+bool loader_has(const struct loader *loader, const char *format, ...) {
+    char name[MAX_NAME];
+    va_list arguments;
+    va_start(arguments, format);
+    format_name(loader, name, format, arguments);
+    va_end(arguments);
+    return checkpoint_has(loader->checkpoint, name);
+}
+
+const struct tensor *loader_find(struct loader *loader, int stack, int rows, int columns, const char *format,
+                                 ...) {
     if (loader->failed) return NULL;
     char name[MAX_NAME];
-    full_name(loader, module, kind, name);
+    va_list arguments;
+    va_start(arguments, format);
+    format_name(loader, name, format, arguments);
+    va_end(arguments);
     const struct tensor *tensor =
-        rows ? checkpoint_matrix(loader->checkpoint, name, rows, columns, loader->error)
-             : checkpoint_vector(loader->checkpoint, name, columns, loader->error);
+        stack  ? checkpoint_stack(loader->checkpoint, name, stack, rows, columns, loader->error)
+        : rows ? checkpoint_matrix(loader->checkpoint, name, rows, columns, loader->error)
+               : checkpoint_vector(loader->checkpoint, name, columns, loader->error);
     loader->failed = !tensor;
     return tensor;
 }
 
-static const struct matrix_source *add(struct loader *loader, struct pending_load load, size_t bytes) {
-    if (loader->failed) return NULL;
+static void add(struct loader *loader, const struct pending_load *load) {
     if (!ARRAY_RESERVE(loader->pending, loader->pending_capacity, loader->pending_count + 1)) {
         error_set_memory(loader->error, "the list of tensors");
         loader->failed = true;
-        return NULL;
+        return;
     }
-    if (__builtin_add_overflow(loader->bytes, bytes, &loader->bytes)) loader->bytes = SIZE_MAX;
-    loader->pending[loader->pending_count] = load;
-    return &loader->pending[loader->pending_count++].source;
+    loader->pending[loader->pending_count++] = *load;
 }
 
-void loader_add_vector(struct loader *loader, const char *module, int length, struct device_vector **target) {
-    struct pending_load load = {.source.weights = {find(loader, module, "weight", 0, length)},
-                                .vector = target};
-    add(loader, load, length * sizeof(float));
+void loader_add_vector(struct loader *loader, const char *name, int length, struct device_vector **target) {
+    const struct tensor *tensor = loader_find(loader, 0, 0, length, "%s", name);
+    if (!tensor) return;
+    add(loader, &(struct pending_load){.spec.weights = {slice_whole(tensor)}, .vector = target});
+    loader->bytes += (double)length * sizeof(float);
 }
 
-const struct matrix_source *loader_add_linear(struct loader *loader, const struct linear_spec *spec,
-                                              struct device_matrix **target) {
-    struct matrix_source source = {.activation = spec->activation};
-    size_t rows = 0;
+/* Once the last group of a matrix is in, gives them all one type, and counts them. */
+static void settle_matrix(struct loader *loader, const struct matrix_role *role) {
+    const int groups = MAX(role->group_count, 1);
+    struct pending_load *first = &loader->pending[loader->pending_count - groups];
+    enum dtype dtype = first->spec.weights[0].source->dtype;
+    double values = 0;
+    for (int i = 0; i < groups * MAX_MATRIX_PARTS; i++) {
+        const struct tensor_slice *slice = &first[i / MAX_MATRIX_PARTS].spec.weights[i % MAX_MATRIX_PARTS];
+        if (!slice->source) continue;
+        if (slice->source->dtype != dtype) dtype = DTYPE_F32; /* the only type that holds both exactly */
+        values += (double)slice->count * (double)slice_columns(slice);
+    }
+    dtype = role->exact ? DTYPE_F32 : loader->dtype == DTYPE_COUNT ? dtype : loader->dtype;
+    for (int i = 0; i < groups; i++) first[i].dtype = dtype;
+
+    const double used = role->groups_per_token ? values * role->groups_per_token / groups : values;
+    loader->bytes += values * (double)dtype_size(dtype);
+    loader->used_bytes += used * (double)dtype_size(dtype);
+    loader->used_values += used;
+}
+
+void loader_add_sliced(struct loader *loader, const struct sliced_spec *spec, struct device_matrix **target) {
+    if (!loader->failed) add(loader, &(struct pending_load){.spec = *spec, .matrix = target});
+    if (!loader->failed && spec->role.group + 1 >= spec->role.group_count) settle_matrix(loader, &spec->role);
+}
+
+void loader_add_linear(struct loader *loader, const struct linear_spec *spec, struct device_matrix **target) {
+    struct sliced_spec sliced = {.role = spec->role};
     for (int i = 0; i < MAX_MATRIX_PARTS && spec->parts[i].name; i++) {
         const struct linear_part *part = &spec->parts[i];
-        source.weights[i] = find(loader, part->name, "weight", part->rows, spec->columns);
-        if (spec->biased) source.biases[i] = find(loader, part->name, "bias", 0, part->rows);
-        if (!source.weights[i]) return NULL;
-        /* Only float32 holds both of two different types exactly. */
-        source.dtype =
-            i == 0 || source.weights[i]->dtype == source.dtype ? source.weights[i]->dtype : DTYPE_F32;
-        rows += part->rows;
+        sliced.weights[i] =
+            slice_whole(loader_find(loader, 0, part->rows, spec->columns, "%s.weight", part->name));
+        if (spec->biased)
+            sliced.biases[i] = slice_whole(loader_find(loader, 0, 0, part->rows, "%s.bias", part->name));
     }
-    if (loader->dtype != DTYPE_COUNT) source.dtype = loader->dtype;
-    return add(loader, (struct pending_load){.source = source, .matrix = target},
-               rows * spec->columns * dtype_size(source.dtype));
+    loader_add_sliced(loader, &sliced, target);
 }
 
-bool loader_stores_another(struct loader *loader, const char *module, const struct tensor *embedding) {
-    char name[MAX_NAME];
-    if (loader->failed || !checkpoint_has(loader->checkpoint, full_name(loader, module, "weight", name)))
-        return false;
-    const struct tensor *copy = find(loader, module, "weight", (int)embedding->rows, (int)embedding->columns);
+bool loader_stores_another(struct loader *loader, const char *name, const struct tensor *embedding) {
+    if (loader->failed || !loader_has(loader, "%s", name)) return false;
+    const struct tensor *copy =
+        loader_find(loader, 0, (int)embedding->rows, (int)embedding->columns, "%s", name);
     float *rows = copy ? allocate_zeroed(2 * embedding->columns, sizeof *rows, name, loader->error) : NULL;
     loader->failed = !rows;
 
@@ -106,19 +135,21 @@ bool loader_stores_another(struct loader *loader, const char *module, const stru
     return differs;
 }
 
-static bool is_inert(const char *name) {
+static bool is_inert(const char *name, int first_spare_layer, int end_layer) {
     for (size_t i = 0, length = strlen(name); i < COUNT_OF(inert_suffixes); i++) {
         size_t suffix = strlen(inert_suffixes[i]);
         if (length >= suffix && strcmp(name + length - suffix, inert_suffixes[i]) == 0) return true;
     }
-    return false;
+    if (strncmp(name, LAYER_PREFIX, strlen(LAYER_PREFIX)) != 0) return false;
+    long layer = strtol(name + strlen(LAYER_PREFIX), NULL, 10);
+    return layer >= first_spare_layer && layer < end_layer;
 }
 
-bool loader_check(struct loader *loader) {
+bool loader_check(struct loader *loader, int first_spare_layer, int end_layer) {
     size_t cursor = 0;
     if (loader->failed) return false;
     for (const char *name; (name = checkpoint_next_unused(loader->checkpoint, &cursor));)
-        if (!is_inert(name))
+        if (!is_inert(name, first_spare_layer, end_layer))
             return FAIL(loader->error, UD_ERR_UNSUPPORTED,
                         "the checkpoint holds tensor %s, for which config.json describes no use; check that "
                         "the config belongs to these weights",
@@ -126,19 +157,41 @@ bool loader_check(struct loader *loader) {
     return true;
 }
 
+static bool open_slice(struct tensor_view *view, const struct tensor_slice *slice,
+                       const struct tensor **tensor, ud_error *error) {
+    if (!slice->source) return true;
+    *tensor = &view->tensor;
+    return tensor_view_open(view, slice, error);
+}
+
+static bool load_matrix(const struct pending_load *load, struct device *device, ud_error *error) {
+    const struct sliced_spec *spec = &load->spec;
+    struct matrix_source source = {.dtype = load->dtype,
+                                   .activation = spec->role.activation,
+                                   .group = spec->role.group,
+                                   .group_count = MAX(spec->role.group_count, 1)};
+    struct tensor_view views[2 * MAX_MATRIX_PARTS] = {0};
+    bool loaded = true;
+    for (int i = 0; i < MAX_MATRIX_PARTS; i++)
+        loaded = loaded && open_slice(&views[2 * i], &spec->weights[i], &source.weights[i], error) &&
+                 open_slice(&views[2 * i + 1], &spec->biases[i], &source.biases[i], error);
+    loaded = loaded && device->ops->load_matrix(device, &source, load->matrix, error);
+    for (size_t i = 0; i < COUNT_OF(views); i++) tensor_view_close(&views[i]);
+    return loaded;
+}
+
 bool loader_run(struct loader *loader, struct device *device) {
-    for (size_t i = 0; i < loader->pending_count; i++) {
+    for (size_t i = 0; i < loader->pending_count && !loader->failed; i++) {
         const struct pending_load *load = &loader->pending[i];
-        bool loaded =
-            load->vector
-                ? (*load->vector =
-                       device->ops->load_vector(device, load->source.weights[0], loader->error)) != NULL
-                : (*load->matrix = device->ops->load_matrix(device, &load->source, loader->error)) != NULL;
-        if (!loaded) return false;
+        if (load->vector)
+            *load->vector = device->ops->load_vector(device, load->spec.weights[0].source, loader->error);
+        loader->failed = load->vector ? !*load->vector : !load_matrix(load, device, loader->error);
     }
-    return true;
+    return !loader->failed;
 }
 
 void loader_free(struct loader *loader) {
     free(loader->pending);
+    loader->pending = NULL;
+    loader->pending_count = loader->pending_capacity = 0;
 }

@@ -4,7 +4,10 @@
  * The first failure sticks and makes later calls do nothing, so that wiring reads as a plain list. */
 #pragma once
 
+#include "checkpoint/tensor_view.h"
 #include "device/device.h"
+
+#define LAYER_PREFIX "model.layers."
 
 struct loader {
     struct checkpoint *checkpoint;
@@ -16,7 +19,17 @@ struct loader {
     char prefix[96]; /* of the names that follow */
     struct pending_load *pending;
     size_t pending_count, pending_capacity;
-    size_t bytes; /* that the weights will take */
+    double bytes;                   /* that the weights will take */
+    double used_bytes, used_values; /* of those that one token meets */
+};
+
+/* How a matrix is used, whatever it is read from. */
+struct matrix_role {
+    struct activation activation;
+    int group,
+        group_count; /* which of a stack of experts or heads this is, added in order; 0 and 0 for no stack */
+    int groups_per_token; /* 0 is all */
+    bool exact;           /* keep it in float32, with its inputs */
 };
 
 /* A module with a ".weight" of [rows, columns], and maybe a ".bias". */
@@ -29,21 +42,33 @@ struct linear_spec {
     struct linear_part parts[MAX_MATRIX_PARTS];
     int columns;
     bool biased;
-    enum activation activation;
+    struct matrix_role role;
+};
+
+struct sliced_spec {
+    struct tensor_slice weights[MAX_MATRIX_PARTS], biases[MAX_MATRIX_PARTS];
+    struct matrix_role role;
 };
 
 void loader_set_prefix(struct loader *loader, const char *format, ...) PRINTF_LIKE(2, 3);
 
+bool loader_has(const struct loader *loader, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* A vector has 0 rows, and a matrix a stack of 0. NULL after any failure. */
+const struct tensor *loader_find(struct loader *loader, int stack, int rows, int columns, const char *format,
+                                 ...) PRINTF_LIKE(5, 6);
+
 /* `target` is filled in by loader_run. */
-void loader_add_vector(struct loader *loader, const char *module, int length, struct device_vector **target);
-const struct matrix_source *loader_add_linear(struct loader *loader, const struct linear_spec *spec,
-                                              struct device_matrix **target);
+void loader_add_vector(struct loader *loader, const char *name, int length, struct device_vector **target);
+void loader_add_linear(struct loader *loader, const struct linear_spec *spec, struct device_matrix **target);
+void loader_add_sliced(struct loader *loader, const struct sliced_spec *spec, struct device_matrix **target);
 
-/* Whether a module that should be tied to the embedding is stored too, with other values. */
-bool loader_stores_another(struct loader *loader, const char *module, const struct tensor *embedding);
+/* Whether a matrix that should be tied to the embedding is stored too, with other values. */
+bool loader_stores_another(struct loader *loader, const char *name, const struct tensor *embedding);
 
-/* Ends the wiring. Refuses a tensor that nothing asked for, unless it is known to be inert. */
-bool loader_check(struct loader *loader);
+/* Ends the wiring. Refuses a tensor that nothing asked for, unless it is known to be inert or belongs to one
+ * of the layers from `first_spare_layer` up to `end_layer`. */
+bool loader_check(struct loader *loader, int first_spare_layer, int end_layer);
 
 bool loader_run(struct loader *loader, struct device *device);
 void loader_free(struct loader *loader);

@@ -1,22 +1,29 @@
 #include "layers/mlp.h"
 
-void mlp_wire(struct mlp_layer *layer, struct loader *loader, const struct model_config *config) {
+#include <stdio.h>
+
+const struct mlp_names usual_mlp_names = {"gate_proj", "up_proj", "down_proj"};
+
+void mlp_wire_product(struct loader *loader, const struct mlp_spec *spec, struct matrix_role role,
+                      struct device_matrix **target) {
+    const bool gated = role.activation.kind != ACTIVATION_NONE;
+    char first[128], second[128];
+    snprintf(first, sizeof first, "%s.%s", spec->module, gated ? spec->names->gate : spec->names->down);
+    snprintf(second, sizeof second, "%s.%s", spec->module, spec->names->up);
     const struct linear_spec gate_up = {
-        .parts = {{"mlp.gate_proj", config->intermediate_size}, {"mlp.up_proj", config->intermediate_size}},
-        .columns = config->hidden_size,
-        .biased = config->mlp_bias,
-        .activation = ACTIVATION_SWIGLU,
-    };
-    const struct linear_spec down = {
-        .parts = {{"mlp.down_proj", config->hidden_size}},
-        .columns = config->intermediate_size,
-        .biased = config->mlp_bias,
-    };
-    loader_add_linear(loader, &gate_up, &layer->gate_up);
-    loader_add_linear(loader, &down, &layer->down);
+        {{first, spec->inner_size}, {second, spec->inner_size}}, spec->hidden_size, spec->biased, role};
+    const struct linear_spec down = {{{first, spec->hidden_size}}, spec->inner_size, spec->biased, role};
+    loader_add_linear(loader, gated ? &gate_up : &down, target);
 }
 
-void mlp_forward(const struct mlp_layer *layer, struct pass *pass) {
-    pass->device->ops->linear(pass->device, pass->rows, pass->normed, layer->gate_up, pass->gated);
-    pass->device->ops->linear(pass->device, pass->rows, pass->gated, layer->down, pass->delta);
+void mlp_wire(struct mlp_layer *layer, struct loader *loader, const struct mlp_spec *spec,
+              struct activation activation) {
+    mlp_wire_product(loader, spec, (struct matrix_role){.activation = activation}, &layer->gate_up);
+    mlp_wire_product(loader, spec, (struct matrix_role){0}, &layer->down);
+}
+
+void mlp_forward(const struct mlp_layer *layer, struct pass *pass, struct device_buffer *gated,
+                 struct device_buffer *out) {
+    pass->device->ops->linear(pass->device, pass->rows, pass->normed, layer->gate_up, gated);
+    pass->device->ops->linear(pass->device, pass->rows, gated, layer->down, out);
 }

@@ -1,4 +1,4 @@
-/* The gated feed-forward block. */
+/* The gated feed-forward block: a dense layer's, or a shared expert. */
 #pragma once
 
 #include "layers/loader.h"
@@ -8,7 +8,26 @@ struct mlp_layer {
     struct device_matrix *gate_up, *down;
 };
 
-void mlp_wire(struct mlp_layer *layer, struct loader *loader, const struct model_config *config);
+struct mlp_names {
+    const char *gate, *up, *down;
+};
 
-/* normed -> delta */
-void mlp_forward(const struct mlp_layer *layer, struct pass *pass);
+extern const struct mlp_names usual_mlp_names;
+
+struct mlp_spec {
+    const char *module;
+    const struct mlp_names *names;
+    int hidden_size, inner_size;
+    bool biased;
+};
+
+void mlp_wire(struct mlp_layer *layer, struct loader *loader, const struct mlp_spec *spec,
+              struct activation activation);
+
+/* Gate and up if the role has an activation, and otherwise down. */
+void mlp_wire_product(struct loader *loader, const struct mlp_spec *spec, struct matrix_role role,
+                      struct device_matrix **target);
+
+/* normed -> gated -> out */
+void mlp_forward(const struct mlp_layer *layer, struct pass *pass, struct device_buffer *gated,
+                 struct device_buffer *out);

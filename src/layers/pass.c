@@ -3,44 +3,85 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { BUFFER_COUNT = 8 };
+enum { BUFFER_COUNT = 17 };
 
 struct head_shape config_head_shape(const struct model_config *config) {
+    const int rank = config->latent.kv_rank;
+    if (rank) return (struct head_shape){config->head_count, 1, rank + config->rope.rotary_size, rank, true};
     return (struct head_shape){config->head_count, config->kv_head_count, config->head_size,
-                               config->head_size};
+                               config->head_size, false};
 }
 
-/* In the order of pass_reserve's buffers. */
-static void buffer_widths(const struct model_config *config, int widths[BUFFER_COUNT]) {
-    int hidden = config->hidden_size, queries = config->head_count * config->head_size;
-    int qkv = queries + 2 * config->kv_head_count * config->head_size,
-        angles = MAX(config->rope.rotary_size, 1);
-    const int all[BUFFER_COUNT] = {hidden, hidden,  hidden,  angles,
-                                   qkv,    queries, queries, config->intermediate_size};
-    memcpy(widths, all, sizeof all);
+struct expert_shape config_expert_shape(const struct model_config *config) {
+    const struct experts_config *experts = &config->experts;
+    return (struct expert_shape){
+        experts->routing.experts, config->hidden_size, experts->expert_size, experts->routing.top_k, {0}};
+}
+
+struct buffer_plan {
+    struct device_buffer **buffer;
+    int width; /* 0 if it is not needed */
+};
+
+static void plan_buffers(struct pass *pass, struct buffer_plan plans[BUFFER_COUNT]) {
+    const struct model_config *config = pass->config;
+    const struct latent_config *latent = &config->latent;
+    const struct experts_config *experts = &config->experts;
+    const struct head_shape shape = config_head_shape(config);
+    const int hidden = config->hidden_size, queries = shape.heads * shape.key_size,
+              attended = shape.heads * shape.value_size;
+    bool any_dense = false;
+    for (int i = 0; i < config->layer_count; i++) any_dense |= !config->layers[i].sparse;
+    const struct buffer_plan all[] = {
+        {&pass->residual, hidden},
+        {&pass->normed, hidden},
+        {&pass->delta, hidden},
+        {&pass->angles, config->rope.rotary_size},
+        {&pass->qkv,
+         latent->kv_rank ? shape.key_size : queries + shape.kv_heads * (shape.key_size + shape.value_size)},
+        {&pass->queries, queries},
+        {&pass->attended, attended},
+        {&pass->spare_attended, attended},
+        {&pass->gated, any_dense ? config->intermediate_size : 0},
+        {&pass->query_low, latent->query_rank},
+        {&pass->query_normed, latent->query_rank},
+        {&pass->query_heads, latent->kv_rank ? shape.heads * config->head_size : 0},
+        {&pass->head_values, latent->kv_rank ? shape.heads * latent->value_size : 0},
+        {&pass->router_logits, experts->routing.experts},
+        {&pass->shared_gated, experts->shared_size},
+        {&pass->shared, experts->shared_size ? hidden : 0},
+        {&pass->shared_gate, experts->shared_size && experts->shared_gate},
+    };
+    _Static_assert(COUNT_OF(all) == BUFFER_COUNT, "one plan for each buffer");
+    memcpy(plans, all, sizeof all);
 }
 
 size_t pass_row_bytes(const struct model_config *config) {
-    int widths[BUFFER_COUNT];
-    size_t bytes = 0;
-    buffer_widths(config, widths);
-    for (int i = 0; i < BUFFER_COUNT; i++) bytes += widths[i] * sizeof(float);
-    return bytes;
+    const struct expert_shape experts = config_expert_shape(config);
+    struct pass pass = {.config = config};
+    struct buffer_plan plans[BUFFER_COUNT];
+    size_t values = (size_t)experts.top_k * (experts.hidden_size + experts.expert_size);
+    plan_buffers(&pass, plans);
+    for (int i = 0; i < BUFFER_COUNT; i++) values += plans[i].width;
+    return values * sizeof(float);
 }
 
 bool pass_reserve(struct pass *pass, int max_rows, ud_error *error) {
-    struct device_buffer **buffers[BUFFER_COUNT] = {&pass->residual, &pass->normed, &pass->delta,
-                                                    &pass->angles,   &pass->qkv,    &pass->queries,
-                                                    &pass->attended, &pass->gated};
-    int widths[BUFFER_COUNT];
-    buffer_widths(pass->config, widths);
+    struct device *device = pass->device;
+    const struct expert_shape experts = config_expert_shape(pass->config);
+    struct buffer_plan plans[BUFFER_COUNT];
+    plan_buffers(pass, plans);
     for (int i = 0; i < BUFFER_COUNT; i++)
-        if (!(*buffers[i] = pass->device->ops->new_buffer(pass->device, max_rows, widths[i], error)))
+        if (plans[i].width &&
+            !(*plans[i].buffer = device->ops->new_buffer(device, max_rows, plans[i].width, error)))
             return false;
+    pass->dispatcher = (struct dispatcher){.ops = &local_dispatcher, .device = device};
+    if (experts.experts &&
+        !pass->dispatcher.ops->reserve(&pass->dispatcher, &experts, max_rows * experts.top_k, error))
+        return false;
     pass->host_angles =
         allocate_zeroed((size_t)max_rows * pass->config->rope.rotary_size, sizeof(float), "RoPE", error);
-    return pass->host_angles &&
-           pass->device->ops->reserve(pass->device, max_rows, config_head_shape(pass->config), error);
+    return pass->host_angles != NULL;
 }
 
 void pass_free(struct pass *pass) {
@@ -64,15 +105,38 @@ void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *pos
                 const struct device_matrix *embedding) {
     pass->batch = batch;
     pass->rows = batch->row_count;
-    pass->device->ops->embed(pass->device, batch, embedding, pass->residual);
+    pass->has_delta = false;
+    pass->device->ops->embed(pass->device, batch, embedding, pass->config->embedding_scale, pass->residual);
     if (pass->config->rope.rotary_size == 0) return;
     compute_angles(&pass->config->rope, positions, pass->rows, pass->host_angles);
     pass->device->ops->write_rows(pass->device, pass->angles, pass->rows, pass->host_angles);
 }
 
-void pass_add_norm(struct pass *pass, bool add, const struct device_vector *weight) {
-    pass->device->ops->add_norm(pass->device, pass->rows, pass->residual, add ? pass->delta : NULL, weight,
-                                pass->config->norm_epsilon, pass->normed);
+void pass_add_norm(struct pass *pass, const struct device_vector *weight, float gain) {
+    const struct add_norm_op op = {
+        .residual = pass->residual,
+        .delta = pass->has_delta ? pass->delta : NULL,
+        .delta_scale = pass->config->residual_scale,
+        .weight = weight,
+        .epsilon = pass->config->norm_epsilon,
+        .gain = gain,
+        .out = pass->normed,
+    };
+    pass->device->ops->add_norm(pass->device, pass->rows, &op);
+    pass->has_delta = true;
+}
+
+void pass_attend(struct pass *pass, int layer, const struct device_vector *sinks) {
+    const struct attention_op op = {
+        .shape = config_head_shape(pass->config),
+        .queries = pass->queries,
+        .kv = {.cache = pass->cache, .layer = layer},
+        .scale = pass->config->attention_scale,
+        .window = pass->config->layers[layer].window,
+        .sinks = sinks,
+        .out = pass->attended,
+    };
+    pass->device->ops->attention(pass->device, pass->batch, &op);
 }
 
 /* Gathers into a spare buffer of the same width, which then takes the first one's place. */
@@ -88,5 +152,5 @@ void pass_keep_rows(struct pass *pass, const int32_t *rows, int count) {
     if (count == pass->rows) return;
     pass->rows = count;
     keep(pass, rows, &pass->residual, &pass->delta);
-    keep(pass, rows, &pass->attended, &pass->queries);
+    keep(pass, rows, &pass->attended, &pass->spare_attended);
 }

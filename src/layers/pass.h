@@ -1,8 +1,9 @@
-/* What the layers of one forward pass work on. The buffers are shared by all layers. */
+/* What the layers of one forward pass work on. The buffers are shared by all layers, and are NULL where the
+ * model has no use for them. */
 #pragma once
 
 #include "checkpoint/config.h"
-#include "device/device.h"
+#include "layers/moe/dispatcher.h"
 
 struct pass {
     struct device *device;
@@ -10,16 +11,23 @@ struct pass {
     struct device_kv *cache;
 
     struct device_buffer *residual; /* the stream that every block adds to */
-    struct device_buffer *normed;   /* a block's input */
-    struct device_buffer *delta;    /* a block's output, not yet added */
-    struct device_buffer *angles, *qkv, *queries, *attended, *gated;
+    struct device_buffer *normed;   /* a half-block's input */
+    struct device_buffer *delta;    /* its output, not yet added */
+    struct device_buffer *angles, *qkv, *queries, *attended, *spare_attended, *gated;
+    struct device_buffer *query_low, *query_normed, *query_heads, *head_values; /* of latent attention */
+    struct device_buffer *router_logits, *shared_gated, *shared, *shared_gate;  /* of experts */
+    struct dispatcher dispatcher;
     float *host_angles;
 
     const struct batch *batch;
-    int rows; /* that are still being computed */
+    int rows;       /* that are still being computed */
+    bool has_delta; /* false until the first block has run */
 };
 
 struct head_shape config_head_shape(const struct model_config *config);
+
+/* Without the activation, which is each layer's own. */
+struct expert_shape config_expert_shape(const struct model_config *config);
 
 /* Bytes of activations for each row of the largest step. */
 size_t pass_row_bytes(const struct model_config *config);
@@ -32,8 +40,11 @@ void pass_free(struct pass *pass);
 void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions,
                 const struct device_matrix *embedding);
 
-/* Adds the last block's output, if any, to the stream, and normalizes that into the next block's input. */
-void pass_add_norm(struct pass *pass, bool add, const struct device_vector *weight);
+/* Adds delta to the stream, and normalizes that, times `gain`, into `normed`. */
+void pass_add_norm(struct pass *pass, const struct device_vector *weight, float gain);
+
+/* queries -> attended, over a layer's cache. `sinks` may be NULL. */
+void pass_attend(struct pass *pass, int layer, const struct device_vector *sinks);
 
 /* Between attention and its output projection: goes on with these rows alone. */
 void pass_keep_rows(struct pass *pass, const int32_t *rows, int count);

@@ -5,6 +5,8 @@
 #include "layers/pass.h"
 
 struct architecture {
+    bool (*serves)(const struct model_config *config);
+
     size_t block_size; /* of the struct that holds one block's weights */
     void (*wire_block)(void *block, struct loader *loader, const struct model_config *config, int index);
 
@@ -14,4 +16,4 @@ struct architecture {
     void (*finish)(const void *block, struct pass *pass);
 };
 
-extern const struct architecture llama_architecture;
+extern const struct architecture llama_architecture, deepseek_architecture;

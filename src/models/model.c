@@ -5,15 +5,9 @@
 
 #include "models/architecture.h"
 
-static const struct {
-    const char *name;
-    const struct architecture *architecture;
-} registry[] = {
-    {"LlamaForCausalLM", &llama_architecture},
-    {"MistralForCausalLM", &llama_architecture},
-    {"Qwen2ForCausalLM", &llama_architecture},
-    {"Qwen3ForCausalLM", &llama_architecture},
-};
+/* A config is matched by what it describes, so a new name for known blocks is only a row of the config table.
+ */
+static const struct architecture *const registry[] = {&llama_architecture, &deepseek_architecture};
 
 struct model {
     const struct architecture *architecture;
@@ -34,35 +28,33 @@ static void *block_at(const struct model *model, int index) {
 
 static void wire(struct model *model, const struct model_config *config) {
     struct loader *loader = &model->loader;
-    struct linear_spec table = {.parts = {{"model.embed_tokens", config->vocab_size}},
-                                .columns = config->hidden_size};
-    const struct matrix_source *source = loader_add_linear(loader, &table, &model->embedding);
-    if (!source) return;
-    const struct tensor *embedding = source->weights[0];
-    const size_t table_bytes = loader->bytes;
-    model->facts.dtype = source->dtype;
+    const struct tensor *embedding =
+        loader_find(loader, 0, config->vocab_size, config->hidden_size, "model.embed_tokens.weight");
+    if (!embedding) return;
+    loader_add_sliced(loader, &(struct sliced_spec){.weights = {slice_whole(embedding)}}, &model->embedding);
+    model->facts.dtype = loader->dtype == DTYPE_COUNT ? embedding->dtype : loader->dtype;
+    model->facts.head_flops = 2 * loader->used_values;
 
     for (int i = 0; i < config->layer_count; i++) {
-        loader_set_prefix(loader, "model.layers.%d.", i);
+        loader_set_prefix(loader, LAYER_PREFIX "%d.", i);
         model->architecture->wire_block(block_at(model, i), loader, config, i);
     }
-    model->facts.streamed_bytes = loader->bytes;
-    model->facts.head_flops = 2.0 * config->vocab_size * config->hidden_size;
-    model->facts.block_flops =
-        2 * (double)(loader->bytes - table_bytes) / (double)dtype_size(model->facts.dtype);
+    /* So far the embedding has stood in for the head, which is of its size. */
+    model->facts.streamed_bytes = loader->used_bytes;
+    model->facts.block_flops = 2 * loader->used_values - model->facts.head_flops;
 
+    const struct linear_spec head = {.parts = {{"lm_head", config->vocab_size}},
+                                     .columns = config->hidden_size};
     loader_set_prefix(loader, "%s", "");
-    loader_add_vector(loader, "model.norm", config->hidden_size, &model->final_norm);
-    table.parts[0].name = "lm_head";
-    if (!config->tied_head || loader_stores_another(loader, "lm_head", embedding))
-        loader_add_linear(loader, &table, &model->head);
+    loader_add_vector(loader, "model.norm.weight", config->hidden_size, &model->final_norm);
+    if (!config->tied_head || loader_stores_another(loader, "lm_head.weight", embedding))
+        loader_add_linear(loader, &head, &model->head);
 }
 
 static bool plan(struct model *model, const struct model_source *source, ud_error *error) {
     const struct model_config *config = source->config;
     for (size_t i = 0; i < COUNT_OF(registry); i++)
-        if (strcmp(registry[i].name, config->architecture) == 0)
-            model->architecture = registry[i].architecture;
+        if (registry[i]->serves(config)) model->architecture = registry[i];
     if (!model->architecture)
         return FAIL(error, UD_ERR_INTERNAL, "architecture %s has a config but no wiring",
                     config->architecture);
@@ -79,7 +71,7 @@ static bool plan(struct model *model, const struct model_source *source, ud_erro
         LOGIT_SLICE_ROWS * sizeof(float) * ((size_t)config->vocab_size + config->hidden_size);
     model->facts.kv_layers = config->layer_count;
     model->facts.kv_shape = config_head_shape(config);
-    return loader_check(&model->loader);
+    return loader_check(&model->loader, config->layer_count, config->layer_count + config->spare_layers);
 }
 
 struct model *model_plan(const struct model_source *source, ud_error *error) {
@@ -98,12 +90,15 @@ bool model_load(struct model *model, int max_rows, const struct kv_layout *layou
     struct pass *pass = &model->pass;
     struct device *device = pass->device;
     model->loader.error = error;
-    return loader_run(&model->loader, device) && pass_reserve(pass, max_rows, error) &&
+    bool loaded = loader_run(&model->loader, device);
+    loader_free(&model->loader);
+    return loaded && pass_reserve(pass, max_rows, error) &&
            (model->head_input =
                 device->ops->new_buffer(device, LOGIT_SLICE_ROWS, pass->config->hidden_size, error)) &&
            (model->logits =
                 device->ops->new_buffer(device, LOGIT_SLICE_ROWS, pass->config->vocab_size, error)) &&
-           (pass->cache = device->ops->new_kv(device, layout, pages, error));
+           (pass->cache = device->ops->new_kv(device, layout, pages, error)) &&
+           device->ops->reserve(device, max_rows, layout->shape, error);
 }
 
 void model_free(struct model *model) {
@@ -123,7 +118,7 @@ void model_forward(struct model *model, const struct model_input *input) {
         if (i == last) pass_keep_rows(pass, input->output_rows, input->output_count);
         model->architecture->finish(block_at(model, i), pass);
     }
-    pass_add_norm(pass, true, model->final_norm);
+    pass_add_norm(pass, model->final_norm, pass->config->logit_scale); /* the head is linear */
 }
 
 bool model_read_logits(struct model *model, int first, int count, float *logits, ud_error *error) {

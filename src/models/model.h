@@ -21,12 +21,12 @@ struct model_source {
 /* What the model needs and costs, known before anything is loaded. */
 struct model_facts {
     enum dtype dtype; /* of the embedding, which stands for all the matrices */
-    size_t weight_bytes;
+    double weight_bytes;
     size_t row_bytes, fixed_bytes; /* of activations: for each row of the largest step, and besides */
     int kv_layers;
     struct head_shape kv_shape;
 
-    size_t streamed_bytes;          /* of the weights that every step reads */
+    double streamed_bytes;          /* of the weights that one token meets */
     double block_flops, head_flops; /* for each row that goes through the blocks, and through the head */
 };
 

@@ -51,7 +51,8 @@ static bool reserve_thread(struct arena *arena, struct head_shape widest, struct
     struct block_scratch *block = &scratch->block;
     return (block->queries = arena_alloc(arena, queries, key_bytes, "attention", error)) &&
            (block->scores = arena_alloc(arena, queries, BLOCK * sizeof(float), "attention", error)) &&
-           (block->strips = arena_alloc(arena, BLOCK_STRIPS, strip.bytes, "attention", error)) &&
+           (block->strips =
+                arena_alloc(arena, BLOCK_STRIPS, strip.key_bytes + strip.value_bytes, "attention", error)) &&
            (block->key = arena_alloc(arena, 1, key_bytes, "attention", error)) &&
            reserve_sums(arena, queries, strip.value_stride, &scratch->part, error) &&
            reserve_sums(arena, queries, strip.value_stride, &scratch->total, error);

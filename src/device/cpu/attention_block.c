@@ -83,7 +83,7 @@ static void find_strips(const struct attention_call *call, const struct query_ti
                         struct block_part *values) {
     for (int i = keys->begin / STRIP; i * STRIP < keys->end; i++) {
         int first = block * BLOCK + i * STRIP, end = MIN(first + STRIP, block * BLOCK + keys->end);
-        char *gathered = scratch->strips + i * call->strip.bytes;
+        char *gathered = scratch->strips + i * (call->strip.key_bytes + call->strip.value_bytes);
         const char *strip = gathered;
         if (is_paged(call, tile, end))
             strip = cached_strip(call, tile, first);
@@ -91,8 +91,10 @@ static void find_strips(const struct attention_call *call, const struct query_ti
             gather_path(call, tile, first, end, gathered);
         else
             gather_uncached(call, tile, first, end, gathered, scratch->key);
+        if (call->strip.value_in_key)
+            strip_extract_values(&call->strip, strip, gathered + call->strip.key_bytes);
         keys->strips[i] = strip;
-        values->strips[i] = strip + call->strip.key_bytes;
+        values->strips[i] = (call->strip.value_in_key ? gathered : strip) + call->strip.key_bytes;
         /* Scoring fetches this block's values; weighing fetches the next block's keys, if they are known. */
         keys->ahead[i] = values->ahead[i] = (uintptr_t)values->strips[i];
     }

@@ -30,9 +30,10 @@ void cpu_for_rows(struct cpu_device *cpu, int rows, int row_width, task_function
 }
 
 bool cpu_read_vector(const struct tensor *tensor, float *values, ud_error *error) {
-    void *stored = allocate_zeroed(tensor->columns, dtype_size(tensor->dtype), tensor->name, error);
-    bool read = stored && tensor->read(tensor, 0, 1, stored, error);
-    if (read) dtype_convert(values, DTYPE_F32, stored, tensor->dtype, tensor->columns);
+    const size_t count = tensor->rows * tensor->columns;
+    void *stored = allocate_zeroed(count, dtype_size(tensor->dtype), tensor->name, error);
+    bool read = stored && tensor->read(tensor, 0, tensor->rows, stored, error);
+    if (read) dtype_convert(values, DTYPE_F32, stored, tensor->dtype, count);
     free(stored);
     return read;
 }
@@ -50,6 +51,7 @@ static struct device_buffer *new_buffer(struct device *device, int rows, int wid
     struct arena *arena = &cpu_of(device)->scratch;
     struct device_buffer *buffer = arena_alloc(arena, 1, sizeof *buffer, "activations", error);
     if (!buffer) return NULL;
+    cpu_note_buffer(cpu_of(device), rows, width);
     size_t row_bytes = padded_row_bytes(width * sizeof(float));
     *buffer = (struct device_buffer){arena_alloc(arena, rows, row_bytes, "activations", error),
                                      row_bytes / sizeof(float), width};
@@ -58,8 +60,9 @@ static struct device_buffer *new_buffer(struct device *device, int rows, int wid
 
 static bool reserve(struct device *device, int max_rows, struct head_shape widest, ud_error *error) {
     struct cpu_device *cpu = cpu_of(device);
-    return cpu_reserve_linear(cpu, max_rows, error) && cpu_reserve_split_qkv(cpu, widest, error) &&
-           cpu_reserve_attention(cpu, max_rows, widest, error);
+    if (!cpu_reserve_linear(cpu, max_rows, widest.heads, error)) return false;
+    return widest.heads == 0 ||
+           (cpu_reserve_split_qkv(cpu, widest, error) && cpu_reserve_attention(cpu, max_rows, widest, error));
 }
 
 /* A copy between rows, each side with its own stride. */
@@ -99,25 +102,23 @@ static void gather_rows(struct device *device, const struct device_buffer *in, c
 
 struct norm_job {
     const struct cpu_kernels *kernels;
-    const struct device_buffer *residual, *delta, *out;
-    const float *weight;
-    float epsilon;
+    const struct add_norm_op *op;
 };
 
 static void add_norm_row(void *context, int row, int thread) {
     (void)thread;
     const struct norm_job *job = context;
-    float *residual = buffer_row(job->residual, row);
-    if (job->delta) job->kernels->add(residual, buffer_row(job->delta, row), job->residual->width);
-    job->kernels->rms_norm(buffer_row(job->out, row), residual, job->weight, job->epsilon,
-                           job->residual->width);
+    const struct add_norm_op *op = job->op;
+    const int width = op->residual->width;
+    float *residual = buffer_row(op->residual, row), *out = buffer_row(op->out, row);
+    if (op->delta) job->kernels->add_scaled(residual, buffer_row(op->delta, row), op->delta_scale, width);
+    job->kernels->rms_norm(out, residual, op->weight->values, op->epsilon, width);
+    if (op->gain != 1) job->kernels->scale(out, out, op->gain, width);
 }
 
-static void add_norm(struct device *device, int rows, struct device_buffer *residual,
-                     const struct device_buffer *delta, const struct device_vector *weight, float epsilon,
-                     struct device_buffer *out) {
-    struct norm_job job = {&cpu_of(device)->kernels, residual, delta, out, weight->values, epsilon};
-    cpu_for_rows(cpu_of(device), rows, residual->width, add_norm_row, &job);
+static void add_norm(struct device *device, int rows, const struct add_norm_op *op) {
+    struct norm_job job = {&cpu_of(device)->kernels, op};
+    cpu_for_rows(cpu_of(device), rows, op->residual->width, add_norm_row, &job);
 }
 
 static void close_device(struct device *device) {
@@ -134,18 +135,27 @@ static const struct device_ops ops = {
     .load_vector = load_vector,
     .load_matrix = cpu_load_matrix,
     .new_buffer = new_buffer,
+    .new_routes = cpu_new_routes,
+    .new_groups = cpu_new_groups,
     .page_bytes = cpu_page_bytes,
     .new_kv = cpu_new_kv,
     .reserve = reserve,
     .write_rows = write_rows,
     .read_rows = read_rows,
+    .write_routes = cpu_write_routes,
+    .write_groups = cpu_write_groups,
     .embed = cpu_embed,
     .gather_rows = gather_rows,
     .add_norm = add_norm,
     .linear = cpu_linear,
     .split_qkv = cpu_split_qkv,
+    .split_latent = cpu_split_latent,
     .attention = cpu_attention,
     .copy_kv = cpu_copy_kv,
+    .route = cpu_route,
+    .permute = cpu_permute,
+    .grouped_linear = cpu_grouped_linear,
+    .combine = cpu_combine,
 };
 
 struct device *cpu_open(const struct device_options *options, ud_error *error) {

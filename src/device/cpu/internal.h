@@ -11,8 +11,10 @@ struct cpu_device {
     size_t l2_bytes;
     struct arena weights, cache, scratch;
 
-    int max_prepared_depth; /* of the matrices whose kernel prepares its input */
+    int max_buffer_rows;
+    size_t prepared_bytes; /* that the largest buffer takes as a kernel's prepared input */
     char *prepared_rows;
+    struct row_block *row_blocks;
     float **head_scratch; /* per thread: two heads */
     struct attention_scratch *attention;
 };
@@ -25,6 +27,17 @@ struct device_buffer {
 
 struct device_vector {
     float *values;
+};
+
+struct device_routes {
+    int top_k;
+    int32_t *experts, *places; /* [row][top_k]; a place is a row of the permuted buffer, or -1 */
+    float *weights;
+};
+
+struct device_groups {
+    int count;
+    int starts[]; /* [count + 1] */
 };
 
 static inline struct cpu_device *cpu_of(struct device *device) {
@@ -40,21 +53,49 @@ static inline size_t padded_row_bytes(size_t bytes) {
     return (DIV_UP(bytes, CACHE_LINE) | 1) * CACHE_LINE;
 }
 
+/* Rotates the first `size` values. `angles` holds the cosines and then the sines. */
+static inline void cpu_rotate(const struct cpu_kernels *kernels, float *values, const float *angles, int size,
+                              bool interleaved) {
+    (interleaved ? kernels->rotate_neighbours : kernels->rotate_halves)(values, angles, angles + size / 2,
+                                                                        size / 2);
+}
+
 /* Runs `function` on every row, on the pool if `row_width` values a row make that worth a barrier. */
 void cpu_for_rows(struct cpu_device *cpu, int rows, int row_width, task_function *function, void *context);
 
+/* All of a tensor, be it a row or a column. */
 bool cpu_read_vector(const struct tensor *tensor, float *values, ud_error *error);
 
 /* matrix.c */
-struct device_matrix *cpu_load_matrix(struct device *device, const struct matrix_source *source,
-                                      ud_error *error);
+bool cpu_load_matrix(struct device *device, const struct matrix_source *source, struct device_matrix **matrix,
+                     ud_error *error);
 void cpu_embed(struct device *device, const struct batch *batch, const struct device_matrix *table,
-               struct device_buffer *out);
+               float scale, struct device_buffer *out);
 
 /* linear.c */
-bool cpu_reserve_linear(struct cpu_device *cpu, int max_rows, ud_error *error);
+void cpu_note_buffer(struct cpu_device *cpu, int rows, int width);
+bool cpu_reserve_linear(struct cpu_device *cpu, int max_rows, int max_heads, ud_error *error);
 void cpu_linear(struct device *device, int rows, const struct device_buffer *in,
                 const struct device_matrix *matrix, struct device_buffer *out);
+void cpu_grouped_linear(struct device *device, const struct device_groups *groups,
+                        const struct device_buffer *in, const struct device_matrix *matrix,
+                        struct device_buffer *out);
+
+/* route.c */
+void cpu_route(struct device *device, int rows, const struct device_buffer *logits,
+               const struct routing *routing, const struct device_vector *selection_bias,
+               struct device_routes *routes);
+
+/* permute.c */
+struct device_routes *cpu_new_routes(struct device *device, int pairs, ud_error *error);
+struct device_groups *cpu_new_groups(struct device *device, int count, ud_error *error);
+void cpu_write_routes(struct device *device, struct device_routes *routes, int rows, int top_k,
+                      const int32_t *experts, const float *weights);
+void cpu_write_groups(struct device *device, struct device_groups *groups, const int64_t *list,
+                      enum group_list_kind kind);
+void cpu_permute(struct device *device, int rows, const struct device_buffer *in,
+                 struct device_routes *routes, struct device_buffer *out, struct device_groups *groups);
+void cpu_combine(struct device *device, int rows, const struct combine_op *op);
 
 /* kv.c */
 size_t cpu_page_bytes(const struct device *device, const struct kv_layout *layout);
@@ -65,6 +106,9 @@ void cpu_copy_kv(struct device *device, struct device_kv *kv, int from_slot, int
 /* split_qkv.c */
 bool cpu_reserve_split_qkv(struct cpu_device *cpu, struct head_shape widest, ud_error *error);
 void cpu_split_qkv(struct device *device, const struct batch *batch, const struct split_qkv_op *op);
+
+/* split_latent.c */
+void cpu_split_latent(struct device *device, const struct batch *batch, const struct split_latent_op *op);
 
 /* attention.c */
 bool cpu_reserve_attention(struct cpu_device *cpu, int max_rows, struct head_shape widest, ud_error *error);

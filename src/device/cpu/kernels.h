@@ -56,6 +56,21 @@ struct matmul_kernel {
     double (*run_at_peak)(int iterations);
 };
 
+/* The sums of a gated panel. Each row of `pairs` holds `half` gates and then `half` ups, where `half` is half
+ * the columns of the level's panels. The first `count` results of each are stored. */
+struct gate_block {
+    struct activation activation;
+    const float *pairs;
+    int rows, half;
+    float *out;
+    size_t out_stride;
+    int count;
+};
+
+/* gelu(x) = x * (1 + tanh(GELU_SLOPE * (x + GELU_CUBIC * x^3))) / 2 */
+#define GELU_SLOPE 0.79788456f
+#define GELU_CUBIC 0.044715f
+
 /* ---- Attention ----
  *
  * Keys and values are stored in strips of 16 positions of one head: keys as [key_size][16], and values as
@@ -94,12 +109,9 @@ struct cpu_kernels {
     struct matmul_kernel matmul[DTYPE_COUNT]; /* by the weights' type */
     struct kv_kernel kv[DTYPE_COUNT];         /* by the cache's type */
 
-    /* Each row of `pairs` holds `half` gates and then `half` ups; the first `count` results are stored.
-     * `half` is half the columns of this level's panels. */
-    void (*gate[ACTIVATION_COUNT])(const float *pairs, int rows, int half, float *out, size_t out_stride,
-                                   int count);
+    void (*gate[ACTIVATION_COUNT])(const struct gate_block *block);
 
-    void (*add)(float *sum, const float *addend, int count);
+    void (*add_scaled)(float *sum, const float *addend, float factor, int count);
     void (*scale)(float *out, const float *in, float factor, int count);
     void (*rms_norm)(float *out, const float *in, const float *weight, float epsilon, int count);
     void (*rotate_halves)(float *head, const float *cosines, const float *sines, int pairs);

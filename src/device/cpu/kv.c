@@ -3,9 +3,17 @@
 struct strip_shape strip_shape_of(struct head_shape shape, enum dtype dtype) {
     size_t lane_bytes = STRIP * dtype_size(dtype);
     int value_stride = ROUND_UP(shape.value_size, 16);
-    size_t key_bytes = ROUND_UP(shape.key_size * lane_bytes, CACHE_LINE);
-    return (struct strip_shape){dtype,        shape.key_size, shape.value_size,
-                                value_stride, key_bytes,      key_bytes + value_stride * lane_bytes};
+    size_t key_bytes =
+        ROUND_UP(MAX(shape.key_size, shape.value_in_key ? value_stride : 0) * lane_bytes, CACHE_LINE);
+    size_t value_bytes = value_stride * lane_bytes;
+    return (struct strip_shape){dtype,
+                                shape.key_size,
+                                shape.value_size,
+                                value_stride,
+                                shape.value_in_key,
+                                key_bytes,
+                                value_bytes,
+                                key_bytes + (shape.value_in_key ? 0 : value_bytes)};
 }
 
 /* An odd multiple of a head's strip, so that its successive strips spread over all the sets of a cache. */
@@ -42,8 +50,47 @@ void strip_write(const struct cpu_kernels *kernels, const struct strip_shape *sh
         spread_key(strip + lane * size, scratch, shape->key_size, 2);
     else
         spread_key(strip + lane * size, scratch, shape->key_size, 4);
+    if (shape->value_in_key) return;
     char *values = strip + shape->key_bytes + (size_t)lane * shape->value_stride * size;
     kernels->kv[shape->dtype].narrow(values, value, shape->value_size);
+}
+
+/* Deals the two halves of 16 x 16 elements together. Four such deals transpose them, in plain vector
+ * shuffles. */
+ALWAYS_INLINE void deal(void *restrict out, const void *restrict in, size_t size) {
+    enum { HALF = STRIP * STRIP / 2 };
+    for (int i = 0; i < HALF; i++) {
+        if (size == 2) {
+            ((uint16_t *)out)[2 * i] = ((const uint16_t *)in)[i];
+            ((uint16_t *)out)[2 * i + 1] = ((const uint16_t *)in)[HALF + i];
+        } else {
+            ((float *)out)[2 * i] = ((const float *)in)[i];
+            ((float *)out)[2 * i + 1] = ((const float *)in)[HALF + i];
+        }
+    }
+}
+
+ALWAYS_INLINE void extract_values(const char *strip, char *values, size_t stride, size_t size) {
+    union {
+        uint16_t narrow[STRIP * STRIP];
+        float wide[STRIP * STRIP];
+    } one, other;
+    for (size_t first = 0; first < stride; first += STRIP) {
+        deal(&one, strip + first * STRIP * size, size);
+        deal(&other, &one, size);
+        deal(&one, &other, size);
+        deal(&other, &one, size);
+        for (size_t lane = 0; lane < STRIP; lane++)
+            memcpy(values + (lane * stride + first) * size, (const char *)&other + lane * STRIP * size,
+                   STRIP * size);
+    }
+}
+
+void strip_extract_values(const struct strip_shape *shape, const char *strip, char *values) {
+    if (dtype_size(shape->dtype) == 2)
+        extract_values(strip, values, shape->value_stride, 2);
+    else
+        extract_values(strip, values, shape->value_stride, 4);
 }
 
 void strip_copy(const struct strip_shape *shape, char *to, int to_lane, const char *from, int from_lane,
@@ -51,6 +98,7 @@ void strip_copy(const struct strip_shape *shape, char *to, int to_lane, const ch
     size_t size = dtype_size(shape->dtype), value_bytes = shape->value_stride * size;
     for (size_t i = 0; i < (size_t)shape->key_size; i++)
         memmove(to + (i * STRIP + to_lane) * size, from + (i * STRIP + from_lane) * size, count * size);
+    if (shape->value_in_key) return;
     memmove(to + shape->key_bytes + to_lane * value_bytes, from + shape->key_bytes + from_lane * value_bytes,
             count * value_bytes);
 }

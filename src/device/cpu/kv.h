@@ -12,7 +12,9 @@
 struct strip_shape {
     enum dtype dtype;
     int key_size, value_size, value_stride;
-    size_t key_bytes, bytes; /* of one head's K, and of its K and V */
+    bool value_in_key;
+    size_t key_bytes, value_bytes; /* of one head's K and V */
+    size_t bytes;                  /* that it stores: without V, if that is in K */
 };
 
 struct device_kv {
@@ -33,6 +35,9 @@ static inline char *kv_strip(const struct device_kv *kv, int layer, int head, in
 /* `scratch` holds key_size floats. */
 void strip_write(const struct cpu_kernels *kernels, const struct strip_shape *shape, char *strip, int lane,
                  const float *key, const float *value, void *scratch);
+
+/* Makes the V of a strip that holds it in K. */
+void strip_extract_values(const struct strip_shape *shape, const char *strip, char *values);
 
 /* Copies `count` consecutive lanes. */
 void strip_copy(const struct strip_shape *shape, char *to, int to_lane, const char *from, int from_lane,

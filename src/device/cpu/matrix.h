@@ -6,10 +6,11 @@
  * tile has all that the activation needs. */
 struct device_matrix {
     const struct matmul_kernel *kernel;
-    enum activation activation;
+    struct activation activation;
+    int group_count;
     int outputs, depth;
-    int panel_count, panel_outputs;
+    int panel_count, panel_outputs; /* in each group */
     size_t panel_bytes;
-    char *panels;
-    float *bias; /* [panel_count][columns], or NULL */
+    char *panels; /* [group_count][panel_count] */
+    float *bias;  /* [group_count][panel_count][columns], or NULL */
 };

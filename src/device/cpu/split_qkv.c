@@ -26,11 +26,8 @@ static void position_head(const struct split_job *job, int row, const float *in,
         kernels->rms_norm(out, in, norm->values, op->epsilon, op->shape.key_size);
     else
         memcpy(out, in, op->shape.key_size * sizeof *out);
-    if (op->rotary_size == 0) return;
-    const float *cosines = buffer_row(op->angles, row);
-    int pairs = op->rotary_size / 2;
-    (op->interleaved ? kernels->rotate_neighbours : kernels->rotate_halves)(out, cosines, cosines + pairs,
-                                                                            pairs);
+    if (op->rotary_size)
+        cpu_rotate(kernels, out, buffer_row(op->angles, row), op->rotary_size, op->interleaved);
 }
 
 static void split_row(void *context, int row, int thread) {

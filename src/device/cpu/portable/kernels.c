@@ -9,7 +9,7 @@ ALWAYS_INLINE void widen(enum dtype dtype, const void *array, size_t first, floa
     for (int i = 0; i < 16; i++) out[i] = dtype_get(dtype, array, first + i);
 }
 
-ALWAYS_INLINE void add_scaled(float *restrict sums, float factor, const float values[restrict 16]) {
+ALWAYS_INLINE void add_lanes(float *restrict sums, float factor, const float values[restrict 16]) {
     for (int i = 0; i < 16; i++) sums[i] += factor * values[i];
 }
 
@@ -21,7 +21,7 @@ ALWAYS_INLINE void multiply(enum dtype dtype, const struct tile *tile, int rows)
         widen(dtype, tile->panel, (size_t)k * COLUMNS, weights);
         for (int row = 0; row < rows; row++) {
             const float *input = (const float *)((const char *)tile->input + row * tile->input_stride);
-            add_scaled(sums[row], input[k], weights);
+            add_lanes(sums[row], input[k], weights);
         }
     }
     for (int row = 0; row < rows; row++)
@@ -42,7 +42,7 @@ ALWAYS_INLINE void score(enum dtype dtype, const float *queries, int count, cons
             float key[STRIP];
             widen(dtype, keys->strips[strip], (size_t)i * STRIP, key);
             for (int query = 0; query < count; query++)
-                add_scaled(out + query * BLOCK, queries[query * keys->size + i], key);
+                add_lanes(out + query * BLOCK, queries[query * keys->size + i], key);
         }
     }
 }
@@ -56,7 +56,7 @@ ALWAYS_INLINE void weigh(enum dtype dtype, const float *weights, int count, cons
             widen(dtype, values->strips[position / STRIP], (size_t)(position % STRIP) * values->size + i,
                   value);
             for (int query = 0; query < count; query++)
-                add_scaled(out + query * values->size + i, weights[query * BLOCK + position], value);
+                add_lanes(out + query * values->size + i, weights[query * BLOCK + position], value);
         }
     }
 }
@@ -66,7 +66,7 @@ static double run_at_peak(int iterations) {
     float sums[3][16] = {{0}}, values[16];
     for (int i = 0; i < 16; i++) values[i] = source;
     for (int i = 0; i < iterations; i++)
-        for (int row = 0; row < 3; row++) add_scaled(sums[row], source, values);
+        for (int row = 0; row < 3; row++) add_lanes(sums[row], source, values);
     float total = 0;
     for (int i = 0; i < 3 * 16; i++) total += sums[i / 16][i % 16];
     return total > 0 ? 2.0 * 3 * 16 * iterations : 0;
@@ -74,13 +74,38 @@ static double run_at_peak(int iterations) {
 
 #include "device/cpu/typed_kernels.h"
 
-static void swiglu(const float *pairs, int rows, int half, float *out, size_t out_stride, int count) {
-    for (int row = 0; row < rows; row++, pairs += 2 * half, out += out_stride)
-        for (int i = 0; i < count; i++) out[i] = pairs[i] / (1 + expf(-pairs[i])) * pairs[half + i];
+static float sigmoid(float x) {
+    return 1 / (1 + expf(-x));
 }
 
-static void add(float *sum, const float *addend, int count) {
-    for (int i = 0; i < count; i++) sum[i] += addend[i];
+ALWAYS_INLINE float activate(enum activation_kind kind, const struct activation *activation, float g,
+                             float u) {
+    const float alpha = activation->alpha, limit = activation->limit > 0 ? activation->limit : INFINITY;
+    const float capped = MIN(limit, g), clipped = MAX(-limit, MIN(limit, u));
+    switch (kind) {
+    case ACTIVATION_GEGLU: return g * (1 + tanhf(GELU_SLOPE * (g + GELU_CUBIC * g * g * g))) / 2 * u;
+    case ACTIVATION_SWIGLU_OAI: return capped * sigmoid(alpha * capped) * (clipped + 1);
+    case ACTIVATION_CLAMP_AFTER: return MIN(limit, g * sigmoid(g)) * clipped;
+    case ACTIVATION_CLAMP_BEFORE: return capped * sigmoid(capped) * clipped;
+    case ACTIVATION_SITU:
+        return alpha * tanhf(g / alpha) * sigmoid(g) * (activation->limit > 0 ? limit * tanhf(u / limit) : u);
+    default: return g * sigmoid(g) * u;
+    }
+}
+
+ALWAYS_INLINE void gate(enum activation_kind kind, const struct gate_block *block) {
+    for (int row = 0; row < block->rows; row++) {
+        const float *pair = block->pairs + 2 * row * block->half;
+        for (int i = 0; i < block->count; i++)
+            block->out[row * block->out_stride + i] =
+                activate(kind, &block->activation, pair[i], pair[block->half + i]);
+    }
+}
+
+#include "device/cpu/gate_kernels.h"
+
+static void add_scaled(float *sum, const float *addend, float factor, int count) {
+    for (int i = 0; i < count; i++) sum[i] += addend[i] * factor;
 }
 
 static void scale(float *out, const float *in, float factor, int count) {
@@ -134,8 +159,8 @@ static float read_stream(const void *memory, size_t bytes) {
 
 void kernels_add_portable(struct cpu_kernels *kernels) {
     add_typed_kernels(kernels, COLUMNS, TILE_ROWS);
-    kernels->gate[ACTIVATION_SWIGLU] = swiglu;
-    kernels->add = add;
+    add_gate_kernels(kernels);
+    kernels->add_scaled = add_scaled;
     kernels->scale = scale;
     kernels->rms_norm = rms_norm;
     kernels->rotate_halves = rotate_halves;

@@ -1,4 +1,4 @@
-/* Norms, rotations, softmax and activations. */
+/* Norms, rotations and softmax. */
 #pragma once
 
 #include <math.h>
@@ -21,16 +21,11 @@ ALWAYS_INLINE vec vec_exp(vec x) {
     return vec_mul(series, vec_low_bits_as_exponent(shifted));
 }
 
-static void swiglu(const float *pairs, int rows, int half, float *out, size_t out_stride, int count) {
-    for (int row = 0; row < rows; row++, pairs += 2 * half, out += out_stride) {
-        vec gate = vec_load(pairs), denominator = vec_add(vec_set(1), vec_exp(vec_sub(vec_set(0), gate)));
-        vec_store_some(out, vec_mul(vec_div(gate, denominator), vec_load(pairs + half)), count);
-    }
-}
-
-static void add(float *sum, const float *addend, int count) {
+static void add_scaled(float *sum, const float *addend, float factor, int count) {
     for (int i = 0, left = count; left > 0; i += LANES, left -= LANES)
-        vec_store_some(sum + i, vec_add(vec_load_some(sum + i, left), vec_load_some(addend + i, left)), left);
+        vec_store_some(
+            sum + i, vec_fma(vec_load_some(addend + i, left), vec_set(factor), vec_load_some(sum + i, left)),
+            left);
 }
 
 static void scale(float *out, const float *in, float factor, int count) {

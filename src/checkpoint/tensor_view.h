@@ -1,0 +1,44 @@
+/* Tensors that are parts of others: one expert of a fused stack, its gate or its up, or a head's projection.
+ */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+/* Takes a run of the source's rows, transposes it if asked, and keeps `count` of the rows that result. */
+struct tensor_slice {
+    const struct tensor *source; /* NULL for none */
+    size_t first_row, row_count;
+    bool transposed;
+    size_t first, step, count;
+};
+
+/* Of a run of rows, as they are or transposed. */
+struct tensor_slice slice_rows(const struct tensor *source, size_t first_row, size_t row_count,
+                               bool transposed);
+
+/* NULL gives no slice. */
+struct tensor_slice slice_whole(const struct tensor *source);
+
+/* The first (0) or second (1) half of a slice's rows; or, interleaved, its even or odd ones. */
+struct tensor_slice slice_half(struct tensor_slice slice, int half, bool interleaved);
+
+size_t slice_columns(const struct tensor_slice *slice);
+
+struct tensor_view {
+    struct tensor tensor;
+    struct tensor_slice slice;
+    char *staged; /* a transposed run is read once, whole */
+};
+
+/* tensor_view_close is safe either way, and on a zeroed view. */
+bool tensor_view_open(struct tensor_view *view, const struct tensor_slice *slice, ud_error *error);
+void tensor_view_close(struct tensor_view *view);
+
+/* A tensor over memory that the caller keeps alive. */
+struct memory_tensor {
+    struct tensor tensor;
+    const void *elements;
+};
+
+struct memory_tensor tensor_in_memory(const char *name, enum dtype dtype, size_t rows, size_t columns,
+                                      const void *elements);

@@ -1,0 +1,47 @@
+/* The gated activations, on a tile's sums while they are still in the first-level cache. */
+#pragma once
+
+#include "device/cpu/simd/elementwise.h"
+
+/* value * sigmoid(x) */
+ALWAYS_INLINE vec vec_times_sigmoid(vec value, vec x) {
+    return vec_div(value, vec_add(vec_set(1), vec_exp(vec_sub(vec_set(0), x))));
+}
+
+/* bound * tanh(x / bound) */
+ALWAYS_INLINE vec vec_soft_clip(vec x, float bound) {
+    vec growth = vec_exp(vec_mul(x, vec_set(2 / bound)));
+    return vec_mul(vec_set(bound), vec_div(vec_sub(growth, vec_set(1)), vec_add(growth, vec_set(1))));
+}
+
+ALWAYS_INLINE vec activate(enum activation_kind kind, const struct activation *activation, vec g, vec u) {
+    const float limit = activation->limit > 0 ? activation->limit : INFINITY;
+    const vec most = vec_set(limit), capped = vec_min(most, g),
+              clipped = vec_max(vec_set(-limit), vec_min(most, u));
+    switch (kind) {
+    case ACTIVATION_GEGLU: {
+        /* (1 + tanh(x)) / 2 is sigmoid(2x). */
+        vec slope = vec_fma(vec_mul(g, g), vec_set(2 * GELU_SLOPE * GELU_CUBIC), vec_set(2 * GELU_SLOPE));
+        return vec_mul(vec_times_sigmoid(g, vec_mul(g, slope)), u);
+    }
+    case ACTIVATION_SWIGLU_OAI:
+        return vec_mul(vec_times_sigmoid(capped, vec_mul(capped, vec_set(activation->alpha))),
+                       vec_add(clipped, vec_set(1)));
+    case ACTIVATION_CLAMP_AFTER: return vec_mul(vec_min(most, vec_times_sigmoid(g, g)), clipped);
+    case ACTIVATION_CLAMP_BEFORE: return vec_mul(vec_times_sigmoid(capped, capped), clipped);
+    case ACTIVATION_SITU:
+        return vec_mul(vec_times_sigmoid(vec_soft_clip(g, activation->alpha), g),
+                       activation->limit > 0 ? vec_soft_clip(u, limit) : u);
+    default: return vec_mul(vec_times_sigmoid(g, g), u);
+    }
+}
+
+ALWAYS_INLINE void gate(enum activation_kind kind, const struct gate_block *given) {
+    const struct gate_block block = *given; /* which the stores cannot then change */
+    for (int row = 0; row < block.rows; row++) {
+        const float *pair = block.pairs + 2 * row * block.half;
+        vec_store_some(block.out + row * block.out_stride,
+                       activate(kind, &block.activation, vec_load(pair), vec_load(pair + block.half)),
+                       block.count);
+    }
+}

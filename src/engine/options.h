@@ -1,0 +1,7 @@
+#pragma once
+
+#include "settings/settings.h"
+
+struct ud_options {
+    struct settings settings;
+};
