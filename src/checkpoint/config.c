@@ -7,10 +7,9 @@
 
 #include "base/file.h"
 #include "base/json_file.h"
-#include "checkpoint/config_tables.h"
+#include "checkpoint/config_readers.h"
 
-/* Far above any real model, and low enough that a sum of a few widths fits an int. */
-enum { MAX_WIDTH = 1 << 20, MAX_VOCABULARY = 1 << 24, MAX_LAYERS = 1 << 12, MAX_HEAD_SIZE = 1 << 12 };
+enum { MAX_VOCABULARY = 1 << 24 };
 
 /* ---- config.json ---- */
 
@@ -40,25 +39,6 @@ static bool read_sizes(struct model_config *config, struct config_fields *top, u
     return true;
 }
 
-static bool settle_heads(struct model_config *config, ud_error *error) {
-    const char *source = config->head_size ? "head_dim" : "hidden_size / num_attention_heads";
-    if (!config->head_size) config->head_size = config->hidden_size / config->head_count;
-    if (!config->kv_head_count) config->kv_head_count = config->head_count;
-
-    if (config->head_size < 2 || config->head_size > MAX_HEAD_SIZE || config->head_size % 2)
-        return FAIL(error, UD_ERR_INVALID, "%s is %d, but a head's size must be an even number from 2 to %d",
-                    source, config->head_size, MAX_HEAD_SIZE);
-    if (config->head_count % config->kv_head_count)
-        return FAIL(error, UD_ERR_INVALID,
-                    "num_key_value_heads is %d, but must divide num_attention_heads, %d",
-                    config->kv_head_count, config->head_count);
-    if (config->head_count > MAX_WIDTH / config->head_size)
-        return FAIL(error, UD_ERR_INVALID,
-                    "num_attention_heads is %d, but heads of size %d must hold at most %d values together",
-                    config->head_count, config->head_size, MAX_WIDTH);
-    return true;
-}
-
 static bool read_dtype(struct model_config *config, struct config_fields *top, ud_error *error) {
     const json_t *old = config_value(top, "torch_dtype"), *current = config_value(top, "dtype");
     if (!old && !current) return true;
@@ -70,19 +50,9 @@ static bool read_dtype(struct model_config *config, struct config_fields *top, u
 
 static bool read_layers(struct model_config *config, unsigned reads, struct config_fields *top,
                         ud_error *error) {
-    const json_t *activation = config_value(top, "hidden_act");
-    if (activation && !config_is_word(activation, "silu") && !config_is_word(activation, "swish"))
-        return FAIL_KEY(
-            top, "hidden_act", error, UD_ERR_UNSUPPORTED,
-            "the only supported activation is \"silu\", also called \"swish\"; use a model with that");
-
-    if (reads & READS_ATTENTION_BIAS) {
-        bool attention_bias = false, bias = false; /* SGLang takes either */
-        if (!config_bool(top, "attention_bias", &attention_bias, error) ||
-            !config_bool(top, "bias", &bias, error))
-            return false;
-        config->qkv_bias = config->output_bias = attention_bias || bias;
-    }
+    config->layers =
+        allocate_zeroed(config->layer_count, sizeof *config->layers, "the model's config", error);
+    if (!config->layers) return false;
     if ((reads & READS_MLP_BIAS) && !config_bool(top, "mlp_bias", &config->mlp_bias, error)) return false;
 
     double epsilon = config->norm_epsilon;
@@ -93,39 +63,28 @@ static bool read_layers(struct model_config *config, unsigned reads, struct conf
     return config_bool(top, "tie_word_embeddings", &config->tied_head, error);
 }
 
-/* Entries past the last layer are let through, for an override that makes a model shallower. */
-static bool read_layer_types(struct model_config *config, int window, struct config_fields *top,
+static bool read_multipliers(struct model_config *config, unsigned reads, struct config_fields *top,
                              ud_error *error) {
-    const json_t *types = config_value(top, "layer_types");
-    for (int layer = 0; types && layer < config->layer_count; layer++) {
-        const json_t *type = json_array_get(types, layer);
-        bool slides = config_is_word(type, "sliding_attention");
-        if (!slides && !config_is_word(type, "full_attention"))
-            return FAIL_KEY(top, "layer_types", error, UD_ERR_INVALID,
-                            "must give \"full_attention\" or \"sliding_attention\" for layer %d of %d", layer,
-                            config->layer_count);
-        config->windows[layer] = slides ? window : 0;
+    config->embedding_scale = config->residual_scale = config->logit_scale = 1;
+    if (!(reads & READS_MULTIPLIERS)) return true;
+    const struct {
+        const char *key;
+        float *scale;
+        bool divides;
+    } rows[] = {
+        {"attention_multiplier", &config->attention_scale, false},
+        {"embedding_multiplier", &config->embedding_scale, false},
+        {"residual_multiplier", &config->residual_scale, false},
+        {"logits_scaling", &config->logit_scale, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        double value = 1;
+        if (!config_not_null(top, rows[i].key, error) ||
+            !config_real(top, rows[i].key, 1e-6, 1e6, &value, error))
+            return false;
+        *rows[i].scale = (float)(rows[i].divides ? 1 / value : value);
     }
     return true;
-}
-
-static bool read_windows(struct model_config *config, const struct architecture *architecture,
-                         struct config_fields *top, ud_error *error) {
-    config->windows = calloc(config->layer_count, sizeof *config->windows);
-    if (!config->windows) return FAIL_MEMORY(error, "the model's config");
-    if (!(architecture->reads & READS_WINDOW)) return true;
-
-    bool switchable = architecture->reads & READS_WINDOW_SWITCH, enabled = !switchable;
-    int first = architecture->first_window_layer;
-    if (switchable && (!config_bool(top, "use_sliding_window", &enabled, error) ||
-                       !config_int(top, "max_window_layers", 0, INT_MAX, &first, error)))
-        return false;
-    int window = enabled && !config_is_null(top, "sliding_window") ? architecture->window : 0;
-    if (enabled && !config_int(top, "sliding_window", 1, INT_MAX, &window, error)) return false;
-    window = MIN(window, MAX_CONTEXT_LENGTH);
-
-    for (int layer = first; layer < config->layer_count; layer++) config->windows[layer] = window;
-    return read_layer_types(config, window, top, error);
 }
 
 /* SGLang's rule: the last of these keys that is present, or else max_position_embeddings, stretched. */
@@ -160,27 +119,32 @@ static bool add_end_tokens(struct model_config *config, struct config_fields *to
 
 static bool read_model(struct model_config *config, struct config_fields *top, struct buffer *unknown,
                        ud_error *error) {
-    const struct architecture *architecture = config_find_architecture(top, error);
-    if (!architecture) return false;
-    *config = architecture->defaults;
+    const struct config_class *class = config_find_class(top, error);
+    if (!class || !config_refuse_features(top, error)) return false;
+    *config = class->defaults;
     if (json_object_get(top->object, "eos_token_id")) config->end_token_count = 0;
 
-    if (!config_screen_keys(top, error) || !read_sizes(config, top, error) || !settle_heads(config, error) ||
-        !read_dtype(config, top, error) || !read_layers(config, architecture->reads, top, error) ||
-        !read_windows(config, architecture, top, error) ||
-        !rope_config_read(&config->rope, top, config->head_size, config->context_length, unknown, error) ||
-        !read_context_length(config, top, error) || !add_end_tokens(config, top, error))
+    if (!read_sizes(config, top, error) || !read_dtype(config, top, error) ||
+        !read_layers(config, class->reads, top, error) ||
+        !config_read_attention(config, class, top, unknown, error) ||
+        !read_multipliers(config, class->reads, top, error) ||
+        !config_read_experts(config, class, top, error) ||
+        !config_read_activations(config, class, top, error) || !read_context_length(config, top, error) ||
+        !add_end_tokens(config, top, error) || !config_screen_rest(top, error))
         return false;
     config_list_unread(top, unknown);
     return true;
 }
 
 /* Spellings of one setting. To override any of them is to override all. */
-static const char *const synonyms[][4] = {
-    {"rope_parameters", "rope_scaling"},
-    {"rope_is_neox_style", "rope_interleaved", "rope_interleave"},
-    {"attention_bias", "bias"},
-    {"dtype", "torch_dtype"},
+static const char *const *const synonyms[] = {
+    (const char *const[]){"rope_parameters", "rope_scaling", NULL},
+    (const char *const[]){"rope_is_neox_style", "rope_interleaved", "rope_interleave", NULL},
+    (const char *const[]){"attention_bias", "bias", NULL},
+    (const char *const[]){"dtype", "torch_dtype", NULL},
+    expert_count_keys,
+    top_k_keys,
+    spare_layer_keys,
 };
 
 static bool apply_overrides(json_t *root, const json_t *overrides, ud_error *error) {
@@ -207,7 +171,9 @@ static bool load_model_file(struct model_config *config, const char *path, const
     const char *note = overridden ? " with --json-model-override-args" : "";
 
     bool ok = rope_config_hoist(root, error) && (!overridden || apply_overrides(root, overrides, error)) &&
-              config_fields_open(&top, root, NULL, error) && read_model(config, &top, &unknown, error);
+              config_fields_open(&top, root, NULL, error);
+    top.overrides = overrides;
+    ok = ok && read_model(config, &top, &unknown, error);
     if (!ok)
         error_prefix(error, "%s%s", path, note);
     else if (unknown.length)
@@ -271,7 +237,7 @@ bool model_config_load(struct model_config *config, const char *folder, json_t *
 }
 
 void model_config_free(struct model_config *config) {
-    free(config->windows);
+    free(config->layers);
     free(config->rope.frequencies);
     *config = (struct model_config){0};
 }

@@ -30,6 +30,14 @@ bool config_is_null(const struct config_fields *fields, const char *key) {
     return json_is_null(value);
 }
 
+bool config_is_overridden(const struct config_fields *fields, const char *key) {
+    return json_object_get(fields->overrides, key) != NULL;
+}
+
+bool config_is_outdated(const struct config_fields *fields, const char *key, const char *selector) {
+    return config_is_overridden(fields, selector) && !config_is_overridden(fields, key);
+}
+
 bool config_not_null(const struct config_fields *fields, const char *key, ud_error *error) {
     return !config_is_null(fields, key) ||
            FAIL_KEY(fields, key, error, UD_ERR_INVALID, "must be a finite number");
@@ -74,6 +82,20 @@ bool config_real(struct config_fields *fields, const char *key, double min, doub
     return true;
 }
 
+bool config_choice(struct config_fields *fields, const char *key, const char *const *names, size_t count,
+                   int *index, ud_error *error) {
+    const json_t *given = config_value(fields, key);
+    if (!given) return true;
+    for (*index = 0; *index < (int)count; ++*index)
+        if (config_is_word(given, names[*index])) return true;
+
+    struct buffer list = {0};
+    for (size_t i = 0; i < count; i++) buffer_printf(&list, "%s%s", i ? ", " : "", names[i]);
+    config_reject(fields, key, error, UD_ERR_UNSUPPORTED, "must be one of %s", buffer_string(&list));
+    buffer_free(&list);
+    return false;
+}
+
 static bool is_switched_off(const json_t *value, double neutral) {
     if (!value) return true;
     if (json_is_boolean(value)) return json_is_true(value) == neutral;
@@ -84,7 +106,8 @@ static bool is_switched_off(const json_t *value, double neutral) {
 bool config_refuse(struct config_fields *fields, const struct refused_key *keys, size_t count,
                    ud_error *error) {
     for (size_t i = 0; i < count; i++)
-        if (!is_switched_off(config_value(fields, keys[i].key), keys[i].neutral))
+        if (json_object_get(fields->unread, keys[i].key) &&
+            !is_switched_off(config_value(fields, keys[i].key), keys[i].neutral))
             return FAIL_KEY(fields, keys[i].key, error, UD_ERR_UNSUPPORTED,
                             "Updraft does not support %s; use a model that does without", keys[i].feature);
     return true;

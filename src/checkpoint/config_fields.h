@@ -11,9 +11,10 @@
 enum { MAX_CONTEXT_LENGTH = 1 << 24 };
 
 struct config_fields {
-    json_t *object;   /* borrowed */
-    json_t *unread;   /* the members of `object` that nothing has asked for */
-    const char *name; /* of the key that holds the object, or NULL at the top of a file */
+    json_t *object;          /* borrowed */
+    json_t *unread;          /* the members of `object` that nothing has asked for */
+    const char *name;        /* of the key that holds the object, or NULL at the top of a file */
+    const json_t *overrides; /* those that were merged into `object`, or NULL */
 };
 
 /* A key for mathematics that Updraft does not have. Null, an empty list or object, and `neutral` (with false
@@ -34,11 +35,22 @@ bool config_bool(struct config_fields *fields, const char *key, bool *value, ud_
 bool config_int(struct config_fields *fields, const char *key, int min, int max, int *value, ud_error *error);
 bool config_real(struct config_fields *fields, const char *key, double min, double max, double *value,
                  ud_error *error);
+
+/* Sets `index` to the position of the key's string among `names`. */
+bool config_choice(struct config_fields *fields, const char *key, const char *const *names, size_t count,
+                   int *index, ud_error *error);
+
+/* A key that has been read already is let through. */
 bool config_refuse(struct config_fields *fields, const struct refused_key *keys, size_t count,
                    ud_error *error);
 
 /* Whether the key is written out as null, which for some keys differs from leaving it out. */
 bool config_is_null(const struct config_fields *fields, const char *key);
+
+bool config_is_overridden(const struct config_fields *fields, const char *key);
+
+/* Whether `key` is still the file's, while `selector`, which gave it its meaning, has been overridden. */
+bool config_is_outdated(const struct config_fields *fields, const char *key, const char *selector);
 
 /* For a number whose default must not stand in for a null, which is also how NaN and Infinity are read. */
 bool config_not_null(const struct config_fields *fields, const char *key, ud_error *error);

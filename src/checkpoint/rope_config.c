@@ -75,6 +75,7 @@ static bool read_yarn_scale(struct rope_config *rope, struct scaling *scaling, u
         !config_real(&scaling->fields, "attn_factor", MIN_FACTOR, 100, &correction, error))
         return false;
     rope->scale = (float)(scale * correction);
+    rope->latent_gain = pow(yarn_magnitude(scaling->factor, mscale_all_dim), 2);
     return true;
 }
 
@@ -165,8 +166,19 @@ static bool read_pairing(struct rope_config *rope, struct config_fields *top, ud
         !config_bool(top, "rope_interleaved", &interleaved, error) ||
         !config_bool(top, "rope_interleave", &interleave, error))
         return false;
-    rope->interleaved = !neox_style || interleaved || interleave;
+    bool stated = config_value(top, "rope_is_neox_style") || config_value(top, "rope_interleaved") ||
+                  config_value(top, "rope_interleave");
+    if (stated) rope->interleaved = !neox_style || interleaved || interleave;
     return true;
+}
+
+/* Only an override can do away with a class's scaling by a null. */
+static bool add_default_scaling(const char *scaling, struct config_fields *top, ud_error *error) {
+    if (!scaling) return true;
+    for (size_t i = 0; i < COUNT_OF(scaling_keys); i++)
+        if (config_value(top, scaling_keys[i]) || config_is_overridden(top, scaling_keys[i])) return true;
+    return json_object_set_new(top->object, scaling_keys[0], json_loads(scaling, 0, NULL)) == 0 ||
+           FAIL_MEMORY(error, "the model's config");
 }
 
 static bool open_scaling(struct scaling *scaling, struct config_fields *top, ud_error *error) {
@@ -205,12 +217,15 @@ static bool read_frequencies(struct rope_config *rope, struct scaling *scaling, 
     return true;
 }
 
-bool rope_config_read(struct rope_config *rope, struct config_fields *top, int head_size, int max_positions,
-                      struct buffer *unknown, ud_error *error) {
-    *rope = (struct rope_config){.scale = 1, .stretch = 1};
-    struct scaling scaling = {.theta = 10000, .max_positions = max_positions};
-    bool ok = read_rotary_size(rope, top, head_size, error) && read_pairing(rope, top, error) &&
-              open_scaling(&scaling, top, error) && read_frequencies(rope, &scaling, top, error);
+bool rope_config_read(struct rope_config *rope, struct config_fields *top,
+                      const struct rope_defaults *defaults, struct buffer *unknown, ud_error *error) {
+    *rope = (struct rope_config){
+        .scale = 1, .stretch = 1, .latent_gain = 1, .interleaved = defaults->interleaved};
+    struct scaling scaling = {.theta = defaults->theta > 0 ? defaults->theta : 10000,
+                              .max_positions = defaults->max_positions};
+    bool ok = read_rotary_size(rope, top, defaults->size, error) && read_pairing(rope, top, error) &&
+              add_default_scaling(defaults->scaling, top, error) && open_scaling(&scaling, top, error) &&
+              read_frequencies(rope, &scaling, top, error);
     if (ok) config_list_unread(&scaling.fields, unknown);
     config_fields_close(&scaling.fields);
     return ok;

@@ -13,6 +13,16 @@ struct rope_config {
     float *frequencies; /* [rotary_size / 2] radians per position, rounded as transformers rounds them */
     float scale;        /* multiplies both cosine and sine */
     double stretch;     /* multiplies the context length that config.json states */
+    double latent_gain; /* YaRN's factor on the scale of latent attention */
+};
+
+/* What the rest of the config and its class decide. */
+struct rope_defaults {
+    int size; /* of a head, or of the part that latent attention rotates */
+    int max_positions;
+    double theta;        /* 0 is 10,000 */
+    const char *scaling; /* as JSON, for a file that has none; may be NULL */
+    bool interleaved;
 };
 
 /* Moves rope_theta and partial_rotary_factor from rope_parameters and rope_scaling to the top of a config,
@@ -21,5 +31,5 @@ bool rope_config_hoist(struct json_t *root, ud_error *error);
 
 /* Reads RoPE's keys from the top of a hoisted config. Unknown keys of the scaling are added to the list in
  * `unknown`. The caller frees `frequencies`. */
-bool rope_config_read(struct rope_config *rope, struct config_fields *top, int head_size, int max_positions,
-                      struct buffer *unknown, ud_error *error);
+bool rope_config_read(struct rope_config *rope, struct config_fields *top,
+                      const struct rope_defaults *defaults, struct buffer *unknown, ud_error *error);

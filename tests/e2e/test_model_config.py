@@ -147,7 +147,7 @@ def test_override_replaces_every_spelling(describe, keys, overrides, equivalent)
         ({"rms_norm_eps": 0}, "rms_norm_eps is 0, but must be a number from"),
         ({"rms_norm_eps": float("nan")}, "rms_norm_eps is null, but"),
         ({"tie_word_embeddings": "false"}, 'tie_word_embeddings is "false", but must be true or false'),
-        ({"hidden_act": "gelu"}, 'hidden_act is "gelu", but the only supported activation'),
+        ({"hidden_act": "gelu"}, 'hidden_act is "gelu", but GELU\'s erf form is not supported'),
         ({"torch_dtype": "int8"}, 'torch_dtype is "int8", but must be "bfloat16"'),
         ({"eos_token_id": [1, "2"]}, 'eos_token_id is [1, "2"], but must be a token id'),
         ({"eos_token_id": list(range(33))}, "at most 32 end tokens"),
