@@ -34,7 +34,7 @@ pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libevent_core libevent_ex
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
-list(REMOVE_ITEM library_sources ${program_sources} none)
+list(REMOVE_ITEM library_sources ${program_sources})
 
 include(cmake/cpu_levels.cmake)
 list(FILTER library_sources EXCLUDE REGEX "${foreign_levels}")
@@ -43,10 +43,18 @@ add_library(updraft_library STATIC ${library_sources})
 set_target_properties(updraft_library PROPERTIES OUTPUT_NAME updraft)
 target_link_libraries(updraft_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
-  add_executable(updraft ${program_sources})
-  target_link_libraries(updraft PRIVATE updraft_library PkgConfig::SERVER_DEPS)
-endif()
+add_executable(updraft ${program_sources})
+target_link_libraries(updraft PRIVATE updraft_library PkgConfig::SERVER_DEPS)
+
+# Each file in bench/ and examples/ is a program, such as bench_experts.
+foreach(folder bench examples)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  foreach(source ${sources})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${folder}_${name} ${source})
+    target_link_libraries(${folder}_${name} PRIVATE updraft_library)
+  endforeach()
+endforeach()
 
 if(UPDRAFT_TESTS)
   enable_testing()

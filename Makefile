@@ -36,7 +36,7 @@ CLIENTS_VENV := build/clients-venv
 # Each version of clang-format lays code out a little differently.
 CLANG_FORMAT ?= clang-format-14
 CLANG_TIDY ?= clang-tidy-14
-C_FILES = $(shell find $(wildcard bench include src tests tools) -name '*.[ch]')
+C_FILES = $(shell find $(wildcard bench examples include src tests tools) -name '*.[ch]')
 
 # CMake runs every time, so that it finds what was installed since the last.
 configure = cmake -G Ninja --log-level=WARNING $(CMAKE_FLAGS) -B

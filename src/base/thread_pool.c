@@ -16,6 +16,7 @@ static const double SECONDS_BEFORE_SLEEPING = 0.002;
 struct member {
     alignas(CACHE_LINE) _Atomic uint64_t tasks; /* first << 32 | end */
     atomic_bool inside;                         /* may be using the job */
+    double busy_seconds;
     struct thread_pool *pool;
     pthread_t thread;
 };
@@ -25,6 +26,7 @@ struct thread_pool {
     alignas(CACHE_LINE) _Atomic uint64_t epoch;
     task_function *function;
     void *context;
+    bool timing;
 
     alignas(CACHE_LINE) atomic_int sleepers;
     atomic_bool stopping;
@@ -72,11 +74,21 @@ static bool steal(struct thread_pool *pool, int thief) {
     return false;
 }
 
+static double start_timing(const struct thread_pool *pool) {
+    return pool->timing ? clock_seconds() : 0;
+}
+
+static void stop_timing(struct thread_pool *pool, int thread, double start) {
+    if (pool->timing) pool->members[thread].busy_seconds += clock_seconds() - start;
+}
+
 static void work(struct thread_pool *pool, int thread) {
+    const double start = start_timing(pool);
     do {
         for (int task; (task = take_own(&pool->members[thread])) >= 0;)
             pool->function(pool->context, task, thread);
     } while (steal(pool, thread));
+    stop_timing(pool, thread, start);
 }
 
 static bool has_news(struct thread_pool *pool, uint64_t last_job) {
@@ -121,7 +133,9 @@ static void wake_sleepers(struct thread_pool *pool) {
 
 void thread_pool_run(struct thread_pool *pool, int count, task_function *function, void *context) {
     if (count <= 1 || pool->size == 1) {
+        const double start = start_timing(pool);
         for (int task = 0; task < count; task++) function(context, task, 0);
+        stop_timing(pool, 0, start);
         return;
     }
     pool->function = function;
@@ -179,4 +193,14 @@ void thread_pool_free(struct thread_pool *pool) {
 
 int thread_pool_size(const struct thread_pool *pool) {
     return pool->size;
+}
+
+void thread_pool_start_timing(struct thread_pool *pool) {
+    pool->timing = true;
+}
+
+double thread_pool_busy_seconds(const struct thread_pool *pool) {
+    double seconds = 0;
+    for (int i = 0; i < pool->size; i++) seconds += pool->members[i].busy_seconds;
+    return seconds;
 }

@@ -21,3 +21,8 @@ typedef void task_function(void *context, int task, int thread);
 
 /* Runs tasks 0 to count - 1, and returns when all are done. */
 void thread_pool_run(struct thread_pool *pool, int count, task_function *function, void *context);
+
+/* For benchmarks, between jobs: the time that all the threads together have spent on tasks since timing
+ * began. */
+void thread_pool_start_timing(struct thread_pool *pool);
+double thread_pool_busy_seconds(const struct thread_pool *pool);

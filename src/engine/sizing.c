@@ -39,7 +39,7 @@ static bool choose_pages(struct sizes *sizes, const struct settings *settings, d
                          double free_memory, ud_error *error) {
     const int page_size = sizes->kv.page_size;
     const double page_bytes = (double)sizes->page_bytes, fraction = settings->mem_fraction_static;
-    const double asked = (double)DIV_UP(settings->max_total_tokens, page_size);
+    const double asked = ceil((double)settings->max_total_tokens / page_size);
     const double least = asked > 0 ? asked : ceil(fmin(LEAST_POOL_TOKENS, sizes->context_length) / page_size);
     if (needed + least * page_bytes > free_memory)
         return FAIL(error, UD_ERR_MEMORY,

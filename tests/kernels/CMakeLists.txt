@@ -14,7 +14,8 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" OR UPDRAFT_SANITIZE)
   return()
 endif()
 
-file(GLOB device_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/*.c ${cpu}/*.c ${cpu}/portable/*.c)
+file(GLOB device_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/*.c ${cpu}/*.c ${cpu}/portable/*.c
+     ${PROJECT_SOURCE_DIR}/src/checkpoint/tensor_view.c)
 file(GLOB base_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/*.c)
 list(FILTER base_sources EXCLUDE REGEX "json[^/]*$")
 
@@ -40,7 +41,7 @@ find_program(QEMU_ARM qemu-aarch64)
 if(ARM_COMPILER AND QEMU_ARM)
   set(arm_sources ${checker_sources} ${device_sources} ${base_sources} ${cpu}/neon/kernels.c)
   file(GLOB_RECURSE arm_headers CONFIGURE_DEPENDS *.h ${PROJECT_SOURCE_DIR}/src/device/*.h
-       ${PROJECT_SOURCE_DIR}/src/base/*.h ${PROJECT_SOURCE_DIR}/src/checkpoint/checkpoint.h)
+       ${PROJECT_SOURCE_DIR}/src/base/*.h ${PROJECT_SOURCE_DIR}/src/checkpoint/*.h)
   get_directory_property(flags COMPILE_OPTIONS)
   get_directory_property(includes INCLUDE_DIRECTORIES)
   list(TRANSFORM includes PREPEND -I)

@@ -26,8 +26,9 @@ static void draw_setup(struct setup *setup, struct trial *trial, int rows) {
     const int kv_heads = draw_between(trial, 1, 2),
               group = DRAW_FROM(trial, 1, 1, 2, 3, 3, 5, 7, rows < 40 ? 50 : 4);
     const int key_size = DRAW_FROM(trial, 2, 6, 16, 18, 64, 80, 96);
-    const struct head_shape shape = {kv_heads * group, kv_heads, key_size,
-                                     draw_between(trial, 0, 1) ? key_size : DRAW_FROM(trial, 1, 17, 32, 48)};
+    const int value_size = draw_between(trial, 0, 1) ? key_size : DRAW_FROM(trial, 1, 17, 32, 48);
+    const struct head_shape shape = {kv_heads * group, kv_heads, key_size, value_size,
+                                     value_size <= key_size && draw_between(trial, 0, 2) == 0};
     *setup = (struct setup){.trial = trial, .out_width = shape.heads * shape.value_size};
     setup->width = (shape.heads + kv_heads) * key_size + kv_heads * shape.value_size;
     setup->layout = (struct kv_layout){LAYERS, shape, draw_between(trial, 0, DTYPE_COUNT - 1),
@@ -54,9 +55,10 @@ static void draw_setup(struct setup *setup, struct trial *trial, int rows) {
         .out = make_buffer(trial, rows, setup->out_width),
     };
     reserve_steps(trial, rows, shape);
-    trial_describe(trial, "%d rows, %d/%d heads of %d and %d, %s, pages of %d, window %d%s", rows,
+    trial_describe(trial, "%d rows, %d/%d heads of %d and %d, %s, pages of %d, window %d%s%s", rows,
                    shape.heads, kv_heads, key_size, shape.value_size, dtype_name(setup->layout.dtype),
-                   setup->layout.page_size, setup->op.window, setup->sinks ? ", sinks" : "");
+                   setup->layout.page_size, setup->op.window, setup->sinks ? ", sinks" : "",
+                   shape.value_in_key ? ", values in keys" : "");
 }
 
 /* Makes a cache whose every slot holds the worst that a past request could have left, and shuffles its pages.
@@ -122,8 +124,9 @@ static void report_head(const struct setup *setup, int row, int head, const int3
     for (int index = begin; index < end && setup->trial->wants_formula; index++) {
         const float *source = setup->input + (size_t)history[index] * setup->width;
         const float *key = source + (shape.heads + kv_head) * shape.key_size;
-        const float *value =
-            source + (shape.heads + shape.kv_heads) * shape.key_size + kv_head * shape.value_size;
+        const float *value = shape.value_in_key ? key
+                                                : source + (shape.heads + shape.kv_heads) * shape.key_size +
+                                                      kv_head * shape.value_size;
         double logit = 0, size = 0;
         for (int i = 0; i < shape.key_size; i++) {
             logit += (double)op->scale * query[i] * key[i];
@@ -206,8 +209,8 @@ void check_tree_attention(struct trial *trial) {
     struct setup setup;
     draw_setup(&setup, trial, prefix + nodes);
     const int32_t *pages = dirty_cache(&setup, DIV_UP(prefix + nodes, setup.layout.page_size));
-    int32_t *histories[MAX_NODES], path_slots[MAX_NODES][MAX_NODES];
-    const int32_t *paths[MAX_NODES];
+    int32_t **histories = trial_alloc(trial, nodes, sizeof *histories), path_slots[MAX_NODES][MAX_NODES];
+    const int32_t **paths = trial_alloc(trial, nodes, sizeof *paths);
     int depths[MAX_NODES] = {0};
     for (int node = 0; node < nodes; node++) {
         const int parent = node ? draw_between(trial, MAX(0, node - 3), node - 1) : 0;

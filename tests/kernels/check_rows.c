@@ -1,8 +1,8 @@
 /* The operations that work on one row at a time. */
 #include <math.h>
 
-#include "kernels/trial.h"
 #include "device/cpu/levels.h"
+#include "kernels/trial.h"
 
 static const float EPSILON = 1e-5f;
 
@@ -24,6 +24,7 @@ void check_add_norm(struct trial *trial) {
     const float scale = DRAW_FROM(trial, 0, 1, 1, 1000) + 1e-3f;
     const float *stream = draw_values(trial, (size_t)rows * width, scale, false);
     const float *deltas = draw_values(trial, (size_t)rows * width, scale, false);
+    const float delta_scale = (float)DRAW_FROM(trial, 1, 4) / 4, gain = (float)DRAW_FROM(trial, 1, 6) / 6;
     float *weight = draw_values(trial, width, 2, false);
     trial_describe(trial, "%d rows of %d%s", rows, width, adds ? ", adding" : "");
 
@@ -37,8 +38,9 @@ void check_add_norm(struct trial *trial) {
         const size_t at = (size_t)first * width;
         trial->device->ops->write_rows(trial->device, residual, count, stream + at);
         trial->device->ops->write_rows(trial->device, delta, count, deltas + at);
-        trial->device->ops->add_norm(trial->device, count, residual, adds ? delta : NULL, vector, EPSILON,
-                                     out);
+        trial->device->ops->add_norm(
+            trial->device, count,
+            &(struct add_norm_op){residual, adds ? delta : NULL, delta_scale, vector, EPSILON, gain, out});
         read_back(trial, residual, count, sums + at);
         read_back(trial, out, count, got + at);
     }
@@ -46,12 +48,12 @@ void check_add_norm(struct trial *trial) {
     double *formula = trial_alloc(trial, width, sizeof *formula);
     for (size_t at = 0; at < (size_t)rows * width; at += width) {
         for (int i = 0; i < width; i++) {
-            formula[i] = adds ? stream[at + i] + deltas[at + i] : stream[at + i];
+            formula[i] = adds ? stream[at + i] + deltas[at + i] * delta_scale : stream[at + i];
             trial_report(trial, sums[at + i], formula[i], 0);
         }
         normalize(formula, weight, width);
         for (int i = 0; i < width; i++)
-            trial_report(trial, got[at + i], formula[i], norm_error(width) * fabs(formula[i]));
+            trial_report(trial, got[at + i], formula[i] * gain, norm_error(width) * fabs(formula[i]) * gain);
     }
 }
 
@@ -80,7 +82,7 @@ void check_split_qkv(struct trial *trial) {
     const int size =
         draw_between(trial, 0, 1) ? 2 * draw_between(trial, 1, 40) : DRAW_FROM(trial, 64, 80, 96, 128, 192);
     const struct head_shape shape = {kv_heads * draw_between(trial, 1, 3), kv_heads, size,
-                                     draw_between(trial, 1, 40)};
+                                     draw_between(trial, 1, 40), false};
     const int widths[] = {shape.heads * size, kv_heads * size, kv_heads * shape.value_size},
               width = widths[0] + widths[1] + widths[2];
     const int rotary = draw_between(trial, 0, 1) ? size : 2 * draw_between(trial, 1, size / 2);

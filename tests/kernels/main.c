@@ -10,8 +10,8 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "kernels/trial.h"
 #include "device/cpu/levels.h"
+#include "kernels/trial.h"
 
 enum { THREAD_COUNTS = 3 };
 
@@ -21,6 +21,8 @@ static const struct check {
     int share; /* of --cases, in percent */
 } checks[] = {
     {"linear", check_linear, 100},
+    {"grouped linear", check_grouped_linear, 30},
+    {"routing", check_routing, 50},
     {"embedding", check_embedding, 10},
     {"add_norm", check_add_norm, 25},
     {"split_qkv", check_split_qkv, 40},

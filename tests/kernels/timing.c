@@ -44,22 +44,22 @@ static struct device_buffer *filled_buffer(struct trial *trial, int width) {
 }
 
 static void prepare(struct bench *bench, struct trial *trial, const struct timed *timed) {
-    const struct head_shape shape = {GROUP, 1, HEAD, HEAD};
+    const struct head_shape shape = {GROUP, 1, HEAD, HEAD, false};
     const struct tensor *half = make_tensor(trial, draw_values(trial, OUTPUTS / 2 * DEPTH, 1, false),
                                             OUTPUTS / 2, DEPTH, timed->dtype);
-    const struct matrix_source source = {.weights = {half, half},
-                                         .dtype = timed->dtype,
-                                         .activation =
-                                             timed->operation == GATED ? ACTIVATION_SWIGLU : ACTIVATION_NONE};
+    const struct matrix_source source = {
+        .weights = {half, half},
+        .dtype = timed->dtype,
+        .activation = {.kind = timed->operation == GATED ? ACTIVATION_SWIGLU : ACTIVATION_NONE},
+        .group_count = 1};
     const struct kv_place place = {
         .cache = make_kv(trial, &(struct kv_layout){1, shape, timed->dtype, PAGE}, CONTEXT / PAGE)};
-    ud_error error;
     *bench = (struct bench){
         .device = trial->device,
         .in = filled_buffer(trial, DEPTH),
         .delta = filled_buffer(trial, DEPTH),
         .out = filled_buffer(trial, OUTPUTS),
-        .matrix = must(trial->device->ops->load_matrix(trial->device, &source, &error), &error),
+
         .weight = make_vector(trial, draw_values(trial, DEPTH, 1, false), DEPTH),
         .sequence = {.row_count = timed->rows, .pages = bench->pages},
         .batch = {timed->rows, 1, &bench->sequence, NULL, bench->indices, bench->indices},
@@ -77,6 +77,7 @@ static void prepare(struct bench *bench, struct trial *trial, const struct timed
                                              .out = filled_buffer(trial, GROUP * HEAD)};
     for (int i = 0; i < CONTEXT / PAGE; i++) bench->pages[i] = i;
     for (int i = 0; i < timed->rows; i++) bench->indices[i] = CONTEXT - timed->rows + i;
+    load_group(trial, &source, &bench->matrix);
     reserve_steps(trial, MAX_ROWS, shape);
 }
 
@@ -85,7 +86,9 @@ static double run_once(struct bench *bench, const struct timed *timed) {
     struct device *device = bench->device;
     switch (timed->operation) {
     case ADD_NORM:
-        device->ops->add_norm(device, timed->rows, bench->in, bench->delta, bench->weight, 1, bench->out);
+        device->ops->add_norm(
+            device, timed->rows,
+            &(struct add_norm_op){bench->in, bench->delta, 1, bench->weight, 1, 1, bench->out});
         return 5.0 * timed->rows * DEPTH;
     case SPLIT_QKV:
         device->ops->split_qkv(device, &bench->batch, &bench->split);

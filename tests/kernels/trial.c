@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "checkpoint/tensor_view.h"
 
 void *must(const void *result, const ud_error *error) {
     if (result) return (void *)result;
@@ -50,29 +51,20 @@ float *draw_values(struct trial *trial, size_t count, float scale, bool short_va
     return values;
 }
 
-struct memory_tensor {
-    struct tensor base;
-    char *stored;
-};
-
-static bool read_tensor(const struct tensor *tensor, size_t first_row, size_t row_count, void *out,
-                        ud_error *error) {
-    size_t row_bytes = tensor->columns * dtype_size(tensor->dtype);
-    if (!tensor_check_rows(tensor, first_row, row_count, error)) return false;
-    memcpy(out, ((const struct memory_tensor *)tensor)->stored + first_row * row_bytes,
-           row_count * row_bytes);
-    return true;
-}
-
 const struct tensor *make_tensor(struct trial *trial, float *values, int rows, int columns,
                                  enum dtype dtype) {
     const size_t count = (size_t)rows * columns;
     struct memory_tensor *tensor = trial_alloc(trial, 1, sizeof *tensor);
-    tensor->base = (struct tensor){"a tensor", dtype, rows, columns, read_tensor};
-    tensor->stored = trial_alloc(trial, count, dtype_size(dtype));
-    dtype_convert(tensor->stored, dtype, values, DTYPE_F32, count);
-    dtype_convert(values, DTYPE_F32, tensor->stored, dtype, count);
-    return &tensor->base;
+    void *stored = trial_alloc(trial, count, dtype_size(dtype));
+    dtype_convert(stored, dtype, values, DTYPE_F32, count);
+    dtype_convert(values, DTYPE_F32, stored, dtype, count);
+    *tensor = tensor_in_memory("a tensor", dtype, rows, columns, stored);
+    return &tensor->tensor;
+}
+
+void load_group(struct trial *trial, const struct matrix_source *source, struct device_matrix **matrix) {
+    ud_error error;
+    must(trial->device->ops->load_matrix(trial->device, source, matrix, &error) ? trial : NULL, &error);
 }
 
 struct device_vector *make_vector(struct trial *trial, float *values, int length) {

@@ -36,7 +36,7 @@ struct device *open_device(const char *level, struct thread_pool *pool);
 /* Ends the program if something that cannot fail has. */
 void *must(const void *result, const ud_error *error);
 
-void *trial_alloc(struct trial *trial, size_t count, size_t item_size);
+void *trial_alloc(struct trial *trial, size_t count, size_t item_size) __attribute__((returns_nonnull));
 void trial_describe(struct trial *trial, const char *format, ...) PRINTF_LIKE(2, 3);
 void trial_report(struct trial *trial, float value, double expected, double bound);
 
@@ -53,6 +53,7 @@ float *draw_values(struct trial *trial, size_t count, float scale, bool short_va
 /* Rounds the values to the type, in place, and makes a tensor of them. */
 const struct tensor *make_tensor(struct trial *trial, float *values, int rows, int columns, enum dtype dtype);
 struct device_vector *make_vector(struct trial *trial, float *values, int length);
+void load_group(struct trial *trial, const struct matrix_source *source, struct device_matrix **matrix);
 struct device_buffer *make_buffer(struct trial *trial, int rows, int width);
 struct device_kv *make_kv(struct trial *trial, const struct kv_layout *layout, int pages);
 void reserve_steps(struct trial *trial, int rows, struct head_shape shape);
@@ -60,6 +61,8 @@ void read_back(struct trial *trial, const struct device_buffer *buffer, int rows
 
 /* The cases. */
 void check_linear(struct trial *trial);
+void check_grouped_linear(struct trial *trial);
+void check_routing(struct trial *trial);
 void check_embedding(struct trial *trial);
 void check_add_norm(struct trial *trial);
 void check_split_qkv(struct trial *trial);

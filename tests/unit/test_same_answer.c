@@ -13,6 +13,15 @@ static const char *const models[] = {
     "\"architectures\": [\"MistralForCausalLM\"], \"model_type\": \"mistral\", \"sliding_window\": 37",
     "\"architectures\": [\"Qwen3ForCausalLM\"], \"model_type\": \"qwen3\", \"head_dim\": 24, "
     "\"use_sliding_window\": true, \"sliding_window\": 130, \"max_window_layers\": 1",
+    "\"architectures\": [\"Qwen2MoeForCausalLM\"], \"num_experts\": 7, \"num_experts_per_tok\": 3, "
+    "\"moe_intermediate_size\": 21, \"shared_expert_intermediate_size\": 13",
+    "\"architectures\": [\"GptOssForCausalLM\"], \"num_local_experts\": 5, \"num_experts_per_tok\": 2, "
+    "\"head_dim\": 10, \"sliding_window\": 20, \"rope_scaling\": null",
+    "\"architectures\": [\"DeepseekV3ForCausalLM\"], \"n_routed_experts\": 12, \"n_group\": 3, "
+    "\"topk_group\": 2, "
+    "\"num_experts_per_tok\": 3, \"moe_intermediate_size\": 11, \"first_k_dense_replace\": 1, "
+    "\"kv_lora_rank\": 22, \"q_lora_rank\": 14, \"qk_nope_head_dim\": 10, \"qk_rope_head_dim\": 6, "
+    "\"v_head_dim\": 9",
 };
 
 static const struct flag_choice {

@@ -44,7 +44,7 @@ static struct node *parse_pair(struct parser *parser) {
 static struct node *parse_chain(struct parser *parser, struct node *(*parse_item)(struct parser *parser),
                                 const char *closer) {
     struct node *first = NULL, **tail = &first;
-    while (jinja_parse_more(parser, closer, !first)) tail = node_append(tail, parse_item(parser));
+    while (jinja_parse_more(parser, closer, tail == &first)) tail = node_append(tail, parse_item(parser));
     return first;
 }
 
