@@ -1,7 +1,6 @@
 #include "base/file.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -20,19 +19,14 @@ char *path_join(const char *folder, const char *name) {
     return string_printf("%s%s%s", folder, length && folder[length - 1] == '/' ? "" : "/", name);
 }
 
-static bool read_all(const char *path, size_t max_bytes, struct buffer *text, ud_error *error) {
-    FILE *file = fopen(path, "rbe");
-    if (!file) return FAIL_ERRNO(error, errno, "cannot open %s", path);
+static bool read_all(FILE *file, const char *path, size_t max_bytes, struct buffer *text, ud_error *error) {
     char chunk[16384];
     size_t length;
     do {
         length = fread(chunk, 1, sizeof chunk, file);
         buffer_append(text, chunk, length);
     } while (length == sizeof chunk && text->length <= max_bytes && !text->failed);
-    int code = ferror(file) ? errno : 0;
-    fclose(file);
-
-    if (code) return FAIL_ERRNO(error, code, "cannot read %s", path);
+    if (ferror(file)) return FAIL_ERRNO(error, errno, "cannot read %s", path);
     if (text->failed) return FAIL_MEMORY(error, path);
     if (text->length > max_bytes)
         return FAIL(error, UD_ERR_INVALID, "%s is larger than the limit of %zu bytes", path, max_bytes);
@@ -41,8 +35,9 @@ static bool read_all(const char *path, size_t max_bytes, struct buffer *text, ud
     return true;
 }
 
-bool file_read_text(const char *path, size_t max_bytes, struct buffer *text, ud_error *error) {
-    if (!read_all(path, max_bytes, text, error)) {
+bool stream_read_text(FILE *stream, const char *name, size_t max_bytes, struct buffer *text,
+                      ud_error *error) {
+    if (!read_all(stream, name, max_bytes, text, error)) {
         buffer_free(text);
         return false;
     }
@@ -52,4 +47,12 @@ bool file_read_text(const char *path, size_t max_bytes, struct buffer *text, ud_
         if (data[at] != '\r' || data[at + 1] != '\n') data[kept++] = data[at];
     buffer_truncate(text, kept);
     return true;
+}
+
+bool file_read_text(const char *path, size_t max_bytes, struct buffer *text, ud_error *error) {
+    FILE *file = fopen(path, "rbe");
+    if (!file) return FAIL_ERRNO(error, errno, "cannot open %s", path);
+    bool read = stream_read_text(file, path, max_bytes, text, error);
+    fclose(file);
+    return read;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stdio.h>
+
 #include "base/buffer.h"
 #include "base/error.h"
 
@@ -13,3 +15,6 @@ char *path_join(const char *folder, const char *name);
 /* Reads a text file into an empty buffer the way Python's text mode would: without a byte-order mark, and
  * with CRLF as LF. UTF-16, and a file over `max_bytes`, are refused. The buffer is left empty on failure. */
 bool file_read_text(const char *path, size_t max_bytes, struct buffer *text, ud_error *error);
+
+/* The same for a stream that is already open, which errors call `name`. */
+bool stream_read_text(FILE *stream, const char *name, size_t max_bytes, struct buffer *text, ud_error *error);

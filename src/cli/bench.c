@@ -135,8 +135,8 @@ static void print_report(const struct bench *bench, const struct engine_limits *
             info->device, info->device_details, limits->bytes_per_second, limits->flops, limits->weight_bytes,
             limits->kv_bytes_per_token);
     } else {
-        printf("%s, %.0f MB of %s, on %s (%s)\n", info->architecture, limits->weight_bytes / 1e6, info->dtype,
-               info->device, info->device_details);
+        printf("%s, reading %.0f MB of %s a token, on %s (%s)\n", info->architecture,
+               limits->weight_bytes / 1e6, info->dtype, info->device, info->device_details);
         printf("limits: %.1f GB/s of reading, %.0f GFLOP/s\n", limits->bytes_per_second / 1e9,
                limits->flops / 1e9);
         printf("%d x (%d tokens in, %d out), %d runs\n\n", (int)options->batch_size, (int)options->input_len,

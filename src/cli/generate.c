@@ -47,8 +47,10 @@ static bool read_prompt(const struct generate_options *options, struct buffer *t
         if (text->failed) return FAIL_MEMORY(error, "the prompt");
     } else {
         bool piped = !options->prompt_file || strcmp(options->prompt_file, "-") == 0;
-        source = piped ? "/dev/stdin" : options->prompt_file;
-        if (!file_read_text(source, MAX_PROMPT_BYTES, text, error)) return false;
+        source = piped ? "stdin" : options->prompt_file;
+        if (!(piped ? stream_read_text(stdin, source, MAX_PROMPT_BYTES, text, error)
+                    : file_read_text(source, MAX_PROMPT_BYTES, text, error)))
+            return false;
         if (text->length && text->data[text->length - 1] == '\n') buffer_truncate(text, text->length - 1);
     }
     if (!text->length)

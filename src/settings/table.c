@@ -17,7 +17,7 @@ static const char needless[] = "needless in Updraft", kernels[] = "choice of ker
                   diagnostics[] = "detail of logs";
 
 static const char parallelism[] = "parallelism", placement[] = "device placement",
-                  experts[] = "mixture-of-experts models", speculation[] = "speculative decoding",
+                  experts[] = "expert parallelism", speculation[] = "speculative decoding",
                   quantization[] = "quantization", parsers[] = "output parsers", tracing[] = "tracing",
                   images[] = "images", lora[] = "LoRA", disaggregation[] = "disaggregation",
                   offloading[] = "offloading", protocols[] = "TLS and gRPC",
@@ -240,7 +240,8 @@ static const struct flag flags[] = {
     {"gpu-id-step", placement, FLAG_INTEGER, REFUSED, .initial = "1"},
     {"numa-node", placement, FLAG_LIST, REFUSED},
 
-    {"moe-a2a-backend", experts, FLAG_TEXT, REFUSED, .initial = "none"},
+    {"moe-a2a-backend", experts, FLAG_CHOICE, REFUSED, .initial = "none",
+     .choices = "none=ascend_tp deepep ascend_fuseep"},
     {"deepep-mode", experts, FLAG_TEXT, REFUSED, .initial = "auto"},
     {"enable-eplb", experts, FLAG_SWITCH, REFUSED},
 
