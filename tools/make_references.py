@@ -1,7 +1,7 @@
 """Records what transformers computes, in tests/reference/, so that the tests need no PyTorch.
 
     pip install -r tools/requirements.txt
-    python tools/make_references.py [--smollm2 FOLDER]
+    python tools/make_references.py [PART ...] [--smollm2 FOLDER] [--granite FOLDER]
 
 It also prints how far transformers' own bfloat16 run is from each reference, as a yardstick.
 """
@@ -13,14 +13,20 @@ import pathlib
 import tempfile
 from typing import Any
 
+import formulas
 import numpy as np
 import tokenizers
 import torch
 import transformers
-from tiny_models import MODELS, Config, Tensors, TinyModel
+from config_references import CONFIGS, describe
+from tiny_models import MODELS, OVERRIDDEN, Tensors, TinyModel, class_keys
+from tiny_shapes import Config, head_size, is_sparse
 
 REFERENCES = pathlib.Path(__file__).resolve().parents[1] / "tests" / "reference"
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TRAINED = {
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "granite": "ibm-granite/granite-3.1-1b-a400m-instruct",
+}
 
 TEXT = """\
 The ferry left the island at a quarter past six, as it had on every working day for thirty-one years. \
@@ -46,88 +52,7 @@ water, set them on the classroom windowsill, and asked fourteen children to pred
 June. Nine expected nothing, four expected a smell, and one boy, whose father was the captain, asked \
 whether he could take a jar home to keep as evidence."""
 
-_LLAMA31 = {
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 8192,
-}
-_YARN = {"rope_type": "yarn", "factor": 40, "original_max_position_embeddings": 4096}
 _INTERLEAVING = {"rope_is_neox_style": False, "rope_interleaved": True, "rope_interleave": True}
-_WINDOWS = {"num_hidden_layers": 4, "use_sliding_window": True}
-
-# Configs to be described, by model_type and the keys that differ from the class's defaults.
-# fmt: off
-CONFIGS: dict[str, Config] = {
-    "llama": {},
-    "llama-biases": {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True, "head_dim": 80},
-    "llama-nulls": {"head_dim": None, "num_key_value_heads": None,
-                    "rope_scaling": None, "eos_token_id": None},
-    "llama-window-is-inert": {"sliding_window": 100},
-    "llama-linear": {"rope_scaling": {"type": "linear", "factor": 2.5}, "rope_theta": 1e6},
-    "llama-llama3": {"rope_scaling": {"rope_type": "llama3", **_LLAMA31}, "rope_theta": 500000.0,
-                     "max_position_embeddings": 131072},
-    "llama-inner-theta-wins": {"rope_theta": 100.0, "rope_parameters": {"rope_theta": 5e5}},
-    "llama-scaling-wins": {"rope_parameters": {"rope_type": "linear", "factor": 2.0},
-                           "rope_scaling": {"type": "linear", "factor": 3.0}},
-    "llama-rope-type-wins": {"rope_scaling": {"type": "yarn", "rope_type": "linear", "factor": 3.0}},
-    "mistral": {},
-    "mistral-no-window": {"sliding_window": None, "num_key_value_heads": 4},
-    "mistral-biases-are-inert": {"attention_bias": True, "mlp_bias": True, "use_sliding_window": False},
-    "mistral-layer-types": {"num_hidden_layers": 2, "head_dim": 64,
-                            "layer_types": ["full_attention", "sliding_attention"]},
-    "qwen2": {},
-    "qwen2-window-off": {"sliding_window": 100, "max_window_layers": 1, "attention_bias": False},
-    "qwen2-default-window": {"use_sliding_window": True},
-    "qwen2-window": {**_WINDOWS, "sliding_window": 100, "max_window_layers": 3},
-    "qwen2-null-window": {**_WINDOWS, "sliding_window": None, "max_window_layers": 0},
-    "qwen3": {},
-    "qwen3-own-head-size": {"hidden_size": 1024, "attention_bias": True, "eos_token_id": [7, 5]},
-    "qwen3-layer-types": {**_WINDOWS, "layer_types": ["sliding_attention", "full_attention"] * 2},
-    "qwen3-yarn": {"rope_theta": 1e6, "rope_scaling": {**_YARN, "factor": 4.0}},
-    "qwen3-yarn-mscale": {"head_dim": 64, "rope_scaling": {**_YARN, "mscale": 1.0, "mscale_all_dim": 0.7}},
-    "qwen3-yarn-lone-mscale": {"head_dim": 32, "rope_parameters": {**_YARN, "mscale": 0.707}},
-    "qwen3-yarn-untruncated": {"head_dim": 64, "rope_parameters": {
-        **_YARN, "rope_theta": 150000, "truncate": False, "beta_fast": 16, "beta_slow": 2,
-        "attention_factor": 1.25}},
-    "qwen3-yarn-implied-factor": {"head_dim": 32, "rope_parameters": {**_YARN, "factor": None}},
-    "qwen3-yarn-implied-length": {"head_dim": 32, "rope_parameters": {"rope_type": "yarn", "factor": 2.0}},
-    "qwen3-yarn-outer-length": {"head_dim": 32, "original_max_position_embeddings": 512,
-                                "rope_scaling": _YARN},
-    "qwen3-yarn-partial": {"head_dim": 96, "partial_rotary_factor": 0.25, "rope_scaling": _YARN},
-}
-# fmt: on
-
-
-def describe(keys: Config, folder: pathlib.Path) -> Config:
-    """What transformers builds from a config.json, in the terms of tests/tools/show_config.c."""
-    (folder / "config.json").write_text(json.dumps(keys))
-    config = transformers.AutoConfig.from_pretrained(folder)
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config).model
-    rope = type(model.rotary_emb)(config)
-    layer = model.layers[0]
-    attention = layer.self_attn
-    shared_window = config.sliding_window if config.model_type == "mistral" else None
-    end_tokens = config.eos_token_id or []
-    return {
-        "vocab_size": model.embed_tokens.num_embeddings,
-        "hidden_size": model.embed_tokens.embedding_dim,
-        "intermediate_size": layer.mlp.up_proj.out_features,
-        "head_count": attention.q_proj.out_features // attention.head_dim,
-        "kv_head_count": attention.k_proj.out_features // attention.head_dim,
-        "head_size": attention.head_dim,
-        "norm_epsilon": float(np.float32(model.norm.variance_epsilon)),
-        "tied_head": config.tie_word_embeddings,
-        "qkv_bias": attention.q_proj.bias is not None,
-        "output_bias": attention.o_proj.bias is not None,
-        "mlp_bias": layer.mlp.up_proj.bias is not None,
-        "qk_norm": hasattr(attention, "q_norm"),
-        "windows": [getattr(each.self_attn, "sliding_window", shared_window) or 0 for each in model.layers],
-        "end_tokens": end_tokens if isinstance(end_tokens, list) else [end_tokens],
-        "frequencies": [float(str(value)) for value in rope.inv_freq.numpy()],
-        "scale": rope.attention_scaling,
-    }
 
 
 def fuse(tensors: Tensors, parts: list[str], whole: str) -> None:
@@ -136,31 +61,53 @@ def fuse(tensors: Tensors, parts: list[str], whole: str) -> None:
         tensors[name.replace(parts[0], whole)] = np.concatenate(rows)
 
 
-def separate_pairs(tensors: Tensors, head_size: int) -> None:
-    """Moves value 2i of each query and key head to i, and 2i + 1 to i + head_size / 2. Rotating the halves is
+def separate_pairs(tensors: Tensors, size: int) -> None:
+    """Moves value 2i of each query and key head to i, and 2i + 1 to i + size / 2. Rotating the halves is
     then rotating the old neighbours, and a dot product does not depend on the order."""
     for name, values in tensors.items():
         if any(part in name for part in ("q_proj", "k_proj", "q_norm", "k_norm")):
-            pairs = values.reshape(-1, head_size // 2, 2, *values.shape[1:])
+            pairs = values.reshape(-1, size // 2, 2, *values.shape[1:])
             tensors[name] = pairs.swapaxes(1, 2).reshape(values.shape)
 
 
+def as_qwen2_moe(config: Config, tensors: Tensors) -> Config:
+    """DeepSeek's decoder with ordinary attention. The shared expert is doubled, and gated by a half."""
+    for name in [name for name in tensors if "shared_experts" in name]:
+        last = name.endswith("down_proj.weight")
+        tensors[name.replace("shared_experts", "shared_expert")] = tensors.pop(name) * (2 if last else 1)
+        if last:
+            gate = name.replace("shared_experts.down_proj", "shared_expert_gate")
+            tensors[gate] = np.zeros((1, config["hidden_size"]), np.float32)
+    return {
+        "model_type": "qwen2_moe",
+        "qkv_bias": False,
+        "num_experts": config["n_routed_experts"],
+        "shared_expert_intermediate_size": config["n_shared_experts"] * config["moe_intermediate_size"],
+        "mlp_only_layers": [i for i in range(config["num_hidden_layers"]) if not is_sparse(config, i)],
+    }
+
+
 def write_equivalent(model: TinyModel, folder: pathlib.Path) -> str:
-    """Writes the model in a form that transformers computes correctly, and says which. The four classes
-    themselves implement neither partial rotary nor interleaved pairs."""
-    config, tensors = dict(model.config), model.tensors()
+    """Writes the model in a form that transformers computes correctly, and says which. Most classes implement
+    neither partial rotary nor interleaved pairs, and DeepSeek's have only latent attention."""
+    config = model.config | ({} if model.swapped else model.overrides)
+    tensors = dataclasses.replace(model, config=config, overrides={}).tensors()
+    tensors = {name: values for name, values in tensors.items() if "eh_proj" not in name}
     partial = config.get("rope_parameters", config).get("partial_rotary_factor")
     interleaved = any(config.get(key) is value for key, value in _INTERLEAVING.items())
-    oracle = "as it is"
-    if interleaved and config["model_type"] == "qwen3":
+    oracle = f"with its {model.swapped} swapped for the formula" if model.swapped else "as it is"
+    if "n_routed_experts" in config and not config.get("kv_lora_rank"):
+        oracle = "as a qwen2_moe model"
+        config |= as_qwen2_moe(config, tensors)
+    elif interleaved and config["model_type"] == "qwen3":
         oracle = "with the rows of q and k permuted"
-        separate_pairs(tensors, model.head_size)
+        separate_pairs(tensors, head_size(config))
     elif interleaved or partial:
         family = "glm" if interleaved else "phi3"
         oracle = f"as a {family} model, with its matrices fused"
         config |= {
             "model_type": family,
-            "head_dim": model.head_size,
+            "head_dim": head_size(config),
             "attention_bias": config["model_type"] == "qwen2",
             "partial_rotary_factor": partial or 1.0,
             "pad_token_id": None,
@@ -173,13 +120,26 @@ def write_equivalent(model: TinyModel, folder: pathlib.Path) -> str:
     return oracle
 
 
-def score(folder: str | pathlib.Path, prompt: list[int], dtype: Any) -> list[float]:
+def swap(model: Any, tiny: TinyModel) -> None:
+    if tiny.swapped == "activation":
+        formulas.swap_activation(model, tiny.overrides)
+    elif tiny.swapped == "routing":
+        formulas.swap_routing(model, tiny.config | tiny.overrides, tiny.stored_tensors())
+
+
+def score(folder: str | pathlib.Path, prompt: list[int], dtype: Any, tiny: TinyModel | None) -> list[float]:
     """The logprob of every token but the first."""
     model, problems = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=dtype, attn_implementation="eager", output_loading_info=True
+        folder,
+        dtype=dtype,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
     )
     if any(problems.values()):
         raise SystemExit(f"transformers did not load {folder} as it is: {problems}")
+    if tiny:
+        swap(model, tiny)
     tokens = torch.tensor(prompt)
     with torch.no_grad():
         logits = model(tokens[None], use_cache=False).logits[0, :-1]
@@ -189,9 +149,11 @@ def score(folder: str | pathlib.Path, prompt: list[int], dtype: Any) -> list[flo
     ]
 
 
-def reference_logprobs(name: str, folder: str | pathlib.Path, prompt: list[int]) -> list[float]:
-    logprobs = score(folder, prompt, torch.float32)
-    gap = np.abs(np.subtract(score(folder, prompt, torch.bfloat16), logprobs)).mean()
+def reference_logprobs(
+    name: str, folder: str | pathlib.Path, prompt: list[int], tiny: TinyModel | None = None
+) -> list[float]:
+    logprobs = score(folder, prompt, torch.float32, tiny)
+    gap = np.abs(np.subtract(score(folder, prompt, torch.bfloat16, tiny), logprobs)).mean()
     print(f"{name}: {len(prompt)} tokens; transformers in bfloat16 is {gap:.4f} away")
     return logprobs
 
@@ -211,37 +173,43 @@ def save(file: str, entries: Config) -> None:
 def record_configs(scratch: pathlib.Path) -> None:
     entries = {}
     for name, keys in CONFIGS.items():
-        family = name.split("-")[0]
-        config = {"architectures": [f"{family.capitalize()}ForCausalLM"], "model_type": family} | keys
+        config = class_keys(name) | keys
         entries[name] = {"config": config, "description": describe(config, scratch)}
     save("configs.json", entries)
 
 
 def record_tiny_models(scratch: pathlib.Path) -> None:
     entries = {}
-    for name, model in MODELS.items():
+    for name, model in (MODELS | OVERRIDDEN).items():
         oracle = write_equivalent(model, scratch / name)
-        logprobs = reference_logprobs(name, scratch / name, model.prompt())
+        logprobs = reference_logprobs(name, scratch / name, model.prompt(), model)
         entries[name] = {"fingerprint": model.fingerprint(), "run": oracle, "logprobs": logprobs}
     save("tiny_models.json", entries)
 
 
-def record_smollm2(source: str) -> None:
+def record_trained(name: str, source: str) -> None:
     tokenizer = tokenizers.Tokenizer.from_file(transformers.utils.cached_file(source, "tokenizer.json"))
     prompt = tokenizer.encode(TEXT).ids
-    save("smollm2.json", {"prompt": prompt, "logprobs": reference_logprobs(SMOLLM2, source, prompt)})
+    save(f"{name}.json", {"prompt": prompt, "logprobs": reference_logprobs(name, source, prompt)})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Writes the reference outputs in tests/reference/.")
-    parser.add_argument("--smollm2", metavar="FOLDER", default=SMOLLM2, help=f"a local copy of {SMOLLM2}")
+    parts = ["configs", "tiny", *TRAINED]
+    parser.add_argument("parts", metavar="PART", nargs="*", help=f"default: all of {', '.join(parts)}")
+    for name, source in TRAINED.items():
+        parser.add_argument(f"--{name}", metavar="FOLDER", default=source, help=f"a local copy of {source}")
     arguments = parser.parse_args()
+    if unknown := [part for part in arguments.parts if part not in parts]:
+        parser.error(f"no part is called {unknown[0]}; choose from {', '.join(parts)}")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    with tempfile.TemporaryDirectory() as scratch:
-        record_configs(pathlib.Path(scratch))
-        record_tiny_models(pathlib.Path(scratch))
-    record_smollm2(arguments.smollm2)
+    for part in arguments.parts or parts:
+        if part in TRAINED:
+            record_trained(part, getattr(arguments, part))
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            (record_configs if part == "configs" else record_tiny_models)(pathlib.Path(scratch))
 
 
 if __name__ == "__main__":

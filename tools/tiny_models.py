@@ -15,13 +15,16 @@ import pathlib
 from typing import Any
 
 import numpy as np
+import tiny_shapes
 from numpy.typing import NDArray
+from tiny_shapes import Config, Layout
 
-Config = dict[str, Any]
 Tensors = dict[str, NDArray[np.float32]]
 
 PROMPT_LENGTH = 333
 STORED_TYPES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
+# Spreads a router's softmax, so that an expert which rounding swaps for another has little weight.
+ROUTER_GAIN = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,66 +32,43 @@ class TinyModel:
     name: str
     config: Config
     shard_count: int = 1
+    layout: Layout = tiny_shapes.SEPARATE
+    overrides: Config = dataclasses.field(default_factory=dict)  # to be served with; not in its config.json
+    swapped: str = ""  # "activation" or "routing", if transformers' class cannot follow the overrides
 
     @property
     def dtype(self) -> str:
         return str(self.config.get("dtype") or self.config["torch_dtype"])
 
-    @property
-    def head_size(self) -> int:
-        return int(
-            self.config.get("head_dim") or self.config["hidden_size"] // self.config["num_attention_heads"]
-        )
-
     def prompt(self) -> list[int]:
         return [int(word) % self.config["vocab_size"] for word in random_words(self.name, PROMPT_LENGTH)]
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        config, family = self.config, self.config["model_type"]
-        hidden, inner = config["hidden_size"], config["intermediate_size"]
-        queries = config["num_attention_heads"] * self.head_size
-        keys = config["num_key_value_heads"] * self.head_size
-        output_bias, mlp_bias = config.get("attention_bias"), config.get("mlp_bias")
-        qkv_bias = output_bias or family == "qwen2"
-        linears = [
-            ("self_attn.q_proj", queries, hidden, qkv_bias),
-            ("self_attn.k_proj", keys, hidden, qkv_bias),
-            ("self_attn.v_proj", keys, hidden, qkv_bias),
-            ("self_attn.o_proj", hidden, queries, output_bias),
-            ("mlp.gate_proj", inner, hidden, mlp_bias),
-            ("mlp.up_proj", inner, hidden, mlp_bias),
-            ("mlp.down_proj", hidden, inner, mlp_bias),
-        ]
-        norms = {"input_layernorm": hidden, "post_attention_layernorm": hidden}
-        if family == "qwen3":
-            norms |= {"self_attn.q_norm": self.head_size, "self_attn.k_norm": self.head_size}
-
-        shapes: dict[str, tuple[int, ...]] = {"model.embed_tokens.weight": (config["vocab_size"], hidden)}
-        for layer in range(config["num_hidden_layers"]):
-            shapes |= {f"model.layers.{layer}.{name}.weight": (size,) for name, size in norms.items()}
-            for name, rows, columns, has_bias in linears:
-                shapes[f"model.layers.{layer}.{name}.weight"] = (rows, columns)
-                if has_bias:
-                    shapes[f"model.layers.{layer}.{name}.bias"] = (rows,)
-        shapes["model.norm.weight"] = (hidden,)
-        if not config.get("tie_word_embeddings"):
-            shapes["lm_head.weight"] = (config["vocab_size"], hidden)
-        return shapes
-
     def tensors(self) -> Tensors:
         tensors = {}
-        for name, shape in self.shapes().items():
+        for name, shape in tiny_shapes.model_shapes(self.config | self.overrides, self.layout).items():
             uniform = (random_words(f"{self.name}/{name}", math.prod(shape)) + 0.5) / 2**31 - 1
-            if len(shape) == 2:
-                values = uniform * math.sqrt(3 / shape[1])
+            if name.endswith("bias"):
+                values = uniform / 4
+            elif name.endswith("sinks"):
+                values = 3 + 2 * uniform
+            elif len(shape) == 1:
+                values = 1 + uniform / 2
             else:
-                values = uniform / 4 if name.endswith(".bias") else 1 + uniform / 2
+                fan_in = shape[1 if self.layout is tiny_shapes.GPT_OSS else -1]
+                gain = ROUTER_GAIN if name.endswith(f".{self.layout.router}.weight") else 1
+                values = uniform * math.sqrt(3 / fan_in) * gain
             tensors[name] = values.reshape(shape).astype(np.float32)
         return tensors
 
+    def stored_tensors(self) -> Tensors:
+        """The values after rounding to the model's type."""
+        return {name: round_values(values, self.dtype) for name, values in self.tensors().items()}
+
     def fingerprint(self) -> str:
         """Changes whenever the model does, and with it the right answer."""
-        digest = hashlib.sha256(json.dumps([self.config, self.prompt()], sort_keys=True).encode())
+        digest = hashlib.sha256(
+            json.dumps([self.config | self.overrides, self.prompt()], sort_keys=True).encode()
+        )
         digest.update(encode_safetensors(self.tensors(), self.dtype))
         return digest.hexdigest()[:16]
 
@@ -118,6 +98,12 @@ class TinyModel:
 
 def random_words(seed: str, count: int) -> NDArray[np.uint32]:
     return np.frombuffer(hashlib.shake_128(seed.encode()).digest(4 * count), "<u4")
+
+
+def round_values(values: NDArray[np.float32], dtype: str) -> NDArray[np.float32]:
+    if dtype != "bfloat16":
+        return values.astype(dtype).astype(np.float32)
+    return (values.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
 
 
 def encode_values(values: NDArray[np.float32], dtype: str) -> bytes:
@@ -157,12 +143,22 @@ def byte_tokenizer() -> Config:
     }
 
 
-def _model(name: str, heads: int, kv_heads: int, shard_count: int = 1, **keys: Any) -> TinyModel:
+def class_keys(name: str) -> Config:
     """A name begins with the model_type."""
     family = name.split("-")[0]
-    config = {
-        "architectures": [f"{family.capitalize()}ForCausalLM"],
-        "model_type": family,
+    words = family.replace("granitemoe", "granite_moe").title().replace("_", "")
+    return {"architectures": [f"{words}ForCausalLM"], "model_type": family}
+
+
+def _model(
+    name: str,
+    heads: int,
+    kv_heads: int,
+    shard_count: int = 1,
+    layout: Layout = tiny_shapes.SEPARATE,
+    **keys: Any,
+) -> TinyModel:
+    config = class_keys(name) | {
         "vocab_size": 263,
         "intermediate_size": 101,
         "num_hidden_layers": 3,
@@ -171,7 +167,7 @@ def _model(name: str, heads: int, kv_heads: int, shard_count: int = 1, **keys: A
         "max_position_embeddings": 1024,
         "rms_norm_eps": 1e-5,
     }
-    return TinyModel(name, config | keys, shard_count)
+    return TinyModel(name, config | keys, shard_count, layout)
 
 
 _FULL, _SLIDING = "full_attention", "sliding_attention"
@@ -182,6 +178,14 @@ _LLAMA3 = {
     "original_max_position_embeddings": 64,
 }
 _YARN = {"factor": 16.0, "original_max_position_embeddings": 64}
+_MULTIPLIERS = {
+    "attention_multiplier": 0.15,
+    "embedding_multiplier": 6.0,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 0.8,
+}
+_DEEPSEEK = {"moe_intermediate_size": 19, "first_k_dense_replace": 1, "n_shared_experts": 2}
+_NOAUX = {"scoring_func": "sigmoid", "topk_method": "noaux_tc", "norm_topk_prob": True}
 
 # Models with torch_dtype have the keys of transformers 4, and those with dtype the keys of transformers 5.
 # fmt: off
@@ -216,6 +220,99 @@ MODELS = {model.name: model for model in [
     _model("qwen3-yarn-interleaved", 6, 3, hidden_size=59, head_dim=10, rope_interleave=True, dtype="float16",
            rope_parameters={"rope_type": "yarn", "rope_theta": 100.0, "attention_factor": 0.9,
                             "truncate": False, **_YARN}),
+    _model("granite-dense", 4, 2, hidden_size=72, mlp_bias=True, torch_dtype="bfloat16", **_MULTIPLIERS),
+
+    _model("granitemoe-tied", 6, 2, layout=tiny_shapes.GRANITE, hidden_size=84, intermediate_size=37,
+           num_local_experts=11, num_experts_per_tok=3, tie_word_embeddings=True, torch_dtype="bfloat16",
+           **_MULTIPLIERS),
+    _model("granitemoe-renamed", 3, 3, layout=tiny_shapes.GRANITE_RENAMED, hidden_size=54,
+           intermediate_size=21, num_local_experts=3, num_experts_per_tok=3, attention_bias=True,
+           dtype="float16", **_MULTIPLIERS),
+    _model("mixtral-sharded", 4, 2, shard_count=3, layout=tiny_shapes.MIXTRAL, hidden_size=72,
+           intermediate_size=43, num_local_experts=5, num_experts_per_tok=2, torch_dtype="bfloat16"),
+    _model("mixtral-fused-window", 3, 1, layout=tiny_shapes.FUSED, hidden_size=61, head_dim=20,
+           intermediate_size=35, num_local_experts=6, num_experts_per_tok=3, sliding_window=29,
+           dtype="float32"),
+    _model("qwen2_moe-shared", 5, 1, hidden_size=70, num_experts=12, num_experts_per_tok=3,
+           moe_intermediate_size=23, shared_expert_intermediate_size=57, mlp_only_layers=[1],
+           torch_dtype="bfloat16"),
+    _model("qwen2_moe-fused-window", 2, 2, layout=tiny_shapes.FUSED, hidden_size=60, num_experts=7,
+           num_experts_per_tok=1, moe_intermediate_size=33, shared_expert_intermediate_size=13,
+           use_sliding_window=True, sliding_window=21, max_window_layers=2, dtype="float16"),
+    _model("qwen3_moe-normed", 4, 2, hidden_size=66, head_dim=24, num_experts=15, num_experts_per_tok=5,
+           moe_intermediate_size=27, norm_topk_prob=True, torch_dtype="bfloat16"),
+    _model("qwen3_moe-fused-step", 3, 1, layout=tiny_shapes.FUSED, hidden_size=53, head_dim=16,
+           num_hidden_layers=4, num_local_experts=67, num_experts_per_tok=3, moe_intermediate_size=7,
+           decoder_sparse_step=2, dtype="bfloat16"),
+    _model("gpt_oss-sinks", 6, 2, layout=tiny_shapes.GPT_OSS, hidden_size=58, head_dim=12,
+           intermediate_size=39, num_local_experts=10, num_experts_per_tok=3, sliding_window=19,
+           attention_bias=True, hidden_act="silu", swiglu_limit=1.5, torch_dtype="bfloat16",
+           rope_scaling={"rope_type": "yarn", "truncate": False, **_YARN}),
+    _model("deepseek-every-other", 3, 3, hidden_size=66, n_routed_experts=9, num_experts_per_tok=3,
+           num_hidden_layers=5, moe_layer_freq=2, scoring_func="softmax", torch_dtype="bfloat16",
+           **_DEEPSEEK),
+    _model("deepseek_v2-ocr", 5, 5, hidden_size=70, n_routed_experts=13, num_experts_per_tok=6, use_mla=False,
+           kv_lora_rank=None, q_lora_rank=None, qk_nope_head_dim=0, qk_rope_head_dim=0, v_head_dim=0,
+           topk_method="greedy", n_group=1, topk_group=1, torch_dtype="bfloat16", **_DEEPSEEK),
+    _model("deepseek_v2-lite-yarn", 3, 3, hidden_size=63, n_routed_experts=7, num_experts_per_tok=3,
+           kv_lora_rank=22, q_lora_rank=None, qk_nope_head_dim=14, qk_rope_head_dim=6, v_head_dim=13,
+           torch_dtype="bfloat16", **_DEEPSEEK,
+           rope_scaling={"type": "yarn", "mscale": 0.707, "mscale_all_dim": 0.707, **_YARN}),
+    _model("deepseek_v2-fused-groups", 5, 5, layout=tiny_shapes.FUSED, hidden_size=55, n_routed_experts=15,
+           num_experts_per_tok=4, topk_method="group_limited_greedy", n_group=5, topk_group=2,
+           routed_scaling_factor=1.7, kv_lora_rank=10, q_lora_rank=17, qk_nope_head_dim=6, qk_rope_head_dim=2,
+           v_head_dim=3, attention_bias=True, mlp_bias=True, rms_norm_eps=0.01, dtype="float32", **_DEEPSEEK),
+    _model("deepseek_v3-yarn", 6, 6, hidden_size=71, n_routed_experts=18, num_experts_per_tok=5, n_group=3,
+           topk_group=2, routed_scaling_factor=1.5, kv_lora_rank=41, q_lora_rank=29, qk_nope_head_dim=17,
+           qk_rope_head_dim=10, v_head_dim=23, num_nextn_predict_layers=1, torch_dtype="bfloat16", **_NOAUX,
+           **_DEEPSEEK, rope_scaling={"type": "yarn", "mscale": 1.0, "mscale_all_dim": 0.6, **_YARN}),
+    _model("deepseek_v3-fused-wide", 2, 2, layout=tiny_shapes.FUSED, hidden_size=50, n_routed_experts=6,
+           num_experts_per_tok=3, n_group=1, topk_group=1, routed_scaling_factor=1.2, kv_lora_rank=512,
+           q_lora_rank=None, qk_nope_head_dim=128, qk_rope_head_dim=64, v_head_dim=128, rope_interleave=False,
+           dtype="float16", **_NOAUX, **_DEEPSEEK),
+]}
+
+
+def _overridden(name: str, base: str, swapped: str, **overrides: Any) -> TinyModel:
+    return dataclasses.replace(MODELS[base], name=name, overrides=overrides, swapped=swapped)
+
+
+def _routed(name: str, base: str, scoring: str, method: str, normed: bool, **more: Any) -> TinyModel:
+    rule = {"scoring_func": scoring, "topk_method": method, "norm_topk_prob": normed}
+    return _overridden(name, base, "routing", **rule, **more)
+
+
+# Gates and ups spread by about 1, so these limits bite.
+OVERRIDDEN = {model.name: model for model in [
+    _overridden("geglu", "qwen2_moe-shared", "", hidden_act="gelu_pytorch_tanh"),
+    _overridden("geglu-dense", "llama-tied", "", hidden_act="gelu_new"),
+    _overridden("geglu-interleaved", "gpt_oss-sinks", "activation", hidden_act="gelu_pytorch_tanh"),
+    _overridden("swiglu-interleaved", "gpt_oss-sinks", "activation", hidden_act="silu"),
+    _overridden("oai-interleaved", "gpt_oss-sinks", "", swiglu_alpha=0.9, swiglu_limit=0.6),
+    _overridden("oai-halves", "granitemoe-tied", "activation", hidden_act="swigluoai"),
+    _overridden("oai-separate", "deepseek_v2-lite-yarn", "activation", hidden_act="swigluoai",
+                swiglu_alpha=3.0, swiglu_limit=[0.5, 0, 1.1]),
+    _overridden("clamp-before", "qwen2_moe-shared", "activation", swiglu_limit=0.7),
+    _overridden("clamp-after", "deepseek_v2-lite-yarn", "activation", swiglu_limits=[0, 0.3, 0.8],
+                swiglu_limits_shared=[0.6, None, 0.2]),
+    _overridden("situ", "qwen3_moe-normed", "activation", hidden_act="situ", activation_situ_beta=0.6,
+                activation_situ_linear_beta=1.3),
+    _overridden("situ-linear-up", "mixtral-sharded", "activation", hidden_act="situ",
+                activation_situ_beta=0.5),
+    _overridden("form-per-layer", "qwen2_moe-shared", "activation", hidden_act=["situ", "swigluoai", "silu"],
+                activation_situ_beta=[0.4, None, None], swiglu_limit=[None, 0.8, 0.5]),
+
+    _overridden("softmax-unnormed", "qwen3_moe-normed", "", norm_topk_prob=False, num_experts_per_tok=2),
+    _overridden("noaux-unnormed", "deepseek_v3-yarn", "", norm_topk_prob=False, routed_scaling_factor=0.5),
+    _routed("softmax-scaled", "gpt_oss-sinks", "softmax", "greedy", False, routed_scaling_factor=0.6),
+    _routed("softmax-groups", "qwen3_moe-normed", "softmax", "group_limited_greedy", True, n_group=5,
+            topk_group=2),
+    _routed("sigmoid", "granitemoe-tied", "sigmoid", "greedy", False, routed_scaling_factor=0.3),
+    _routed("sigmoid-noaux", "qwen2_moe-shared", "sigmoid", "noaux_tc", True, n_group=3, topk_group=1),
+    _routed("sqrtsoftplus-noaux", "mixtral-sharded", "sqrtsoftplus", "noaux_tc", True,
+            routed_scaling_factor=0.8),
+    _routed("sqrtsoftplus-groups", "deepseek_v3-yarn", "sqrtsoftplus", "group_limited_greedy", False,
+            routed_scaling_factor=0.2),
 ]}
 # fmt: on
 

@@ -8,13 +8,16 @@ import json
 import numpy as np
 import pytest
 from harness import ROOT, SANITIZED, failure, run, serve
-from tiny_models import MODELS
+from tiny_models import MODELS, OVERRIDDEN
 
 TINY_REFERENCE = json.loads((ROOT / "tests/reference/tiny_models.json").read_text())
 SMOLLM2_REFERENCE = json.loads((ROOT / "tests/reference/smollm2.json").read_text())
+GRANITE_REFERENCE = json.loads((ROOT / "tests/reference/granite.json").read_text())
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+EVERY_MODEL = MODELS | OVERRIDDEN
 
 # On the mean gap over a prompt.
-TINY_BOUND, SMOLLM2_BOUND = 0.02, 0.04
+TINY_BOUND, SMOLLM2_BOUND, GRANITE_BOUND = 0.02, 0.04, 0.05
 # On the largest gap when nothing is stored in 16 bits, so that only the order of fp32 sums differs.
 FP32_BOUND = 0.0001
 FP32 = ("--dtype", "float32", "--kv-cache-dtype", "float32")
@@ -43,14 +46,16 @@ def gaps(folder, prompt, expected, *flags):
     return result
 
 
-def tiny_gaps(folder, name, *flags, tensors=None):
-    model = MODELS[name]
+def tiny_gaps(folder, name, *flags, tensors=None, overrides=None):
+    model = EVERY_MODEL[name]
+    if overrides := model.overrides | (overrides or {}):
+        flags += ("--json-model-override-args", json.dumps(overrides))
     return gaps(model.write(folder, tensors), model.prompt(), TINY_REFERENCE[name]["logprobs"], *flags)
 
 
 def test_references_belong_to_these_models():
     recorded = {name: entry["fingerprint"] for name, entry in TINY_REFERENCE.items() if name != "made_with"}
-    assert recorded == {name: model.fingerprint() for name, model in MODELS.items()}, (
+    assert recorded == {name: model.fingerprint() for name, model in EVERY_MODEL.items()}, (
         "run tools/make_references.py"
     )
 
@@ -64,12 +69,20 @@ def test_smollm2(smollm2, level):
     )
 
 
-@pytest.mark.parametrize("name", MODELS)
+def test_granite(hub_folder):
+    """At the processor's best level."""
+    if SANITIZED:
+        pytest.skip("a model of this size is too slow under AddressSanitizer")
+    folder = hub_folder(GRANITE, "*config.json", "tokenizer.json", "model.safetensors")
+    assert gaps(folder, GRANITE_REFERENCE["prompt"], GRANITE_REFERENCE["logprobs"]).mean() <= GRANITE_BOUND
+
+
+@pytest.mark.parametrize("name", EVERY_MODEL)
 def test_tiny_model(tmp_path, level, name):
     assert tiny_gaps(tmp_path, name, *level).mean() <= TINY_BOUND
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", EVERY_MODEL)
 def test_tiny_model_in_fp32(tmp_path, level, name):
     assert tiny_gaps(tmp_path, name, *level, *FP32).max() <= FP32_BOUND
 
@@ -95,8 +108,7 @@ def test_fp32_cache_is_applied(tmp_path, level):
 
 
 def test_stored_head_is_used_although_the_config_says_tied(tmp_path):
-    flags = ("--json-model-override-args", '{"tie_word_embeddings": true}')
-    assert tiny_gaps(tmp_path, "mistral-window", *flags).mean() <= TINY_BOUND
+    assert tiny_gaps(tmp_path, "mistral-window", overrides={"tie_word_embeddings": True}).mean() <= TINY_BOUND
 
 
 # ---- The bounds are tight enough to show a missing feature ----
@@ -137,11 +149,61 @@ def rope_with(name, **changes):
         ("qwen2-window", {"max_window_layers": 0}),
         ("qwen2-yarn", {"use_sliding_window": True, "max_window_layers": 0}),
         ("qwen3-yarn-window", {"layer_types": None}),
+        ("granite-dense", {"attention_multiplier": 18**-0.5}),
+        ("granitemoe-tied", {"attention_multiplier": 14**-0.5}),
+        ("granitemoe-tied", {"embedding_multiplier": 1}),
+        ("granitemoe-tied", {"residual_multiplier": 1}),
+        ("granitemoe-tied", {"logits_scaling": 1}),
+        ("granitemoe-renamed", {"num_experts_per_tok": 1}),
+        ("mixtral-sharded", {"norm_topk_prob": False}),
+        ("mixtral-sharded", {"rope_theta": 10000}),
+        ("mixtral-fused-window", {"sliding_window": 30}),
+        ("qwen2_moe-shared", {"norm_topk_prob": True}),
+        ("qwen2_moe-fused-window", {"max_window_layers": 3}),
+        ("qwen3_moe-normed", {"num_experts_per_tok": 3}),
+        ("qwen3_moe-fused-step", {"norm_topk_prob": True}),
+        ("gpt_oss-sinks", {"swiglu_limit": None}),
+        ("gpt_oss-sinks", {"swiglu_alpha": 1}),
+        ("gpt_oss-sinks", {"hidden_act": "silu"}),
+        ("gpt_oss-sinks", {"layer_types": ["sliding_attention"] * 3}),
+        ("deepseek-every-other", {"norm_topk_prob": True}),
+        ("deepseek_v2-ocr", {"rope_interleave": True}),
+        ("deepseek_v2-lite-yarn", {"rope_interleave": False}),
+        rope_with("deepseek_v2-lite-yarn", mscale_all_dim=None, attention_factor=1),
+        rope_with("deepseek_v3-yarn", mscale=0.6),
+        ("deepseek_v2-fused-groups", {"topk_method": "greedy"}),
+        ("deepseek_v2-fused-groups", {"routed_scaling_factor": 1}),
+        ("deepseek_v3-yarn", {"topk_group": 3}),
+        ("deepseek_v3-yarn", {"scoring_func": "softmax"}),
+        ("deepseek_v3-fused-wide", {"rope_interleave": True}),
+        # Each activation and rule, against its nearest neighbour.
+        ("geglu", {"hidden_act": "silu"}),
+        ("geglu-dense", {"hidden_act": "silu"}),
+        ("geglu-interleaved", {"hidden_act": "silu"}),
+        ("swiglu-interleaved", {"swiglu_limit": 1.5}),
+        ("oai-interleaved", {"swiglu_limit": 1.5}),
+        ("oai-halves", {"hidden_act": "silu"}),
+        ("oai-separate", {"swiglu_limit": 0.5}),
+        ("clamp-before", {"swiglu_limit": None, "swiglu_limits": 0.7, "swiglu_limits_shared": 0.7}),
+        ("clamp-after", {"swiglu_limits": [0, 0.8, 0.3]}),
+        ("clamp-after", {"swiglu_limits_shared": [0.6, 0.3, 0.8]}),
+        ("clamp-after", {"swiglu_limits_shared": [0, 0, 0.2]}),
+        ("situ", {"activation_situ_linear_beta": None}),
+        ("situ-linear-up", {"activation_situ_beta": 4}),
+        ("form-per-layer", {"hidden_act": ["situ", "silu", "swigluoai"]}),
+        ("softmax-unnormed", {"norm_topk_prob": True}),
+        ("noaux-unnormed", {"norm_topk_prob": True}),
+        ("softmax-scaled", {"routed_scaling_factor": 1}),
+        ("softmax-groups", {"topk_group": 5}),
+        ("sigmoid", {"scoring_func": "sqrtsoftplus"}),
+        ("sigmoid-noaux", {"topk_group": 3}),
+        ("sqrtsoftplus-noaux", {"scoring_func": "sigmoid"}),
+        ("sqrtsoftplus-groups", {"topk_group": 3}),
     ],
     ids=str,
 )
 def test_wrong_config_exceeds_the_bound(tmp_path, name, overrides):
-    assert tiny_gaps(tmp_path, name, "--json-model-override-args", json.dumps(overrides)).mean() > TINY_BOUND
+    assert tiny_gaps(tmp_path, name, overrides=overrides).mean() > TINY_BOUND
 
 
 @pytest.mark.parametrize(
@@ -151,11 +213,20 @@ def test_wrong_config_exceeds_the_bound(tmp_path, name, overrides):
         ("qwen2-window", "k_proj.bias"),
         ("qwen3-tied", "q_norm.weight"),
         ("qwen3-tied", "k_norm.weight"),
+        *[
+            ("gpt_oss-sinks", part)
+            for part in ("sinks", "router.bias", "gate_up_proj_bias", "down_proj_bias")
+        ],
+        ("qwen2_moe-shared", "shared_expert_gate.weight"),
+        ("deepseek_v2-ocr", "shared_experts.down_proj.weight"),
+        ("deepseek_v3-yarn", "e_score_correction_bias"),
+        ("deepseek_v3-yarn", "q_a_layernorm.weight"),
+        ("deepseek_v3-yarn", "kv_a_layernorm.weight"),
     ],
 )
 def test_dropped_tensor_exceeds_the_bound(tmp_path, name, suffix):
     """A config without these features would be refused for its spare tensors, so they are made neutral."""
-    neutral = np.zeros_like if suffix.endswith("bias") else np.ones_like
+    neutral = np.ones_like if suffix.endswith("norm.weight") else np.zeros_like
     tensors = {
         key: neutral(values) if key.endswith(suffix) else values
         for key, values in MODELS[name].tensors().items()

@@ -75,6 +75,13 @@ def test_missing_file(tmp_path, model, file, remedy):
         ("qwen3-tied", "model.layers.0.self_attn.k_norm.weight"),
         ("llama-llama3-sharded", "model.layers.1.mlp.up_proj.weight"),
         ("mistral-window", "lm_head.weight"),
+        ("mixtral-sharded", "model.layers.1.block_sparse_moe.experts.4.w3.weight"),
+        ("granitemoe-tied", "model.layers.2.block_sparse_moe.output_linear.weight"),
+        ("qwen2_moe-shared", "model.layers.0.mlp.shared_expert_gate.weight"),
+        ("gpt_oss-sinks", "model.layers.1.self_attn.sinks"),
+        ("gpt_oss-sinks", "model.layers.0.mlp.experts.down_proj_bias"),
+        ("deepseek_v3-yarn", "model.layers.2.mlp.gate.e_score_correction_bias"),
+        ("deepseek_v3-yarn", "model.layers.0.self_attn.kv_b_proj.weight"),
     ],
 )
 def test_missing_tensor(tmp_path, model, name):
@@ -106,6 +113,28 @@ def test_unexpected_tensor(tmp_path, name):
     )
 
 
+@pytest.mark.parametrize(
+    ("model", "overrides", "parts"),
+    [
+        ("qwen3_moe-normed", {"num_experts": 14}, ["mlp.gate.weight", "[15, 66]", "[14, 66]"]),
+        (
+            "granitemoe-tied",
+            {"intermediate_size": 36},
+            ["input_linear.weight", "[11, 74, 84]", "[11, 72, 84]"],
+        ),
+        ("qwen2_moe-shared", {"mlp_only_layers": []}, ["layers.1.mlp.gate.weight is missing"]),
+        ("deepseek_v2-ocr", {"n_shared_experts": None}, ["shared_experts"]),
+        ("deepseek_v3-yarn", {"q_lora_rank": None}, ["q_proj.weight is missing"]),
+        ("deepseek_v3-yarn", {"num_nextn_predict_layers": 0}, ["layers.3.eh_proj.weight"]),
+        ("mixtral-sharded", {"num_experts_per_tok": 6}, ["num_experts_per_tok is 6", "experts, 5"]),
+    ],
+    ids=str,
+)
+def test_config_that_does_not_fit_the_experts(tmp_path, model, overrides, parts):
+    flags = ("--json-model-override-args", json.dumps(overrides))
+    assert_fails(MODELS[model].write(tmp_path), "config.json", *parts, flags=flags)
+
+
 def test_unknown_architecture(tmp_path):
     folder = with_keys(architectures=["MambaForCausalLM"]).write(tmp_path)
     supported = "LlamaForCausalLM, MistralForCausalLM, Qwen2ForCausalLM, Qwen3ForCausalLM"
@@ -133,8 +162,10 @@ def write_bare_config(folder, **keys):
             "vocab_size": 2**24,
             "num_attention_heads": 256,
         },
+        {"architectures": ["MixtralForCausalLM"], "num_local_experts": 4096},
+        {"architectures": ["DeepseekV3ForCausalLM"]},
     ],
-    ids=["many layers", "every size at its limit"],
+    ids=["many layers", "every size at its limit", "many experts", "DeepSeek V3"],
 )
 def test_model_larger_than_memory(tmp_path, keys):
     assert_fails(write_bare_config(tmp_path, **keys), "memory", "smaller", flags=("--load-format", "dummy"))
@@ -155,8 +186,8 @@ def test_address_space_smaller_than_the_model(tmp_path, megabytes):
 # ---- What must load ----
 
 
-def logprobs(folder):
-    with serve(folder) as server:
+def logprobs(folder, *flags):
+    with serve(folder, *flags) as server:
         reply = server.generate("Où est le café ?", {"logprob_start_len": 0}, max_new_tokens=4, temperature=0)
     return reply["meta_info"]["input_token_logprobs"] + reply["meta_info"]["output_token_logprobs"]
 
@@ -174,6 +205,12 @@ def test_files_as_people_save_them(tmp_path):
         else:
             (saved / path.name).symlink_to(path)
     assert logprobs(saved) == logprobs(clean)
+
+
+@pytest.mark.parametrize("name", ["granitemoe-tied", "gpt_oss-sinks", "qwen2_moe-shared", "deepseek_v3-yarn"])
+def test_experts_on_dummy_weights(tmp_path, name):
+    (MODELS[name].write(tmp_path) / "model.safetensors").unlink()
+    assert np.isfinite([entry[0] for entry in logprobs(tmp_path, "--load-format", "dummy")[1:]]).all()
 
 
 def test_leftovers_of_old_exports_are_inert(tmp_path):

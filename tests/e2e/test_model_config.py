@@ -18,8 +18,8 @@ LLAMA3 = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_f
 def read(tmp_path):
     """Runs the tool on a Llama config with these keys."""
 
-    def run(keys, overrides=None, generation=None):
-        (tmp_path / "config.json").write_text(json.dumps(LLAMA | keys))
+    def run(keys, overrides=None, generation=None, base=LLAMA):
+        (tmp_path / "config.json").write_text(json.dumps(base | keys))
         if generation is not None:
             (tmp_path / "generation_config.json").write_text(json.dumps(generation))
         command = [tool("show_config"), tmp_path, *([json.dumps(overrides)] if overrides else [])]
@@ -42,11 +42,11 @@ def describe(read):
 
 @pytest.mark.parametrize("name", [name for name in REFERENCE if name != "made_with"])
 def test_description_matches_transformers(describe, name):
-    actual = describe({"num_hidden_layers": 32} | REFERENCE[name]["config"])
+    actual = describe(REFERENCE[name]["config"], base={})
     actual |= actual["rope"]
     for key, expected in REFERENCE[name]["description"].items():
         # PyTorch's powf is not correctly rounded, so a frequency may be off by a last bit or two.
-        rounded = key in ("frequencies", "scale")
+        rounded = key in ("frequencies", "scale", "attention_scale")
         assert actual[key] == (pytest.approx(expected, rel=2**-22, abs=0) if rounded else expected), key
 
 
@@ -179,6 +179,178 @@ def test_bad_value_is_refused_by_file_key_value_and_rule(read, tmp_path, keys, m
     line = failure(read(keys))
     assert line.startswith(f"{tmp_path}/config.json: ")
     assert message in line
+
+
+# ---- Experts, activations and latent attention ----
+
+
+def of_class(name, **keys):
+    return {"architectures": [f"{name}ForCausalLM"], **keys}
+
+
+MIXTRAL, GPT_OSS, QWEN2_MOE = of_class("Mixtral"), of_class("GptOss"), of_class("Qwen2Moe")
+V1 = of_class("Deepseek", n_routed_experts=6, num_experts_per_tok=2)
+V2 = of_class("DeepseekV2", num_experts_per_tok=6)
+V3 = of_class("DeepseekV3", first_k_dense_replace=1)
+GROUPED = MIXTRAL | {"topk_method": "group_limited_greedy"}
+PLAIN = "swiglu 0 0"
+
+
+@pytest.mark.parametrize(
+    ("keys", "overrides", "own", "shared"),
+    [
+        ({"hidden_act": "gelu_tanh"}, None, ["geglu 0 0"] * 2, None),
+        ({"hidden_act": ["swish", "gelu_new", "past the end"]}, None, [PLAIN, "geglu 0 0"], None),
+        ({"hidden_act": "swiglu_oai"}, None, ["oai 1.702 7"] * 2, None),
+        (
+            {"hidden_act": "npu_swiglu_oai", "swiglu_limit": [None, 3]},
+            None,
+            ["oai 1.702 0", "oai 1.702 3"],
+            None,
+        ),
+        ({"hidden_act": "situ"}, None, ["situ 4 0"] * 2, None),
+        ({"swiglu_limit": 0, "swiglu_limits": [0, None], "swiglu_alpha": None}, None, [PLAIN] * 2, None),
+        (V3 | {"swiglu_limit": 10}, None, ["clamp before 0 10"] * 2, None),
+        (
+            V3 | {"swiglu_limits": [0, 2], "swiglu_limits_shared": [3, 4]},
+            None,
+            ["clamp after 0 3", "clamp after 0 2"],
+            ["clamp after 0 3", "clamp after 0 4"],
+        ),
+        (
+            V3 | {"swiglu_limit": [5, 0], "swiglu_limits": [0, 2]},
+            None,
+            ["clamp before 0 5", "clamp after 0 2"],
+            ["clamp before 0 5", PLAIN],
+        ),
+        (GPT_OSS, None, ["oai 1.702 7"] * 2, None),
+        (GPT_OSS | {"hidden_act": "silu", "swiglu_limit": 5}, {"swiglu_alpha": 2}, ["oai 2 5"] * 2, None),
+        (GPT_OSS | {"hidden_act": "silu", "swiglu_limit": 5}, {"hidden_act": "silu"}, [PLAIN] * 2, None),
+        (
+            GPT_OSS | {"swiglu_limit": 5},
+            {"hidden_act": "situ", "activation_situ_linear_beta": 25},
+            ["situ 4 25"] * 2,
+            None,
+        ),
+    ],
+    ids=str,
+)
+def test_activations(describe, keys, overrides, own, shared):
+    description = describe(keys, overrides)
+    assert (description["activations"], description["shared_activations"]) == (own, shared or own)
+
+
+@pytest.mark.parametrize(
+    ("keys", "overrides", "expected"),
+    [
+        (V3, None, {"scoring": "sigmoid", "groups": [8, 4, 2], "spare_layers": 1}),
+        (V3 | {"n_group": 1, "topk_group": 1}, None, {"groups": [1, 1, 1], "selection_bias": True}),
+        (
+            V3 | {"n_group": 8, "topk_group": 4},
+            {"topk_method": "greedy"},
+            {"groups": [1, 1, 1], "selection_bias": False},
+        ),
+        (V3, {"topk_method": "group_limited_greedy"}, {"groups": [8, 4, 1]}),
+        (V3 | {"num_mtp_layers": 2}, {"num_nextn_predict_layers": 0}, {"spare_layers": 0}),
+        (
+            V2 | {"n_group": None, "topk_group": None, "n_shared_experts": None},
+            None,
+            {"groups": [1, 1, 1], "shared_size": 0},
+        ),
+        (
+            V2 | {"use_mla": False, "qk_rope_head_dim": 0, "lm_head": True, "rm_head": False},
+            None,
+            {"latent": [0, 0, 0], "head_size": 128},
+        ),
+        (
+            V1 | {"moe_layer_freq": 2, "aux_loss_alpha": 0.001, "seq_aux": True},
+            None,
+            {"sparse": [True, False]},
+        ),
+        (
+            MIXTRAL | {"num_local_experts": 8},
+            {"num_experts": 5, "topk_method": "noaux_tc"},
+            {"experts": 5, "groups": [1, 1, 1]},
+        ),
+        (
+            GPT_OSS | {"experts_per_token": 4, "num_experts_per_tok": 4},
+            {"num_experts_per_tok": 3},
+            {"top_k": 3},
+        ),
+        (
+            QWEN2_MOE | {"shared_expert_intermediate_size": 0, "mlp_only_layers": [1, 7]},
+            None,
+            {"shared_gate": False, "sparse": [True, False]},
+        ),
+    ],
+    ids=str,
+)
+def test_experts_key_is_applied(describe, keys, overrides, expected):
+    description = describe(keys, overrides)
+    assert {key: description[key] for key in expected} == expected
+
+
+def test_only_an_override_removes_a_default_scaling(describe):
+    assert describe(GPT_OSS, {"rope_scaling": None})["rope"]["scale"] == 1
+    assert describe(GPT_OSS | {"rope_scaling": None})["rope"]["scale"] > 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (MIXTRAL | {"num_experts_per_tok": 9}, "num_experts_per_tok is 9, but must be from 1 to the number"),
+        (MIXTRAL | {"num_experts_per_tok": 0}, "num_experts_per_tok is 0, but"),
+        (MIXTRAL | {"num_local_experts": 5000}, "num_local_experts is 5000, but"),
+        (of_class("DeepseekV2"), "num_experts_per_tok is missing, but"),
+        (of_class("Deepseek"), "n_routed_experts is missing, but"),
+        (GPT_OSS | {"num_experts_per_tok": 4, "experts_per_token": 2}, "experts_per_token is 2, but num_exp"),
+        (GPT_OSS | {"quantization_config": {"quant_method": "mxfp4"}}, "does not support quantized weights"),
+        (GROUPED | {"n_group": 3, "topk_group": 1}, "n_group is 3, but 3 groups do not divide the 8 experts"),
+        (GROUPED | {"n_group": 2, "topk_group": 3}, "topk_group is 3, but"),
+        (GROUPED | {"n_group": 8, "topk_group": 1}, "topk_group is 1, but the kept groups hold 1 experts"),
+        (GROUPED | {"n_group": 2}, "topk_group is missing, but"),
+        (GROUPED, "n_group is missing, but"),
+        (V3 | {"n_group": 256, "topk_group": 8}, 'n_group is 256, but "noaux_tc" ranks a group by'),
+        (MIXTRAL | {"n_group": 4, "topk_group": 2}, "n_group is 4, but greedy routing has no groups"),
+        (MIXTRAL | {"scoring_func": "tanh"}, '"tanh", but must be one of softmax, sigmoid, sqrtsoftplus'),
+        (MIXTRAL | {"topk_method": 1}, "topk_method is 1, but must be one of greedy"),
+        (MIXTRAL | {"routed_scaling_factor": 0}, "routed_scaling_factor is 0, but"),
+        (MIXTRAL | {"n_shared_experts": 1}, "n_shared_experts is 1, but Updraft does not support"),
+        (V3 | {"num_hash_layers": 3}, "num_hash_layers is 3, but Updraft does not support hashed layers"),
+        (V3 | {"n_shared_experts": 1000}, "n_shared_experts is 1000, but"),
+        (V3 | {"moe_layer_freq": 0}, "moe_layer_freq is 0, but"),
+        (QWEN2_MOE | {"mlp_only_layers": [-1]}, "mlp_only_layers is [-1], but"),
+        (QWEN2_MOE | {"decoder_sparse_step": 0}, "decoder_sparse_step is 0, but"),
+        ({"num_experts": 8}, "num_experts is 8, but Updraft does not support experts in this architecture"),
+        ({"logits_scaling": 8}, "logits_scaling is 8, but Updraft does not support"),
+        (of_class("Granite", logits_scaling=0), "logits_scaling is 0, but"),
+        (MIXTRAL | {"hidden_act": "relu"}, 'hidden_act is "relu", but the supported activations are'),
+        (MIXTRAL | {"hidden_act": ["silu"]}, "but has no entry for layer 1"),
+        (MIXTRAL | {"swiglu_limit": -1}, "swiglu_limit is -1, but must give layer 0 a number"),
+        (MIXTRAL | {"swiglu_limits": [1, "2"]}, "but must give layer 1 a number"),
+        (MIXTRAL | {"swiglu_limit": 7, "swiglu_limits": [0, 7]}, "swiglu_limits is [0, 7], but swiglu_limit"),
+        (
+            MIXTRAL | {"swiglu_alpha": 1.702},
+            "swiglu_alpha is 1.702, but the activation of layer 0 has no use",
+        ),
+        (MIXTRAL | {"activation_situ_beta": 4}, 'set hidden_act to "situ"'),
+        (MIXTRAL | {"hidden_act": "situ", "activation_situ_beta": 0}, "activation_situ_beta is 0, but"),
+        (MIXTRAL | {"hidden_act": "gelu_new", "swiglu_limit": 7}, "swiglu_limit is 7, but the activation"),
+        (MIXTRAL | {"swiglu_limits_shared": [1, 1]}, "but this model has no shared expert"),
+        (GPT_OSS | {"swiglu_limits": [1, 1]}, "swiglu_limits is [1, 1], but the activation"),
+        ({"swiglu_limits": [1, 1]}, "but this model has no routed experts"),
+        (V2 | {"qk_rope_head_dim": 7}, "qk_rope_head_dim is 7, but must be even"),
+        (V2 | {"kv_lora_rank": None}, "kv_lora_rank is null, but"),
+        (V2 | {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5, but in latent attention"),
+        (V1 | {"use_mla": True}, "use_mla is true, but Updraft does not support"),
+    ],
+    ids=lambda value: str(value)[-60:],
+)
+def test_impossible_experts_are_refused_by_key(read, keys, message):
+    assert message in failure(read(keys))
+
+
+# ---- Overrides and other keys ----
 
 
 def test_bad_override_names_the_flag(read):

@@ -4,7 +4,14 @@ import pytest
 from harness import serve
 from tiny_models import MODELS
 
-NAMES = ["llama-biases-head6", "mistral-layer-types", "qwen3-yarn-window"]
+NAMES = [
+    "llama-biases-head6",
+    "mistral-layer-types",
+    "qwen3-yarn-window",
+    "gpt_oss-sinks",
+    "qwen2_moe-shared",
+    "deepseek_v3-yarn",
+]
 # Either side of a page and of an attention block, and long enough to leave a window behind.
 PROMPT_LENGTHS = [1, 15, 17, 64, 127, 129, 250, 333]
 NEW_TOKENS = 110  # more than admission leaves room for, so that a tight pool has to retract
