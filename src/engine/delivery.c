@@ -108,16 +108,24 @@ static void deliver_token(struct scheduler *scheduler, struct sequence *sequence
     post(scheduler, sequence, letter);
 }
 
+/* It is the caller's fault only if the request changes the logits in a way that could cause it. */
+static bool explain_no_token(const struct step_output *output, const struct sequence *sequence,
+                             ud_error *error) {
+    const ud_request *request = sequence_request(sequence);
+    const bool adjusted =
+        output_draws(output, sequence) &&
+        (request->logit_bias_count > 0 || request->min_new_tokens > 0 || request->repetition_penalty != 1);
+    return FAIL(error, adjusted ? UD_ERR_INVALID : UD_ERR_INTERNAL,
+                "no token is possible after position %d: the logits are not finite%s", output->index,
+                adjusted ? ", or all are masked; check logit_bias, repetition_penalty and min_new_tokens"
+                         : "; check the model's weights");
+}
+
 static bool deliver_prompt_scores(const struct step *step, const struct step_entry *entry, ud_error *error) {
     const struct sequence *sequence = entry->sequence;
     for (int i = 0; i < entry->output_count; i++) {
         const struct step_output *output = &step->outputs[entry->first_output + i];
-        if (output->failed)
-            return FAIL(
-                error, UD_ERR_INVALID,
-                "no token is possible after position %d: the logits are not finite, or all are masked; check "
-                "logit_bias, the penalties and min_new_tokens, or else the model's weights",
-                output->index);
+        if (output->failed) return explain_no_token(output, sequence, error);
         if (!output_draws(output, sequence) &&
             !mailbox_add_prompt_score(sequence->generation->mailbox, sequence->tokens[output->index + 1],
                                       &output->scores))

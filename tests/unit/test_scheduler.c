@@ -360,6 +360,7 @@ static void a_failed_prompt_ends_its_samples_and_no_others(void **state) {
     complete(rig);
     assert_int_equal(failing->finished_samples, 3);
     assert_contains(failing->last.error->message, "no token is possible");
+    assert_int_equal(failing->last.error->status, UD_ERR_INTERNAL);
     drain(rig);
     assert_int_equal(other->last.finish, UD_FINISH_LENGTH);
 }
