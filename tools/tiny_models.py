@@ -23,8 +23,6 @@ Tensors = dict[str, NDArray[np.float32]]
 
 PROMPT_LENGTH = 333
 STORED_TYPES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32"}
-# Spreads a router's softmax, so that an expert which rounding swaps for another has little weight.
-ROUTER_GAIN = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +41,15 @@ class TinyModel:
     def prompt(self) -> list[int]:
         return [int(word) % self.config["vocab_size"] for word in random_words(self.name, PROMPT_LENGTH)]
 
+    def _fan_in(self, name: str, shape: tuple[int, ...]) -> float:
+        """Rounding can swap one expert for another. Embeddings as large as what the layers add make that rare
+        and keep it from spreading, and a sharp softmax gives such an expert little weight."""
+        if name.endswith(f".{self.layout.router}.weight"):
+            return shape[1] / 9
+        if "embed_tokens" in name and tiny_shapes.expert_count(self.config):
+            return shape[1] if "embedding_multiplier" in self.config else 1
+        return shape[1 if self.layout is tiny_shapes.GPT_OSS else -1]
+
     def tensors(self) -> Tensors:
         tensors = {}
         for name, shape in tiny_shapes.model_shapes(self.config | self.overrides, self.layout).items():
@@ -54,9 +61,7 @@ class TinyModel:
             elif len(shape) == 1:
                 values = 1 + uniform / 2
             else:
-                fan_in = shape[1 if self.layout is tiny_shapes.GPT_OSS else -1]
-                gain = ROUTER_GAIN if name.endswith(f".{self.layout.router}.weight") else 1
-                values = uniform * math.sqrt(3 / fan_in) * gain
+                values = uniform * math.sqrt(3 / self._fan_in(name, shape))
             tensors[name] = values.reshape(shape).astype(np.float32)
         return tensors
 
@@ -178,14 +183,14 @@ _LLAMA3 = {
     "original_max_position_embeddings": 64,
 }
 _YARN = {"factor": 16.0, "original_max_position_embeddings": 64}
-_MULTIPLIERS = {
+_MULTIPLIERS: Config = {
     "attention_multiplier": 0.15,
     "embedding_multiplier": 6.0,
     "residual_multiplier": 0.6,
     "logits_scaling": 0.8,
 }
-_DEEPSEEK = {"moe_intermediate_size": 19, "first_k_dense_replace": 1, "n_shared_experts": 2}
-_NOAUX = {"scoring_func": "sigmoid", "topk_method": "noaux_tc", "norm_topk_prob": True}
+_DEEPSEEK: Config = {"moe_intermediate_size": 19, "first_k_dense_replace": 1, "n_shared_experts": 2}
+_NOAUX: Config = {"scoring_func": "sigmoid", "topk_method": "noaux_tc", "norm_topk_prob": True}
 
 # Models with torch_dtype have the keys of transformers 4, and those with dtype the keys of transformers 5.
 # fmt: off

@@ -90,7 +90,7 @@ def _latent_attention(config: Config) -> Shapes:
 
 def _experts(config: Config, layout: Layout) -> Shapes:
     hidden, count = config["hidden_size"], expert_count(config)
-    inner = config.get("moe_intermediate_size", config["intermediate_size"])
+    inner = config.get("moe_intermediate_size") or config["intermediate_size"]
     shapes = _linear(layout.router, count, hidden, layout is GPT_OSS)
     if config.get("topk_method") == "noaux_tc":
         shapes[f"{layout.router}.e_score_correction_bias"] = (count,)

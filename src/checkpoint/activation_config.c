@@ -49,11 +49,11 @@ static bool layer_entry(struct config_fields *top, const char *key, int layer, c
     return true;
 }
 
-static bool read_form(const struct config_class *class, struct config_fields *top, int layer,
+static bool read_form(const struct config_class *family, struct config_fields *top, int layer,
                       enum activation_kind *kind, ud_error *error) {
     const json_t *name;
     if (!layer_entry(top, "hidden_act", layer, &name, error)) return false;
-    *kind = class->silu_means_oai ? ACTIVATION_SWIGLU_OAI : ACTIVATION_SWIGLU;
+    *kind = family->silu_means_oai ? ACTIVATION_SWIGLU_OAI : ACTIVATION_SWIGLU;
     if (!name || (config_is_word(name, "silu") && !config_is_overridden(top, "hidden_act"))) return true;
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         *kind = forms[i].kind;
@@ -116,7 +116,7 @@ static bool check_clamp(const float *constants, enum constant after, bool has_ml
                                           : "shared expert or dense layer; use swiglu_limits");
 }
 
-bool config_read_activations(struct model_config *config, const struct config_class *class,
+bool config_read_activations(struct model_config *config, const struct config_class *family,
                              struct config_fields *top, ud_error *error) {
     bool has_routed = config->experts.routing.experts > 0, has_shared = config->experts.shared_size > 0;
     for (int index = 0; index < config->layer_count; index++) has_shared |= !config->layers[index].sparse;
@@ -124,7 +124,7 @@ bool config_read_activations(struct model_config *config, const struct config_cl
     for (int index = 0; index < config->layer_count; index++) {
         enum activation_kind kind;
         float constants[CONSTANT_COUNT];
-        if (!read_form(class, top, index, &kind, error)) return false;
+        if (!read_form(family, top, index, &kind, error)) return false;
         for (int i = 0; i < CONSTANT_COUNT; i++)
             if (!read_constant(&constant_keys[i], kind, top, index, &constants[i], error)) return false;
         if (!check_clamp(constants, ROUTED_LIMIT, has_routed, top, error) ||

@@ -57,7 +57,7 @@ static bool read_heads(struct model_config *config, unsigned reads, struct confi
 
     int cached_size = latent ? config->latent.kv_rank + *rotary_size : 0;
     int widest = MAX(MAX(config->head_size, config->latent.value_size), cached_size);
-    if (config->head_count > MAX_WIDTH / widest)
+    if ((int64_t)config->head_count * widest > MAX_WIDTH)
         return FAIL(error, UD_ERR_INVALID,
                     "num_attention_heads is %d, but heads of size %d must hold at most %d values together",
                     config->head_count, widest, MAX_WIDTH);
@@ -95,33 +95,34 @@ static bool read_layer_types(struct model_config *config, int window, struct con
     return true;
 }
 
-static bool read_windows(struct model_config *config, const struct config_class *class,
+static bool read_windows(struct model_config *config, const struct config_class *family,
                          struct config_fields *top, ud_error *error) {
-    if (!(class->reads & READS_WINDOW)) return true;
+    if (!(family->reads & READS_WINDOW)) return true;
 
-    bool enabled = !(class->reads & READS_WINDOW_SWITCH);
-    int boundary = class->max_window_layers;
+    bool enabled = !(family->reads & READS_WINDOW_SWITCH);
+    int boundary = family->max_window_layers;
     if (!enabled && !config_bool(top, "use_sliding_window", &enabled, error)) return false;
-    if ((class->reads & READS_WINDOW_LAYERS) &&
+    if ((family->reads & READS_WINDOW_LAYERS) &&
         !config_int(top, "max_window_layers", 0, INT_MAX, &boundary, error))
         return false;
-    int window = enabled && !config_is_null(top, "sliding_window") ? class->window : 0;
+    int window = enabled && !config_is_null(top, "sliding_window") ? family->window : 0;
     if (enabled && !config_int(top, "sliding_window", 1, INT_MAX, &window, error)) return false;
     window = MIN(window, MAX_CONTEXT_LENGTH);
 
     for (int layer = 0; layer < config->layer_count; layer++) {
-        bool slides = class->windows_alternate ? layer < boundary && layer % 2 == 0 : layer >= boundary;
+        bool slides = family->windows_alternate ? layer < boundary && layer % 2 == 0 : layer >= boundary;
         config->layers[layer].window = slides ? window : 0;
     }
     return read_layer_types(config, window, top, error);
 }
 
-bool config_read_attention(struct model_config *config, const struct config_class *class,
+bool config_read_attention(struct model_config *config, const struct config_class *family,
                            struct config_fields *top, struct buffer *unknown, ud_error *error) {
-    struct rope_defaults rope = {
-        .theta = class->rope_theta, .scaling = class->rope_scaling, .max_positions = config->context_length};
-    if (!read_heads(config, class->reads, top, &rope.size, error) ||
-        !read_biases(config, class->reads, top, error) || !read_windows(config, class, top, error))
+    struct rope_defaults rope = {.theta = family->rope_theta,
+                                 .scaling = family->rope_scaling,
+                                 .max_positions = config->context_length};
+    if (!read_heads(config, family->reads, top, &rope.size, error) ||
+        !read_biases(config, family->reads, top, error) || !read_windows(config, family, top, error))
         return false;
     bool latent = config->latent.kv_rank > 0;
     rope.interleaved = latent;

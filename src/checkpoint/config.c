@@ -119,17 +119,17 @@ static bool add_end_tokens(struct model_config *config, struct config_fields *to
 
 static bool read_model(struct model_config *config, struct config_fields *top, struct buffer *unknown,
                        ud_error *error) {
-    const struct config_class *class = config_find_class(top, error);
-    if (!class || !config_refuse_features(top, error)) return false;
-    *config = class->defaults;
+    const struct config_class *family = config_find_class(top, error);
+    if (!family || !config_refuse_features(top, error)) return false;
+    *config = family->defaults;
     if (json_object_get(top->object, "eos_token_id")) config->end_token_count = 0;
 
     if (!read_sizes(config, top, error) || !read_dtype(config, top, error) ||
-        !read_layers(config, class->reads, top, error) ||
-        !config_read_attention(config, class, top, unknown, error) ||
-        !read_multipliers(config, class->reads, top, error) ||
-        !config_read_experts(config, class, top, error) ||
-        !config_read_activations(config, class, top, error) || !read_context_length(config, top, error) ||
+        !read_layers(config, family->reads, top, error) ||
+        !config_read_attention(config, family, top, unknown, error) ||
+        !read_multipliers(config, family->reads, top, error) ||
+        !config_read_experts(config, family, top, error) ||
+        !config_read_activations(config, family, top, error) || !read_context_length(config, top, error) ||
         !add_end_tokens(config, top, error) || !config_screen_rest(top, error))
         return false;
     config_list_unread(top, unknown);

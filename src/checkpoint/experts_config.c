@@ -141,11 +141,11 @@ static bool read_qwen_layout(struct model_config *config, struct config_fields *
     return read_dense_layers(config, top, error);
 }
 
-static bool read_deepseek_layout(struct model_config *config, const struct config_class *class,
+static bool read_deepseek_layout(struct model_config *config, const struct config_class *family,
                                  struct config_fields *top, ud_error *error) {
     struct experts_config *experts = &config->experts;
-    int first = class->first_sparse_layer, step = 1;
-    int shared = config_is_null(top, "n_shared_experts") ? 0 : class->shared_experts;
+    int first = family->first_sparse_layer, step = 1;
+    int shared = config_is_null(top, "n_shared_experts") ? 0 : family->shared_experts;
     const char *key;
     if (!config_int(top, "first_k_dense_replace", 0, INT_MAX, &first, error) ||
         !config_int(top, "moe_layer_freq", 1, INT_MAX, &step, error) ||
@@ -159,9 +159,9 @@ static bool read_deepseek_layout(struct model_config *config, const struct confi
     return true;
 }
 
-bool config_read_experts(struct model_config *config, const struct config_class *class,
+bool config_read_experts(struct model_config *config, const struct config_class *family,
                          struct config_fields *top, ud_error *error) {
-    if (class->experts == EXPERTS_NONE) return true;
+    if (family->experts == EXPERTS_NONE) return true;
     struct experts_config *experts = &config->experts;
     const char *key;
     if (!read_count(top, expert_count_keys, 1, MAX_EXPERTS, &experts->routing.experts, &key, error))
@@ -170,8 +170,9 @@ bool config_read_experts(struct model_config *config, const struct config_class 
         return FAIL_KEY(top, key, error, UD_ERR_INVALID, "this class has no default");
 
     for (int layer = 0; layer < config->layer_count; layer++) config->layers[layer].sparse = true;
-    if (class->experts == EXPERTS_EVERYWHERE) experts->expert_size = config->intermediate_size;
-    if (class->experts == EXPERTS_QWEN && !read_qwen_layout(config, top, error)) return false;
-    if (class->experts == EXPERTS_DEEPSEEK && !read_deepseek_layout(config, class, top, error)) return false;
+    if (family->experts == EXPERTS_EVERYWHERE) experts->expert_size = config->intermediate_size;
+    if (family->experts == EXPERTS_QWEN && !read_qwen_layout(config, top, error)) return false;
+    if (family->experts == EXPERTS_DEEPSEEK && !read_deepseek_layout(config, family, top, error))
+        return false;
     return read_routing(experts, top, error);
 }

@@ -166,7 +166,7 @@ def rope_with(name, **changes):
         ("gpt_oss-sinks", {"swiglu_alpha": 1}),
         ("gpt_oss-sinks", {"hidden_act": "silu"}),
         ("gpt_oss-sinks", {"layer_types": ["sliding_attention"] * 3}),
-        ("deepseek-every-other", {"norm_topk_prob": True}),
+        ("deepseek-every-other", {"num_experts_per_tok": 1}),
         ("deepseek_v2-ocr", {"rope_interleave": True}),
         ("deepseek_v2-lite-yarn", {"rope_interleave": False}),
         rope_with("deepseek_v2-lite-yarn", mscale_all_dim=None, attention_factor=1),

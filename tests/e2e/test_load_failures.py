@@ -162,7 +162,7 @@ def write_bare_config(folder, **keys):
             "vocab_size": 2**24,
             "num_attention_heads": 256,
         },
-        {"architectures": ["MixtralForCausalLM"], "num_local_experts": 4096},
+        {"architectures": ["MixtralForCausalLM"], "num_local_experts": 512},
         {"architectures": ["DeepseekV3ForCausalLM"]},
     ],
     ids=["many layers", "every size at its limit", "many experts", "DeepSeek V3"],
