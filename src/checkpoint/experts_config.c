@@ -108,6 +108,7 @@ static bool read_routing(struct experts_config *experts, struct config_fields *t
     routing->scoring = (enum expert_scoring)scoring;
     routing->scale = (float)scale;
     experts->selection_bias = method == METHOD_BIASED;
+    experts->method_overridden = config_is_overridden(top, "topk_method");
     return read_groups(routing, (enum method)method, top, error);
 }
 

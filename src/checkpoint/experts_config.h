@@ -39,10 +39,11 @@ struct routing {
 struct experts_config {
     struct routing routing; /* no experts in a dense model */
     int expert_size;
-    int shared_size;     /* of the one MLP that every token also takes; 0 is none */
-    bool shared_gate;    /* whose output is weighted by the sigmoid of a projection */
-    bool router_bias;    /* added to the router's logits */
-    bool selection_bias; /* e_score_correction_bias */
+    int shared_size;        /* of the one MLP that every token also takes; 0 is none */
+    bool shared_gate;       /* whose output is weighted by the sigmoid of a projection */
+    bool router_bias;       /* added to the router's logits */
+    bool selection_bias;    /* e_score_correction_bias */
+    bool method_overridden; /* so that tensor may be missing, as zeros, or be stored with no use */
     bool expert_bias;
     bool fused_transposed; /* fused tensors are [expert][input][output], not [expert][output][input] */
     bool interleaved;      /* a fused gate and up alternate, rather than standing in halves */

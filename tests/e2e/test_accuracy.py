@@ -3,6 +3,7 @@
 `pytest -rP tests/e2e/test_accuracy.py` shows each gap.
 """
 
+import dataclasses
 import json
 
 import numpy as np
@@ -109,6 +110,17 @@ def test_fp32_cache_is_applied(tmp_path, level):
 
 def test_stored_head_is_used_although_the_config_says_tied(tmp_path):
     assert tiny_gaps(tmp_path, "mistral-window", overrides={"tie_word_embeddings": True}).mean() <= TINY_BOUND
+
+
+def test_overridden_routing_sets_a_stored_selection_bias_aside(tmp_path):
+    stored = dataclasses.replace(OVERRIDDEN["sqrtsoftplus-groups"], overrides={}).tensors()
+    assert any("e_score" in name for name in stored)
+    assert tiny_gaps(tmp_path, "sqrtsoftplus-groups", *FP32, tensors=stored).max() <= FP32_BOUND
+
+
+def test_overridden_routing_needs_no_selection_bias(tmp_path):
+    """With no bias and no groups, noaux_tc is greedy."""
+    assert tiny_gaps(tmp_path, "sigmoid", *FP32, overrides={"topk_method": "noaux_tc"}).max() <= FP32_BOUND
 
 
 # ---- The bounds are tight enough to show a missing feature ----

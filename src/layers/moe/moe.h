@@ -5,7 +5,7 @@
 
 struct moe_layer {
     struct device_matrix *router;
-    struct device_vector *selection_bias;
+    struct device_vector *selection_bias, *unused_bias;
     struct expert_weights experts;
     struct mlp_layer shared;
     struct device_matrix *shared_gate;

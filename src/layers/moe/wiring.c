@@ -110,8 +110,9 @@ void moe_wire(struct moe_layer *layer, struct loader *loader, const struct model
         {{name, experts->routing.experts}}, config->hidden_size, experts->router_bias, {.exact = true}};
     loader_add_linear(loader, &router, &layer->router);
     snprintf(name, sizeof name, "%s.%s.e_score_correction_bias", names->module, names->router);
-    if (experts->selection_bias)
-        loader_add_vector(loader, name, experts->routing.experts, &layer->selection_bias);
+    if (experts->method_overridden ? loader_has(loader, "%s", name) : experts->selection_bias)
+        loader_add_vector(loader, name, experts->routing.experts,
+                          experts->selection_bias ? &layer->selection_bias : &layer->unused_bias);
 
     struct expert_shape shape = config_expert_shape(config);
     shape.activation = config->layers[index].activation;
