@@ -40,21 +40,24 @@ include(cmake/cpu_levels.cmake)
 list(FILTER library_sources EXCLUDE REGEX "${foreign_levels}")
 
 add_library(updraft_library STATIC ${library_sources})
-set_target_properties(updraft_library PROPERTIES OUTPUT_NAME updraft)
+set_target_properties(updraft_library PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(updraft_library PRIVATE -fno-semantic-interposition)
 target_link_libraries(updraft_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
+
+# What other programs link: libupdraft.so, which exports the ud_ names alone.
+add_library(updraft_shared SHARED $<TARGET_OBJECTS:updraft_library>)
+set_target_properties(updraft_shared PROPERTIES OUTPUT_NAME updraft SOVERSION 0)
+target_link_options(updraft_shared PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_libraries(updraft_shared PRIVATE PkgConfig::LIBRARY_DEPS Threads::Threads m)
+add_dependencies(updraft_shared updraft_library)
 
 add_executable(updraft ${program_sources})
 target_link_libraries(updraft PRIVATE updraft_library PkgConfig::SERVER_DEPS)
 
-# Each file in bench/ and examples/ is a program, such as bench_experts.
-foreach(folder bench examples)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
-  foreach(source ${sources})
-    get_filename_component(name ${source} NAME_WE)
-    add_executable(${folder}_${name} ${source})
-    target_link_libraries(${folder}_${name} PRIVATE updraft_library)
-  endforeach()
-endforeach()
+add_executable(bench_experts bench/experts.c)
+target_link_libraries(bench_experts PRIVATE updraft_library)
+add_executable(example_experts examples/experts.c)
+target_link_libraries(example_experts PRIVATE updraft_shared)
 
 if(UPDRAFT_TESTS)
   enable_testing()

@@ -1,7 +1,7 @@
 # A thin front to CMake and Ninja. `make help` prints the lines that start with ##.
 
 ##Commands
-##  make               Build build/updraft
+##  make               Build build/updraft and build/libupdraft.so
 ##  make run           Install what building needs, build, download MODEL and serve it on PORT
 ##  make test          Install what the tests need, build, and run them
 ##  make test-clients  Run SGLang's benchmark, frontend and router against the server
@@ -57,7 +57,7 @@ endef
 all:
 	@sh tools/setup.sh --check build
 	$(configure) build
-	cmake --build build --target updraft
+	cmake --build build --target updraft updraft_shared bench_experts
 
 run: setup-build all
 	@exec sh tools/serve.sh build/updraft

@@ -32,12 +32,14 @@ CROWD, CROWD_PROMPT_TOKENS = 256, 16
 PREFIX_TOKENS, QUESTION_TOKENS = 2000, 16
 CONTEXTS = (512, 2048, 8000)
 COMPUTE_THREADS = ("runner", "compute")
+# These figures are recorded as rates, and become shares once the limits are known.
+OF_ARITHMETIC, OF_BANDWIDTH = "% of the arithmetic limit", "% of the bandwidth limit"
 
 
 @dataclass
 class Bench:
     options: argparse.Namespace
-    limits: dict[str, Any]
+    probes: list[dict[str, Any]] = field(default_factory=list)
     word_tokens: list[int] = field(default_factory=list)
     words: random.Random = field(default_factory=lambda: random.Random(0))
     # For each figure and server, a value from every round.
@@ -52,10 +54,22 @@ class Bench:
         """Fresh random words, so that neither server's cache helps."""
         return self.words.choices(self.word_tokens, k=length)
 
-    def bandwidth_share(self, reply: Reply, prompt_tokens: int) -> float:
-        context = prompt_tokens + reply.tokens / 2
-        step_bytes = self.limits["weight_bytes"] + context * self.limits["kv_bytes_per_token"]
-        return float(100 * reply.decode_rate * step_bytes / self.limits["bytes_per_second"])
+    def probe(self) -> None:
+        """Has `updraft bench` measure the machine's limits, and count the work of a prefill and a decode."""
+        options = self.options
+        command = [options.updraft, "bench", options.model, "--json", "--runs", "1", "--output-len", "2"]
+        command += ["--input-len", str(PROMPT_TOKENS), "--threads", str(options.threads)]
+        command += shlex.split(options.updraft_args)
+        self.probes.append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
+
+    def limit(self, key: str) -> float:
+        """The best that was ever measured, since a busy moment only ever lowers a reading."""
+        return float(max(probe[key] for probe in self.probes))
+
+    def bytes_per_second(self, reply: Reply, prompt_tokens: int) -> float:
+        work = self.probes[0]
+        more_tokens = prompt_tokens + reply.tokens / 2 - PROMPT_TOKENS
+        return float(reply.decode_rate * (work["decode"]["bytes"] + more_tokens * work["kv_bytes_per_token"]))
 
     @contextlib.contextmanager
     def start(self, name: str, users: int = 1) -> Iterator[Server]:
@@ -80,16 +94,15 @@ class Bench:
 
 def one_user(bench: Bench) -> None:
     for names in bench.turns():
+        bench.probe()
         for name in names:
             with bench.start(name) as server:
                 reply = server.complete(bench.prompt(PROMPT_TOKENS), REPLY_TOKENS)
-                prefill = PROMPT_TOKENS / reply.first_token_seconds
-                bench.record(f"Prefill of {PROMPT_TOKENS}, tokens/s", name, prefill)
-                bench.record(
-                    "  % of the arithmetic limit", name, 100 * prefill / bench.limits["prefill"]["limit"]
-                )
+                seconds = reply.first_token_seconds
+                bench.record(f"Prefill of {PROMPT_TOKENS}, tokens/s", name, PROMPT_TOKENS / seconds)
+                bench.record(f"  {OF_ARITHMETIC}", name, bench.probes[0]["prefill"]["flops"] / seconds)
                 bench.record("Decode after it, tokens/s", name, reply.decode_rate)
-                bench.record("  % of the bandwidth limit", name, bench.bandwidth_share(reply, PROMPT_TOKENS))
+                bench.record(f"  {OF_BANDWIDTH}", name, bench.bytes_per_second(reply, PROMPT_TOKENS))
                 bench.record("Launch to ready, s", name, server.start_seconds)
                 bench.record("Peak resident memory, MB", name, server.peak_resident_bytes() / 1e6)
                 time.sleep(0.2)
@@ -153,11 +166,12 @@ def long_contexts(bench: Bench) -> None:
         text = bench.prompt(max(CONTEXTS))
         server.complete(text, 1)
         for _ in range(bench.options.rounds):
+            bench.probe()
             for context in CONTEXTS:
                 reply = server.complete(text[:context], REPLY_TOKENS)
                 bench.record(f"Decode at {context}, tokens/s", UPDRAFT, reply.decode_rate)
                 bench.record(
-                    f"  % of the bandwidth limit at {context}", UPDRAFT, bench.bandwidth_share(reply, context)
+                    f"  {OF_BANDWIDTH} at {context}", UPDRAFT, bench.bytes_per_second(reply, context)
                 )
 
 
@@ -182,9 +196,14 @@ def summary(values: list[float]) -> str:
 
 
 def report(bench: Bench) -> None:
-    limits = bench.limits
-    bandwidth, arithmetic = limits["bytes_per_second"] / 1e9, limits["flops"] / 1e9
-    print(f"{limits['device']}: {bandwidth:.1f} GB/s, {arithmetic:.0f} GFLOP/s")
+    if bench.probes:
+        bandwidth, arithmetic = bench.limit("bytes_per_second"), bench.limit("flops")
+        print(f"{bench.probes[0]['device']}: {bandwidth / 1e9:.1f} GB/s, {arithmetic / 1e9:.0f} GFLOP/s")
+        for figure, values in bench.figures.items():
+            if limit := bandwidth if OF_BANDWIDTH in figure else arithmetic if OF_ARITHMETIC in figure else 0:
+                values.update(
+                    {name: [100 * rate / limit for rate in rates] for name, rates in values.items()}
+                )
     print(f"\n| Median (range) | {UPDRAFT} | {PEER} | Ratio |\n| --- | --- | --- | --- |")
     for figure, values in bench.figures.items():
         pairs = zip(values[UPDRAFT], values[PEER], strict=False)
@@ -209,18 +228,7 @@ def main() -> None:
     if bool(options.llama_server) != bool(options.gguf):
         parser.error("--llama-server and --gguf go together")
 
-    measure = [
-        options.updraft,
-        "bench",
-        options.model,
-        "--json",
-        "--runs",
-        "1",
-        "--input-len",
-        str(PROMPT_TOKENS),
-    ]
-    measure += ["--threads", str(options.threads), *shlex.split(options.updraft_args)]
-    bench = Bench(options, json.loads(subprocess.run(measure, stdout=subprocess.PIPE, check=True).stdout))
+    bench = Bench(options)
     for name in options.only:
         SCENARIOS[name](bench)
     report(bench)

@@ -22,5 +22,5 @@ endforeach()
 add_subdirectory(kernels)
 
 # 0.75 * 2 silu(1) and 0.25 * silu(2); then 7 silu(7), twice.
-add_test(NAME example_experts COMMAND examples_experts)
+add_test(NAME example_experts COMMAND example_experts)
 set_tests_properties(example_experts PROPERTIES PASS_REGULAR_EXPRESSION "^1.097 0.440, 48.955 48.955")

@@ -57,7 +57,7 @@ ud_compute *ud_compute_open(const ud_options *options, ud_error *error);
 /* Free its layers first. */
 void ud_compute_close(ud_compute *compute);
 
-/* The weights are copied. */
+/* The weights are copied, and must be finite. */
 ud_experts *ud_experts_pack(ud_compute *compute, const ud_experts_weights *weights, ud_error *error);
 void ud_experts_free(ud_experts *experts);
 

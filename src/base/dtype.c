@@ -12,3 +12,18 @@ void dtype_convert(void *out, enum dtype to, const void *in, enum dtype from, si
     }
     for (size_t i = 0; i < count; i++) dtype_set(to, out, i, dtype_get(from, in, i));
 }
+
+/* Eight bytes at a time: adding 1 to an exponent of all ones carries into the sign's place. */
+bool dtype_all_finite(enum dtype dtype, const void *array, size_t count) {
+    static const uint64_t exponents[DTYPE_COUNT] = {0x7F8000007F800000, 0x7C007C007C007C00,
+                                                    0x7F807F807F807F80};
+    const uint64_t mask = exponents[dtype], ones = mask & ~(mask << 1), carries = mask << 1 & ~mask;
+    const size_t bytes = count * dtype_size(dtype), whole = bytes / sizeof mask * sizeof mask;
+    uint64_t word = 0, sums = 0;
+    memcpy(&word, (const char *)array + whole, bytes - whole);
+    for (size_t at = 0; at < whole; at += sizeof word) {
+        sums |= (word & mask) + ones;
+        memcpy(&word, (const char *)array + at, sizeof word);
+    }
+    return ((sums | ((word & mask) + ones)) & carries) == 0;
+}

@@ -1,6 +1,7 @@
 /* The floating-point element types, and conversions that round to nearest, ties to even. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -18,6 +19,8 @@ const char *dtype_name(enum dtype dtype);
 
 /* The arrays must not overlap. */
 void dtype_convert(void *out, enum dtype to, const void *in, enum dtype from, size_t count);
+
+bool dtype_all_finite(enum dtype dtype, const void *array, size_t count);
 
 static inline uint32_t f32_to_bits(float value) {
     uint32_t bits;

@@ -1,8 +1,8 @@
 /* The compute threads. One thread at a time runs a job, and takes part in it as thread 0.
  *
  * Each thread starts on its own consecutive share of the tasks, so that it reads memory as one stream, and
- * then steals half of what another has left. A job ends when its tasks do, so a thread that the system has
- * descheduled holds up nothing but the task in its hands. Threads spin between jobs, and soon sleep. */
+ * then steals half of what another has left. A job waits only for the threads that have joined it, so one
+ * that is asleep or descheduled beforehand holds nothing up. Threads spin between jobs, and soon sleep. */
 #pragma once
 
 #include "base/error.h"

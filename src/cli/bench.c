@@ -29,21 +29,22 @@ static const struct flag flags[] = {
 };
 /* clang-format on */
 
-/* Tokens a second in each run, and the most that the machine's limits allow. */
+/* Tokens a second in each run, and what one step of that many tokens takes. */
 struct phase {
     const char *name;
+    double tokens;
+    struct engine_work work;
     double rates[MAX_RUNS];
-    double limit;
 };
 
 struct bench {
     ud_engine *engine;
     struct bench_options options;
     int32_t *prompt;
-    uint64_t draws;
     ud_generation *generations[MAX_BATCH];
 };
 
+/* The same prompts each time. Each has a salt of its own, so that they share nothing with each other. */
 static bool submit_batch(struct bench *bench, int input_len, int output_len, ud_error *error) {
     ud_request request = UD_REQUEST_INIT;
     request.prompt = bench->prompt;
@@ -52,12 +53,11 @@ static bool submit_batch(struct bench *bench, int input_len, int output_len, ud_
     request.temperature = 0;
     request.ignore_eos = true;
     request.stream_interval = 1;
-    request.cache_salt =
-        (ud_text){(const char *)&bench->draws, sizeof bench->draws}; /* so nothing is cached */
     for (int i = 0; i < bench->options.batch_size; i++) {
+        request.cache_salt = (ud_text){(const char *)&i, sizeof i};
         for (int at = 0; at < input_len; at++)
             bench->prompt[at] =
-                (int32_t)(random_at(0, bench->draws++) % engine_info(bench->engine)->vocab_size);
+                (int32_t)(random_at(random_at(0, i), at) % engine_info(bench->engine)->vocab_size);
         if (!(bench->generations[i] = ud_generate(bench->engine, &request, error))) return false;
     }
     return true;
@@ -74,76 +74,78 @@ static bool await_batch(struct bench *bench, bool to_the_end, ud_error *error) {
     return true;
 }
 
-/* Prefill lasts until every request has its first token. Decode is what is generated after that. */
-static bool run_once(struct bench *bench, int input_len, int output_len, double *prefill, double *decode,
-                     ud_error *error) {
-    const double start = clock_seconds();
-    bool ran = submit_batch(bench, input_len, output_len, error) && await_batch(bench, false, error);
-    const double middle = clock_seconds();
-    const struct engine_load before = engine_load(bench->engine);
-    ran = ran && await_batch(bench, true, error);
-    const struct engine_load after = engine_load(bench->engine);
-    *prefill = (double)bench->options.batch_size * input_len / (middle - start);
-    *decode = (double)(totals_generated(&after.totals) - totals_generated(&before.totals)) /
-              (clock_seconds() - middle);
+static void free_batch(struct bench *bench) {
     for (int i = 0; i < bench->options.batch_size; i++) {
         ud_generation_free(bench->generations[i]);
         bench->generations[i] = NULL;
     }
+}
+
+static bool time_prefill(struct bench *bench, int input_len, double *rate, ud_error *error) {
+    engine_flush_cache(bench->engine);
+    const double start = clock_seconds();
+    bool ran = submit_batch(bench, input_len, 1, error) && await_batch(bench, true, error);
+    *rate = (double)bench->options.batch_size * input_len / (clock_seconds() - start);
+    free_batch(bench);
     return ran;
 }
 
-/* A piece of work takes at least as long as its reads, and as its arithmetic. */
-static void set_limits(const struct bench_options *options, const struct engine_limits *limits,
-                       struct phase *prefill, struct phase *decode) {
-    const double batch = (double)options->batch_size, input = (double)options->input_len;
-    const double context = input + (double)options->output_len / 2;
-    const double prompt_flops =
-        input * (limits->flops_per_token + limits->flops_per_pair * (input + 1) / 2) + limits->head_flops;
-    const double token_flops =
-        limits->flops_per_token + limits->flops_per_pair * context + limits->head_flops;
-    const double step_bytes = limits->weight_bytes + batch * context * limits->kv_bytes_per_token;
-    prefill->limit =
-        batch * input /
-        MAX(batch * prompt_flops / limits->flops, limits->weight_bytes / limits->bytes_per_second);
-    decode->limit = batch / MAX(batch * token_flops / limits->flops, step_bytes / limits->bytes_per_second);
+/* The prompts are cached by now, so the whole batch decodes together. A first token belongs to prefill. */
+static bool time_decode(struct bench *bench, double *rate, ud_error *error) {
+    const struct bench_options *options = &bench->options;
+    double start = clock_seconds();
+    bool ran = submit_batch(bench, (int)options->input_len, (int)options->output_len, error) &&
+               await_batch(bench, false, error);
+    const double all_started = clock_seconds();
+    const struct engine_load before = engine_load(bench->engine);
+    ran = ran && await_batch(bench, true, error);
+    const struct engine_load after = engine_load(bench->engine);
+    uint64_t tokens = totals_generated(&after.totals) - totals_generated(&before.totals);
+    /* A tiny model can finish before this thread wakes. All its tokens then count, over the whole time. */
+    if (tokens) start = all_started;
+    *rate = (double)(tokens ? tokens : (uint64_t)(options->batch_size * options->output_len)) /
+            (clock_seconds() - start);
+    free_batch(bench);
+    return ran;
 }
 
 static int compare_rates(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static void print_phase(const struct bench_options *options, struct phase *phase) {
+/* A step takes at least as long as its reads, and as its arithmetic. */
+static void print_phase(const struct bench_options *options, struct engine_work per_second,
+                        struct phase *phase) {
     const size_t runs = options->runs;
     qsort(phase->rates, runs, sizeof *phase->rates, compare_rates);
     const double median = (phase->rates[(runs - 1) / 2] + phase->rates[runs / 2]) / 2;
+    const double limit =
+        phase->tokens / MAX(phase->work.bytes / per_second.bytes, phase->work.flops / per_second.flops);
     printf(options->json ? ", \"%s\": {\"tokens_per_second\": %.2f, \"min\": %.2f, \"max\": %.2f, \"limit\": "
-                           "%.2f, \"percent\": %.1f}"
+                           "%.2f, \"percent\": %.1f"
                          : "%-8s %9.1f %9.1f %9.1f %9.1f %8.0f%%\n",
-           phase->name, median, phase->rates[0], phase->rates[runs - 1], phase->limit,
-           100 * median / phase->limit);
+           phase->name, median, phase->rates[0], phase->rates[runs - 1], limit, 100 * median / limit);
+    if (options->json) printf(", \"bytes\": %.0f, \"flops\": %.0f}", phase->work.bytes, phase->work.flops);
 }
 
-static void print_report(const struct bench *bench, const struct engine_limits *limits,
-                         struct phase phases[2]) {
+static void print_report(const struct bench *bench, struct engine_work per_second, struct phase phases[2]) {
     const struct bench_options *options = &bench->options;
     const struct engine_info *info = engine_info(bench->engine);
     if (options->json) {
-        printf(
-            "{\"device\": \"%s (%s)\", \"bytes_per_second\": %.0f, \"flops\": %.0f, \"weight_bytes\": %.0f, "
-            "\"kv_bytes_per_token\": %.0f",
-            info->device, info->device_details, limits->bytes_per_second, limits->flops, limits->weight_bytes,
-            limits->kv_bytes_per_token);
+        const double growth =
+            engine_step_work(bench->engine, 1, 1, 1).bytes - engine_step_work(bench->engine, 1, 0, 1).bytes;
+        printf("{\"device\": \"%s (%s)\", \"bytes_per_second\": %.0f, \"flops\": %.0f, "
+               "\"kv_bytes_per_token\": %.0f",
+               info->device, info->device_details, per_second.bytes, per_second.flops, growth);
     } else {
-        printf("%s, reading %.0f MB of %s a token, on %s (%s)\n", info->architecture,
-               limits->weight_bytes / 1e6, info->dtype, info->device, info->device_details);
-        printf("limits: %.1f GB/s of reading, %.0f GFLOP/s\n", limits->bytes_per_second / 1e9,
-               limits->flops / 1e9);
+        printf("%s in %s, on %s (%s)\n", info->architecture, info->dtype, info->device, info->device_details);
+        printf("limits: %.1f GB/s of reading, %.0f GFLOP/s\n", per_second.bytes / 1e9,
+               per_second.flops / 1e9);
         printf("%d x (%d tokens in, %d out), %d runs\n\n", (int)options->batch_size, (int)options->input_len,
                (int)options->output_len, (int)options->runs);
         printf("%-8s %9s %9s %9s %9s %9s\n", "tokens/s", "median", "min", "max", "limit", "share");
     }
-    for (int i = 0; i < 2; i++) print_phase(options, &phases[i]);
+    for (int i = 0; i < 2; i++) print_phase(options, per_second, &phases[i]);
     if (options->json) puts("}");
 }
 
@@ -167,30 +169,28 @@ static bool check_fit(const struct bench *bench, ud_error *error) {
 
 static bool measure(struct bench *bench, ud_error *error) {
     const struct bench_options *options = &bench->options;
-    struct phase phases[2] = {{.name = "prefill"}, {.name = "decode"}};
-    struct engine_limits limits;
-    bench->prompt = allocate_zeroed(options->input_len, sizeof *bench->prompt, "the prompt", error);
-    if (!bench->prompt || !engine_measure_limits(bench->engine, &limits, error) ||
-        !run_once(bench, (int)MIN(options->input_len, WARM_UP_TOKENS), 2, phases[0].rates, phases[1].rates,
-                  error))
-        return false;
-    for (int run = 0; run < options->runs; run++) {
-        engine_flush_cache(bench->engine);
-        if (!run_once(bench, (int)options->input_len, (int)options->output_len, &phases[0].rates[run],
-                      &phases[1].rates[run], error))
-            return false;
-    }
-    set_limits(options, &limits, &phases[0], &phases[1]);
-    print_report(bench, &limits, phases);
-    return true;
+    const int batch = (int)options->batch_size, input_len = (int)options->input_len;
+    struct phase phases[2] = {
+        {"prefill", (double)batch * input_len, engine_step_work(bench->engine, batch, 0, input_len), {0}},
+        {"decode",
+         batch,
+         engine_step_work(bench->engine, batch, input_len + (int)options->output_len / 2 - 1, 1),
+         {0}},
+    };
+    struct engine_work per_second;
+    bench->prompt = allocate_zeroed(input_len, sizeof *bench->prompt, "the prompt", error);
+    bool ran = bench->prompt && engine_measure_limits(bench->engine, &per_second, error) &&
+               time_prefill(bench, MIN(input_len, WARM_UP_TOKENS), phases[0].rates, error);
+    for (int run = 0; ran && run < options->runs; run++)
+        ran = time_prefill(bench, input_len, &phases[0].rates[run], error) &&
+              time_decode(bench, &phases[1].rates[run], error);
+    if (ran) print_report(bench, per_second, phases);
+    return ran;
 }
 
 static bool run(const struct invocation *invocation, ud_error *error) {
-    struct bench bench = {engine_open(&invocation->settings, error),
-                          *(const struct bench_options *)invocation->options,
-                          NULL,
-                          0,
-                          {0}};
+    struct bench bench = {.engine = engine_open(&invocation->settings, error),
+                          .options = *(const struct bench_options *)invocation->options};
     bool measured = bench.engine && check_fit(&bench, error) && measure(&bench, error);
     free(bench.prompt);
     ud_engine_close(bench.engine);

@@ -1,8 +1,9 @@
 /* The boundary between models and hardware: a table of coarse operations on opaque device memory.
  *
- * Memory is made at load, belongs to the device and lasts until it closes. Operations allocate nothing and
- * return nothing: they are queued in order, and read_rows awaits them and reports what went wrong. Host
- * arguments need to live only for the call, and a batch until its step has been awaited.
+ * Memory is made at load, belongs to the device and lasts until it closes; a matrix may also be used by
+ * another device that was opened with the same options. Operations allocate nothing and return nothing: they
+ * are queued in order, and read_rows awaits them and reports what went wrong. Host arguments need to live
+ * only for the call, and a batch until its step has been awaited.
  *
  * Every operation takes every shape, and a row's result never depends on the rows beside it. */
 #pragma once

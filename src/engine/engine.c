@@ -47,23 +47,3 @@ struct engine_load engine_load(ud_engine *engine) {
 bool engine_flush_cache(ud_engine *engine) {
     return loop_flush_cache(engine->loop);
 }
-
-bool engine_measure_limits(ud_engine *engine, struct engine_limits *limits, ud_error *error) {
-    const struct model_facts *facts = model_facts(engine->model);
-    const struct head_shape shape = facts->kv_shape;
-    const double head_values = (double)facts->kv_layers * (shape.key_size + shape.value_size);
-    struct device_limits device;
-    if (!engine->device->ops->measure_limits(engine->device, facts->dtype, &device, error)) return false;
-    *limits = (struct engine_limits){
-        .bytes_per_second = device.bytes_per_second,
-        .flops = device.flops,
-        .weight_bytes = facts->streamed_bytes,
-        .kv_bytes_per_token = (double)facts->kv_layers * shape.kv_heads *
-                              (shape.key_size + (shape.value_in_key ? 0 : shape.value_size)) *
-                              (double)dtype_size(engine->sizes.kv.dtype),
-        .flops_per_token = facts->block_flops,
-        .flops_per_pair = 2 * head_values * shape.heads,
-        .head_flops = facts->head_flops,
-    };
-    return true;
-}

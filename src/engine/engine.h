@@ -34,12 +34,9 @@ struct engine_load {
     struct engine_totals totals;
 };
 
-/* The least that the hardware could take for a piece of work, from its measured limits. */
-struct engine_limits {
-    double bytes_per_second, flops;
-    double weight_bytes, kv_bytes_per_token; /* that a decode step reads */
-    double flops_per_token, flops_per_pair;  /* in the blocks: for each row, and each row and key it sees */
-    double head_flops;
+struct engine_work {
+    double bytes; /* read from memory */
+    double flops;
 };
 
 /* The settings are copied. */
@@ -51,8 +48,11 @@ struct engine_load engine_load(ud_engine *engine);
 /* Forgets the cached prefixes. False, with nothing done, if any request is running or waiting. */
 bool engine_flush_cache(ud_engine *engine);
 
-/* Takes a second or two, during which no request may be running. */
-bool engine_measure_limits(ud_engine *engine, struct engine_limits *limits, ud_error *error);
+/* The most that the hardware does in a second. It takes a second or two, during which no request may run. */
+bool engine_measure_limits(ud_engine *engine, struct engine_work *per_second, ud_error *error);
+
+/* The model's nominal work for one step, in which each sequence runs `rows` rows from index `first`. */
+struct engine_work engine_step_work(const ud_engine *engine, int sequences, int first, int rows);
 
 /* A dummy model may have no tokenizer. It then takes token ids only, and its outputs have no text. */
 const struct tokenizer *engine_tokenizer(const ud_engine *engine, ud_error *error);

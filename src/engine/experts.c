@@ -1,4 +1,5 @@
-/* The public mixture-of-experts runner: the models' own dispatcher and runner, on a device for each layer. */
+/* The public mixture-of-experts runner: the models' own dispatcher and runner. Each layer's weights are on a
+ * device of their own, so that they can be freed alone. Layers of one shape share their buffers. */
 #include "engine/experts.h"
 
 #include <math.h>
@@ -14,20 +15,28 @@ enum { SLICE_PAIRS = 4096, MAX_WIDTH = 1 << 20 };
 
 #define FIRST_RELEASE_SIZE (offsetof(ud_experts_weights, limit) + sizeof(float))
 
+struct workspace {
+    struct workspace *next;
+    struct device *device;
+    struct expert_shape shape;
+    struct dispatcher dispatcher;
+    struct device_buffer *tokens;
+    int64_t slice_list[];
+};
+
 struct ud_compute {
     struct thread_pool *pool;
     char *cpu_level;
-    pthread_mutex_t turn;
+    pthread_mutex_t turn; /* guards the pool and the workspaces */
+    struct workspace *workspaces;
 };
 
 struct ud_experts {
     ud_compute *compute;
-    struct device *device;
+    struct device *holder; /* of the weights */
     struct expert_shape shape;
     struct expert_weights weights;
-    struct dispatcher dispatcher;
-    struct device_buffer *tokens;
-    int64_t slice_list[];
+    struct workspace *workspace;
 };
 
 static const struct {
@@ -45,22 +54,37 @@ static const struct {
 static const enum dtype dtypes[] = {
     [UD_FLOAT32] = DTYPE_F32, [UD_FLOAT16] = DTYPE_F16, [UD_BFLOAT16] = DTYPE_BF16};
 
+static struct device *open_device(const ud_compute *compute, ud_error *error) {
+    return device_open(&(struct device_options){"cpu", compute->cpu_level, compute->pool}, error);
+}
+
+static bool start_compute(ud_compute *compute, const struct settings *settings, ud_error *error) {
+    if (settings->cpu_level && !(compute->cpu_level = strdup(settings->cpu_level)))
+        return FAIL_MEMORY(error, "the compute threads");
+    compute->pool = thread_pool_new(settings->threads ? (int)settings->threads : machine_cores(""), error);
+    struct device *trial = compute->pool ? open_device(compute, error) : NULL; /* the level may be missing */
+    device_close(trial);
+    return trial != NULL;
+}
+
 ud_compute *ud_compute_open(const ud_options *options, ud_error *error) {
-    const struct settings none = {0}, *settings = options ? &options->settings : &none;
     ud_compute *compute = allocate_zeroed(1, sizeof *compute, "the compute threads", error);
     if (!compute) return NULL;
     pthread_mutex_init(&compute->turn, NULL);
-    if (settings->cpu_level && !(compute->cpu_level = strdup(settings->cpu_level)))
-        error_set_memory(error, "the compute threads");
-    else if ((compute->pool =
-                  thread_pool_new(settings->threads ? (int)settings->threads : machine_cores(""), error)))
-        return compute;
+    if (start_compute(compute, options ? &options->settings : &(struct settings){0}, error)) return compute;
     ud_compute_close(compute);
     return NULL;
 }
 
+static void workspace_free(struct workspace *workspace) {
+    device_close(workspace->device);
+    free(workspace);
+}
+
 void ud_compute_close(ud_compute *compute) {
     if (!compute) return;
+    for (struct workspace *workspace; (workspace = compute->workspaces); workspace_free(workspace))
+        compute->workspaces = workspace->next;
     thread_pool_free(compute->pool);
     pthread_mutex_destroy(&compute->turn);
     free(compute->cpu_level);
@@ -72,7 +96,7 @@ struct thread_pool *compute_pool(const ud_compute *compute) {
 }
 
 struct device *experts_device(const ud_experts *experts) {
-    return experts->device;
+    return experts->workspace->device;
 }
 
 static bool check_size(const char *name, int32_t value, int max, ud_error *error) {
@@ -128,33 +152,49 @@ static bool load_weights(ud_experts *layer, const ud_experts_weights *given, ud_
                                         given->interleaved};
     struct loader loader = {.dtype = dtype, .error = error};
     experts_wire_fused(&layer->weights, &loader, &layer->shape, &fused);
-    pthread_mutex_lock(&layer->compute->turn);
-    bool loaded = loader_run(&loader, layer->device);
-    pthread_mutex_unlock(&layer->compute->turn);
+    bool loaded = loader_run(&loader, layer->holder);
     loader_free(&loader);
     return loaded;
 }
 
+static struct workspace *find_workspace(ud_compute *compute, const struct expert_shape *shape,
+                                        ud_error *error) {
+    for (struct workspace *old = compute->workspaces; old; old = old->next)
+        if (old->shape.experts == shape->experts && old->shape.hidden_size == shape->hidden_size &&
+            old->shape.expert_size == shape->expert_size)
+            return old;
+
+    struct workspace *workspace =
+        allocate_zeroed(1, sizeof *workspace + shape->experts * sizeof(int64_t), "the experts", error);
+    if (!workspace) return NULL;
+    struct device *device = open_device(compute, error);
+    *workspace = (struct workspace){
+        compute->workspaces, device, *shape, {.ops = &local_dispatcher, .device = device}, NULL};
+    if (device && local_dispatcher.reserve(&workspace->dispatcher, shape, SLICE_PAIRS, error) &&
+        (workspace->tokens = device->ops->new_buffer(device, SLICE_PAIRS, shape->hidden_size, error)) &&
+        device->ops->reserve(device, 0, (struct head_shape){0}, error))
+        return compute->workspaces = workspace;
+    workspace_free(workspace);
+    return NULL;
+}
+
 static bool build(ud_experts *layer, const ud_experts_weights *given, ud_error *error) {
-    const struct device_options options = {"cpu", layer->compute->cpu_level, layer->compute->pool};
-    struct device *device = layer->device = device_open(&options, error);
     layer->shape = (struct expert_shape){given->experts,
                                          given->hidden_size,
                                          given->intermediate_size,
                                          0,
                                          {activations[given->activation].kind, given->alpha, given->limit}};
-    layer->dispatcher = (struct dispatcher){.ops = &local_dispatcher, .device = device};
-    return device && load_weights(layer, given, error) &&
-           local_dispatcher.reserve(&layer->dispatcher, &layer->shape, SLICE_PAIRS, error) &&
-           (layer->tokens = device->ops->new_buffer(device, SLICE_PAIRS, given->hidden_size, error)) &&
-           device->ops->reserve(device, 0, (struct head_shape){0}, error);
+    pthread_mutex_lock(&layer->compute->turn);
+    bool built = (layer->holder = open_device(layer->compute, error)) && load_weights(layer, given, error) &&
+                 (layer->workspace = find_workspace(layer->compute, &layer->shape, error));
+    pthread_mutex_unlock(&layer->compute->turn);
+    return built;
 }
 
 ud_experts *ud_experts_pack(ud_compute *compute, const ud_experts_weights *weights, ud_error *error) {
     ud_experts_weights given = UD_EXPERTS_WEIGHTS_INIT;
     if (!read_weights(&given, weights, error)) return NULL;
-    ud_experts *layer =
-        allocate_zeroed(1, sizeof *layer + given.experts * sizeof(int64_t), "the experts", error);
+    ud_experts *layer = allocate_zeroed(1, sizeof *layer, "the experts", error);
     if (layer) layer->compute = compute;
     if (layer && build(layer, &given, error)) return layer;
     ud_experts_free(layer);
@@ -162,7 +202,7 @@ ud_experts *ud_experts_pack(ud_compute *compute, const ud_experts_weights *weigh
 }
 
 void ud_experts_free(ud_experts *experts) {
-    if (experts) device_close(experts->device);
+    if (experts) device_close(experts->holder);
     free(experts);
 }
 
@@ -175,20 +215,20 @@ bool ud_experts_run(ud_experts *experts, size_t tokens, const float *input, int3
                         "topk_ids holds %d for token %zu, but an id must be -1 or below %d", topk_ids[i],
                         i / top_k, experts->shape.experts);
 
-    struct device *device = experts->device;
-    struct dispatcher *dispatcher = &experts->dispatcher;
+    struct device *device = experts->workspace->device;
+    struct dispatcher *dispatcher = &experts->workspace->dispatcher;
     const size_t width = experts->shape.hidden_size, slice = SLICE_PAIRS / top_k;
     bool ran = true;
     pthread_mutex_lock(&experts->compute->turn);
     for (size_t first = 0; ran && first < tokens; first += slice) {
         const int rows = (int)MIN(slice, tokens - first);
-        device->ops->write_rows(device, experts->tokens, rows, input + first * width);
+        device->ops->write_rows(device, experts->workspace->tokens, rows, input + first * width);
         device->ops->write_routes(device, dispatcher->routes, rows, top_k, topk_ids + first * top_k,
                                   topk_weights + first * top_k);
-        dispatcher->ops->dispatch(dispatcher, rows, experts->tokens);
+        dispatcher->ops->dispatch(dispatcher, rows, experts->workspace->tokens);
         experts_run(&experts->weights, device, &dispatcher->batch);
-        dispatcher->ops->combine(dispatcher, rows, (struct shared_output){0}, experts->tokens);
-        ran = device->ops->read_rows(device, experts->tokens, rows, output + first * width, error);
+        dispatcher->ops->combine(dispatcher, rows, (struct shared_output){0}, experts->workspace->tokens);
+        ran = device->ops->read_rows(device, experts->workspace->tokens, rows, output + first * width, error);
     }
     pthread_mutex_unlock(&experts->compute->turn);
     return ran;
@@ -227,17 +267,17 @@ bool ud_experts_run_sorted(ud_experts *experts, size_t rows, const float *input,
     size_t total;
     if (!count_rows(group_list, kind, experts->shape.experts, rows, &total, error)) return false;
 
-    struct device *device = experts->device;
-    const struct expert_batch *batch = &experts->dispatcher.batch;
+    struct device *device = experts->workspace->device;
+    const struct expert_batch *batch = &experts->workspace->dispatcher.batch;
     const size_t width = experts->shape.hidden_size;
     bool ran = true;
     pthread_mutex_lock(&experts->compute->turn);
     for (size_t first = 0; ran && first < total; first += SLICE_PAIRS) {
         const int count = (int)MIN((size_t)SLICE_PAIRS, total - first);
         slice_groups(group_list, kind, experts->shape.experts, (int64_t)first, (int64_t)first + count,
-                     experts->slice_list);
+                     experts->workspace->slice_list);
         device->ops->write_rows(device, batch->rows, count, input + first * width);
-        device->ops->write_groups(device, batch->groups, experts->slice_list,
+        device->ops->write_groups(device, batch->groups, experts->workspace->slice_list,
                                   kind == UD_GROUP_LIST_COUNTS ? GROUP_LIST_COUNTS : GROUP_LIST_CUMULATIVE);
         experts_run(&experts->weights, device, batch);
         ran = device->ops->read_rows(device, batch->rows, count, output + first * width, error);

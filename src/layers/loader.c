@@ -70,7 +70,6 @@ void loader_add_vector(struct loader *loader, const char *name, int length, stru
     const struct tensor *tensor = loader_find(loader, 0, 0, length, "%s", name);
     if (!tensor) return;
     add(loader, &(struct pending_load){.spec.weights = {slice_whole(tensor)}, .vector = target});
-    loader->bytes += (double)length * sizeof(float);
 }
 
 /* Once the last group of a matrix is in, gives them all one type, and counts them. */
@@ -90,7 +89,7 @@ static void settle_matrix(struct loader *loader, const struct matrix_role *role)
 
     const double used = role->groups_per_token ? values * role->groups_per_token / groups : values;
     loader->bytes += values * (double)dtype_size(dtype);
-    loader->used_bytes += used * (double)dtype_size(dtype);
+    if (role->groups_per_token) loader->expert_bytes += values * (double)dtype_size(dtype);
     loader->used_values += used;
 }
 

@@ -40,7 +40,8 @@ static void wire(struct model *model, const struct model_config *config) {
         model->architecture->wire_block(block_at(model, i), loader, config, i);
     }
     /* So far the embedding has stood in for the head, which is of its size. */
-    model->facts.streamed_bytes = loader->used_bytes;
+    model->facts.dense_bytes = loader->bytes - loader->expert_bytes;
+    model->facts.expert_bytes = loader->expert_bytes;
     model->facts.block_flops = 2 * loader->used_values - model->facts.head_flops;
 
     const struct linear_spec head = {.parts = {{"lm_head", config->vocab_size}},

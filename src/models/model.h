@@ -26,8 +26,8 @@ struct model_facts {
     int kv_layers;
     struct head_shape kv_shape;
 
-    double streamed_bytes;          /* of the weights that one token meets */
-    double block_flops, head_flops; /* for each row that goes through the blocks, and through the head */
+    double dense_bytes, expert_bytes; /* of the weights that every step reads, and of all routed experts */
+    double block_flops, head_flops;   /* for each row that goes through the blocks, and through the head */
 };
 
 /* Wires the model and checks its tensors against the config. */

@@ -47,7 +47,7 @@ def scripted_model(folder, smollm2, scripts, poison=()):
     """A real checkpoint that follows each token of a script with the next one.
 
     Its layer adds nothing. A token's embedding is a random code, and so is the head's row for its successor.
-    The logits after a token of `poison` are not numbers.
+    The logits after a token of `poison` overflow.
     """
     steps = [step for script in scripts for step in itertools.pairwise(script)]
     assert len({token for token, _ in steps}) == len(steps), "a token can have only one successor"
@@ -57,7 +57,9 @@ def scripted_model(folder, smollm2, scripts, poison=()):
         embedding[token] = code
         head[successor] += code
     assert all((head @ embedding[token]).argmax() == successor for token, successor in steps)
-    embedding[list(poison)] = np.nan
+    if poison:
+        embedding[:, -1], head[:, -1] = 0, 3e38
+        embedding[list(poison)] = np.eye(WIDTH)[-1]
 
     weights = {"model.embed_tokens": embedding, "lm_head": head, "model.norm": np.ones(WIDTH, np.float32)}
     for name in ["input_layernorm", "post_attention_layernorm"]:

@@ -46,6 +46,21 @@ def test_damaged_file(tmp_path, file, damage):
     assert_fails(tmp_path, str(path), "download ")
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("name", ["model.layers.0.self_attn.v_proj.weight", "model.norm.weight"])
+@pytest.mark.parametrize("model", ["qwen2-window", "llama-tied", "qwen2-yarn"])
+def test_weight_that_is_not_finite(tmp_path, model, name, value):
+    tensors = MODELS[model].tensors()
+    tensors[name].flat[-1] = value
+    assert_fails(MODELS[model].write(tmp_path, tensors), name, "NaN", "download")
+
+
+def test_weight_too_large_for_the_chosen_type(tmp_path):
+    tensors, name = MODELS["qwen2-yarn"].tensors(), "model.layers.0.mlp.up_proj.weight"
+    tensors[name].flat[0] = 1e5
+    assert_fails(MODELS["qwen2-yarn"].write(tmp_path, tensors), name, "--dtype", flags=("--dtype", "float16"))
+
+
 def test_server_fails_the_same_way(tmp_path):
     path = MODEL.write(tmp_path) / "model.safetensors"
     path.write_bytes(path.read_bytes()[:-1])

@@ -22,10 +22,8 @@ struct setup {
     float *staged;
 };
 
-static void draw_setup(struct setup *setup, struct trial *trial, int rows) {
-    const int kv_heads = draw_between(trial, 1, 2),
-              group = DRAW_FROM(trial, 1, 1, 2, 3, 3, 5, 7, rows < 40 ? 50 : 4);
-    const int key_size = DRAW_FROM(trial, 2, 6, 16, 18, 64, 80, 96);
+static void draw_setup_with(struct setup *setup, struct trial *trial, int rows, int group, int key_size) {
+    const int kv_heads = draw_between(trial, 1, 2);
     const int value_size = draw_between(trial, 0, 1) ? key_size : DRAW_FROM(trial, 1, 17, 32, 48);
     const struct head_shape shape = {kv_heads * group, kv_heads, key_size, value_size,
                                      value_size <= key_size && draw_between(trial, 0, 2) == 0};
@@ -59,6 +57,11 @@ static void draw_setup(struct setup *setup, struct trial *trial, int rows) {
                    shape.heads, kv_heads, key_size, shape.value_size, dtype_name(setup->layout.dtype),
                    setup->layout.page_size, setup->op.window, setup->sinks ? ", sinks" : "",
                    shape.value_in_key ? ", values in keys" : "");
+}
+
+static void draw_setup(struct setup *setup, struct trial *trial, int rows) {
+    const int group = DRAW_FROM(trial, 1, 1, 2, 3, 3, 5, 7, rows < 40 ? 50 : 4);
+    draw_setup_with(setup, trial, rows, group, DRAW_FROM(trial, 2, 6, 16, 18, 64, 80, 96));
 }
 
 /* Makes a cache whose every slot holds the worst that a past request could have left, and shuffles its pages.
@@ -102,10 +105,15 @@ static void add_row(struct setup *setup, int source, int index, int slot) {
            setup->width * sizeof(float));
 }
 
-static void run_batch(struct setup *setup) {
+static void store_batch(struct setup *setup) {
     struct device *device = setup->trial->device;
     device->ops->write_rows(device, setup->qkv, setup->batch.row_count, setup->staged);
     device->ops->split_qkv(device, &setup->batch, &setup->split);
+}
+
+static void run_batch(struct setup *setup) {
+    struct device *device = setup->trial->device;
+    store_batch(setup);
     device->ops->attention(device, &setup->batch, &setup->op);
     read_back(setup->trial, setup->op.out, setup->batch.row_count, setup->staged);
     for (size_t row = 0, width = setup->out_width; row < (size_t)setup->batch.row_count; row++)
@@ -199,6 +207,28 @@ void check_paged_attention(struct trial *trial) {
         const int32_t *history = count_from(trial, starts[i], done[i]);
         for (int index = 0; index < done[i]; index++) report_row(&setup, history, index, done[i]);
     }
+}
+
+/* Two decodes, so long and with so many heads that threads must take their blocks in several waves. The
+ * longer one's tiles go on after the other's have ended. */
+void check_long_attention(struct trial *trial) {
+    const int length = draw_between(trial, 2100, 2300), shorter = length / DRAW_FROM(trial, 2, 40);
+    struct setup setup;
+    draw_setup_with(&setup, trial, length, 200, 2);
+    setup.op.window = 0;
+    const int32_t *pages = dirty_cache(&setup, DIV_UP(length, setup.layout.page_size));
+    begin_sequence(&setup, pages);
+    for (int index = 0; index < length; index++) add_row(&setup, index, index, slot_of(&setup, pages, index));
+    store_batch(&setup);
+
+    setup.batch.row_count = setup.batch.sequence_count = 0;
+    const int last[] = {shorter - 1, length - 1};
+    for (size_t i = 0; i < COUNT_OF(last); i++) {
+        begin_sequence(&setup, pages);
+        add_row(&setup, last[i], last[i], slot_of(&setup, pages, last[i]));
+    }
+    run_batch(&setup);
+    for (size_t i = 0; i < COUNT_OF(last); i++) report_row(&setup, count_from(trial, 0, length), last[i], 0);
 }
 
 /* Fed at once or in chunks, the nodes run as a tree. One by one, each node's path runs as if it had been

@@ -15,8 +15,8 @@ struct stack {
 static struct activation draw_activation(struct trial *trial) {
     struct activation activation = {.kind = draw_between(trial, ACTIVATION_SWIGLU, ACTIVATION_COUNT - 1)};
     if (activation.kind == ACTIVATION_SWIGLU || activation.kind == ACTIVATION_GEGLU) return activation;
-    activation.limit = (float)DRAW_FROM(trial, 0, 1, 1, 7, 25);
-    activation.alpha = activation.kind == ACTIVATION_SITU ? (float)DRAW_FROM(trial, 1, 4) : 1.702f;
+    activation.limit = (float)DRAW_FROM(trial, 0, 1, 1, 7, 25, 1000000000);
+    activation.alpha = activation.kind == ACTIVATION_SITU ? (float)DRAW_FROM(trial, 1, 4, 1000000) : 1.702f;
     return activation;
 }
 
@@ -67,14 +67,13 @@ static struct outcome dot(const struct stack *stack, int row, const float *input
                             .bound = ((stack->depth + 2) * ROUNDING + input_rounding) * size};
 }
 
-/* No factor has a slope above 1.2. A tanh, and the sum with 1 beside it, err in proportion to their range. */
+/* No factor has a slope above 1.2. GELU adds a tanh to 1, and so errs in proportion to the gate. */
 static struct outcome activate(struct activation activation, struct outcome gate, struct outcome up) {
     const double left = formula_of_gate(activation, gate.expected),
                  right = formula_of_up(activation, up.expected);
-    const bool soft = activation.kind == ACTIVATION_SITU, gelu = activation.kind == ACTIVATION_GEGLU;
-    const double left_range = fabs(left) + (soft ? activation.alpha : gelu ? fabs(gate.expected) : 0);
+    const double left_range = fabs(left) + (activation.kind == ACTIVATION_GEGLU ? fabs(gate.expected) : 0);
     const double left_bound = 1.2 * gate.bound + 16 * ROUNDING * left_range + 1e-30;
-    const double right_bound = up.bound + 8 * ROUNDING * (fabs(right) + (soft ? activation.limit : 0));
+    const double right_bound = up.bound + 8 * ROUNDING * fabs(right);
     return (struct outcome){.expected = left * right,
                             .bound = left_bound * (fabs(right) + right_bound) + fabs(left) * right_bound};
 }

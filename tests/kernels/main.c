@@ -4,7 +4,7 @@
  *
  *     checker [--cases N] [--seed N] [--only LEVEL] [--best LEVEL] [--time]
  *
- * --best fails unless that is the level which the processor gets by default. */
+ * --best fails unless that is the highest level that the processor has. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,6 +28,7 @@ static const struct check {
     {"split_qkv", check_split_qkv, 40},
     {"narrowing", check_narrowing, 10},
     {"paged attention", check_paged_attention, 30},
+    {"long attention", check_long_attention, 2},
     {"tree attention", check_tree_attention, 15},
     {"uncached attention", check_uncached_attention, 10},
 };
@@ -150,9 +151,10 @@ int main(int count, char **arguments) {
         return 2;
     }
     ud_error error;
-    struct cpu_kernels kernels;
-    const struct cpu_level *best = cpu_level_choose(NULL, &kernels, &error);
-    const int levels = (int)(best - cpu_levels) + 1;
+    int levels = 1;
+    while (levels < cpu_level_count && (!cpu_levels[levels].present || cpu_levels[levels].present()))
+        levels++;
+    const struct cpu_level *best = &cpu_levels[levels - 1];
     for (int level = 0; level < cpu_level_count; level++)
         if (is_chosen(&options, level))
             printf("%s: %s\n", cpu_levels[level].name,

@@ -68,6 +68,7 @@ void check_add_norm(struct trial *trial);
 void check_split_qkv(struct trial *trial);
 void check_narrowing(struct trial *trial);
 void check_paged_attention(struct trial *trial);
+void check_long_attention(struct trial *trial);
 void check_tree_attention(struct trial *trial);
 void check_uncached_attention(struct trial *trial);
 

@@ -1,15 +1,21 @@
 /* Spreads attention over the threads, and merges each query's blocks in the order of their indices.
  *
- * A task is usually a whole tile. When there are too few tiles to keep the threads even, as in decode, a task
- * is one block of a tile: its result is kept, and whoever finishes the tile's last block merges them all. The
- * arithmetic is the same either way. */
+ * A task is usually a whole tile. A tile that is too large a share of the work to keep the threads even, as
+ * in a long decode, is split: a task is then one of its blocks, whose result is kept, and whoever finishes
+ * the last merges them. If the results would not all fit, the blocks run in waves. The arithmetic is the same
+ * either way. */
 #include <math.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 
 #include "device/cpu/attention_block.h"
 
-enum { TILE_QUERIES = 48, TILES_PER_THREAD = 4, KEPT_QUERIES_PER_THREAD = 8192 };
+enum {
+    TILE_QUERIES = 48,
+    SHARES_PER_THREAD = 4, /* a tile with more than one such share of the work is split */
+    KEPT_QUERIES_PER_THREAD = 2048,
+    MEMORY_BOUND_QUERIES = 4, /* fewer cost as much, since reading the block is what takes the time */
+};
 
 struct thread_scratch {
     struct block_scratch block;
@@ -18,10 +24,12 @@ struct thread_scratch {
     char separation[CACHE_LINE];
 };
 
+/* Its first kept result is the running total; the others are this wave's blocks. */
 struct split_tile {
     alignas(CACHE_LINE) atomic_int blocks_left;
-    int first_task;
+    const struct query_tile *tile;
     size_t first_kept;
+    int first_task, blocks; /* of this wave */
 };
 
 struct attention_scratch {
@@ -36,6 +44,9 @@ struct attention_job {
     struct attention_call call;
     const struct attention_scratch *scratch;
     int tile_count;
+    double split_above; /* in cost */
+    int split_count, split_tasks;
+    int wave_start, wave_size; /* in blocks of each split tile */
 };
 
 static bool reserve_sums(struct arena *arena, size_t queries, int value_stride, struct attention_sums *sums,
@@ -64,12 +75,14 @@ bool cpu_reserve_attention(struct cpu_device *cpu, int max_rows, struct head_sha
     struct attention_scratch *scratch = cpu->attention =
         arena_alloc(arena, 1, sizeof *scratch, "attention", error);
     if (!scratch) return false;
-    scratch->kept_capacity = threads * KEPT_QUERIES_PER_THREAD;
+    /* At the least, a total and one block for every tile that can be split. */
+    scratch->kept_capacity =
+        threads * MAX(KEPT_QUERIES_PER_THREAD, 2 * SHARES_PER_THREAD * MAX(TILE_QUERIES, widest.heads));
     bool reserved =
         (scratch->tiles = arena_alloc(arena, max_tiles, sizeof *scratch->tiles, "attention", error)) &&
         (scratch->threads = arena_alloc(arena, threads, sizeof *scratch->threads, "attention", error)) &&
         (scratch->splits =
-             arena_alloc(arena, threads * TILES_PER_THREAD, sizeof *scratch->splits, "attention", error)) &&
+             arena_alloc(arena, threads * SHARES_PER_THREAD, sizeof *scratch->splits, "attention", error)) &&
         reserve_sums(arena, scratch->kept_capacity, ROUND_UP(widest.value_size, 16), &scratch->kept, error);
     for (size_t i = 0; reserved && i < threads; i++)
         reserved = reserve_thread(arena, widest, &scratch->threads[i], error);
@@ -133,43 +146,61 @@ static void run_block(const struct attention_job *job, const struct query_tile *
     attention_block(&job->call, tile, block, next, next_block, &scratch->block, out);
 }
 
-static void run_whole_tile(void *context, int task, int thread) {
-    const struct attention_job *job = context;
-    const struct query_tile *tile = &job->scratch->tiles[task];
-    struct thread_scratch *scratch = &job->scratch->threads[thread];
+static int tile_queries(const struct attention_job *job, const struct query_tile *tile) {
+    return tile->row_count * job->call.group;
+}
+
+static void run_whole_tile(const struct attention_job *job, const struct query_tile *tile,
+                           struct thread_scratch *scratch) {
     run_block(job, tile, tile->first_block, scratch, scratch->total);
     for (int i = 1; i < tile->block_count; i++) {
         run_block(job, tile, tile->first_block + i, scratch, scratch->part);
-        merge(&job->call, tile->row_count * job->call.group, scratch->total, scratch->part);
+        merge(&job->call, tile_queries(job, tile), scratch->total, scratch->part);
     }
     write_output(&job->call, tile, scratch->total);
 }
 
-static struct attention_sums kept_sums(const struct attention_job *job, int tile, int block) {
-    size_t queries = (size_t)job->scratch->tiles[tile].row_count * job->call.group;
-    size_t first = job->scratch->splits[tile].first_kept + block * queries;
-    struct attention_sums kept = job->scratch->kept;
+/* Where a block's result is kept. The tile's first block starts its total. */
+static struct attention_sums kept_sums(const struct attention_job *job, const struct split_tile *split,
+                                       int block) {
+    const size_t place = block == 0 ? 0 : 1 + block - job->wave_start;
+    const size_t first = split->first_kept + place * tile_queries(job, split->tile);
+    const struct attention_sums kept = job->scratch->kept;
     return (struct attention_sums){kept.softmax + first, kept.values + first * job->call.strip.value_stride};
 }
 
-static void run_split_block(void *context, int task, int thread) {
-    const struct attention_job *job = context;
+static void run_split_block(const struct attention_job *job, int task, struct thread_scratch *scratch) {
     int index = 0;
-    for (int end = job->tile_count; end - index > 1;) {
+    for (int end = job->split_count; end - index > 1;) {
         int middle = (index + end) / 2;
         *(job->scratch->splits[middle].first_task <= task ? &index : &end) = middle;
     }
-    const struct query_tile *tile = &job->scratch->tiles[index];
     struct split_tile *split = &job->scratch->splits[index];
-    int block = task - split->first_task;
-    run_block(job, tile, tile->first_block + block, &job->scratch->threads[thread],
-              kept_sums(job, index, block));
+    const struct query_tile *tile = split->tile;
+    const int block = job->wave_start + task - split->first_task, end = job->wave_start + split->blocks;
+    run_block(job, tile, tile->first_block + block, scratch, kept_sums(job, split, block));
     if (atomic_fetch_sub(&split->blocks_left, 1) > 1) return;
 
-    struct attention_sums total = kept_sums(job, index, 0);
-    for (int i = 1; i < tile->block_count; i++)
-        merge(&job->call, tile->row_count * job->call.group, total, kept_sums(job, index, i));
-    write_output(&job->call, tile, total);
+    const struct attention_sums total = kept_sums(job, split, 0);
+    for (int i = MAX(job->wave_start, 1); i < end; i++)
+        merge(&job->call, tile_queries(job, tile), total, kept_sums(job, split, i));
+    if (end == tile->block_count) write_output(&job->call, tile, total);
+}
+
+static double tile_cost(const struct attention_job *job, const struct query_tile *tile) {
+    return (double)tile->block_count * MAX(tile_queries(job, tile), MEMORY_BOUND_QUERIES);
+}
+
+/* The blocks of split tiles come first, and then a task for each tile. */
+static void run_task(void *context, int task, int thread) {
+    const struct attention_job *job = context;
+    struct thread_scratch *scratch = &job->scratch->threads[thread];
+    if (task < job->split_tasks) {
+        run_split_block(job, task, scratch);
+        return;
+    }
+    const struct query_tile *tile = &job->scratch->tiles[task - job->split_tasks];
+    if (tile_cost(job, tile) <= job->split_above) run_whole_tile(job, tile, scratch);
 }
 
 static struct query_tile make_tile(const struct attention_call *call, const struct batch_sequence *sequence,
@@ -198,32 +229,51 @@ static int make_tiles(const struct attention_call *call, struct query_tile *tile
     return count;
 }
 
-/* Returns the number of blocks to run as tasks, or 0 to run whole tiles. */
-static int split_tiles(const struct attention_job *job, int threads) {
-    if (threads == 1 || job->tile_count >= threads * TILES_PER_THREAD) return 0;
-    int tasks = 0;
-    size_t kept = 0;
-    for (int i = 0; i < job->tile_count; i++) {
-        const struct query_tile *tile = &job->scratch->tiles[i];
-        struct split_tile *split = &job->scratch->splits[i];
-        atomic_store_explicit(&split->blocks_left, tile->block_count, memory_order_relaxed);
-        split->first_task = tasks;
-        split->first_kept = kept;
-        tasks += tile->block_count;
-        kept += (size_t)tile->block_count * tile->row_count * job->call.group;
+static void choose_splits(struct attention_job *job, int threads) {
+    const struct attention_scratch *scratch = job->scratch;
+    double total = 0;
+    for (int i = 0; i < job->tile_count; i++) total += tile_cost(job, &scratch->tiles[i]);
+    job->split_above = threads == 1 ? total : total / (threads * SHARES_PER_THREAD);
+
+    size_t queries = 0;
+    for (const struct query_tile *tile = scratch->tiles; tile < scratch->tiles + job->tile_count; tile++) {
+        if (tile_cost(job, tile) <= job->split_above) continue;
+        scratch->splits[job->split_count++].tile = tile;
+        queries += tile_queries(job, tile);
     }
-    return kept <= job->scratch->kept_capacity ? tasks : 0;
+    job->wave_size = queries ? (int)(scratch->kept_capacity / queries) - 1 : 0;
+
+    size_t kept = 0;
+    for (struct split_tile *split = scratch->splits; split < scratch->splits + job->split_count; split++) {
+        split->first_kept = kept;
+        kept += (size_t)tile_queries(job, split->tile) * (1 + MIN(job->wave_size, split->tile->block_count));
+    }
+}
+
+/* Returns the wave's tasks. The first wave also has the tiles that are not split. */
+static int plan_wave(struct attention_job *job) {
+    job->split_tasks = 0;
+    for (struct split_tile *split = job->scratch->splits; split < job->scratch->splits + job->split_count;
+         split++) {
+        split->blocks = MIN(MAX(split->tile->block_count - job->wave_start, 0), job->wave_size);
+        split->first_task = job->split_tasks;
+        atomic_store_explicit(&split->blocks_left, split->blocks, memory_order_relaxed);
+        job->split_tasks += split->blocks;
+    }
+    return job->split_tasks +
+           (job->wave_start == 0 && job->split_count < job->tile_count ? job->tile_count : 0);
 }
 
 void cpu_attention(struct device *device, const struct batch *batch, const struct attention_op *op) {
     struct cpu_device *cpu = cpu_of(device);
     struct strip_shape strip = op->kv.cache ? op->kv.cache->strip : strip_shape_of(op->shape, DTYPE_F32);
     struct attention_job job = {
-        {&cpu->kernels, batch, op, strip, op->shape.heads / op->shape.kv_heads}, cpu->attention, 0};
+        .call = {&cpu->kernels, batch, op, strip, op->shape.heads / op->shape.kv_heads},
+        .scratch = cpu->attention};
     int threads = thread_pool_size(cpu->pool);
     for (int i = 0; i < threads; i++) cpu->attention->threads[i].loaded = NULL;
     job.tile_count = make_tiles(&job.call, cpu->attention->tiles);
-    int blocks = split_tiles(&job, threads);
-    thread_pool_run(cpu->pool, blocks ? blocks : job.tile_count, blocks ? run_split_block : run_whole_tile,
-                    &job);
+    choose_splits(&job, threads);
+    for (int tasks; (tasks = plan_wave(&job)); job.wave_start += MAX(job.wave_size, 1))
+        thread_pool_run(cpu->pool, tasks, run_task, &job);
 }

@@ -29,11 +29,24 @@ void cpu_for_rows(struct cpu_device *cpu, int rows, int row_width, task_function
     thread_pool_run(cpu->pool, DIV_UP(rows, job.rows_per_task), run_rows, &job);
 }
 
+bool cpu_read_rows(const struct tensor *tensor, size_t first_row, size_t rows, enum dtype dtype, void *out,
+                   void *scratch, ud_error *error) {
+    const bool convert = tensor->dtype != dtype;
+    const size_t count = rows * tensor->columns;
+    if (!tensor->read(tensor, first_row, rows, convert ? scratch : out, error)) return false;
+    if (convert) dtype_convert(out, dtype, scratch, tensor->dtype, count);
+    if (dtype_all_finite(dtype, out, count)) return true;
+    if (convert && dtype_all_finite(tensor->dtype, scratch, count))
+        return FAIL(error, UD_ERR_INVALID, "tensor %s holds a value too large for %s; choose another --dtype",
+                    tensor->name, dtype_name(dtype));
+    return FAIL(error, UD_ERR_CORRUPT,
+                "tensor %s holds a NaN or an infinity; download or export the weights again", tensor->name);
+}
+
 bool cpu_read_vector(const struct tensor *tensor, float *values, ud_error *error) {
-    const size_t count = tensor->rows * tensor->columns;
-    void *stored = allocate_zeroed(count, dtype_size(tensor->dtype), tensor->name, error);
-    bool read = stored && tensor->read(tensor, 0, tensor->rows, stored, error);
-    if (read) dtype_convert(values, DTYPE_F32, stored, tensor->dtype, count);
+    void *stored =
+        allocate_zeroed(tensor->rows * tensor->columns, dtype_size(tensor->dtype), tensor->name, error);
+    bool read = stored && cpu_read_rows(tensor, 0, tensor->rows, DTYPE_F32, values, stored, error);
     free(stored);
     return read;
 }

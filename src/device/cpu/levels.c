@@ -20,16 +20,22 @@ static bool has_avx512(void) {
 static bool has_avx512_bf16(void) {
     return __builtin_cpu_supports("avx512bf16");
 }
+
+/* By published figures the bf16 dot product has twice the rate of fused multiply-adds on Zen, and half of it
+ * on Xeons. The choice cannot come from timing, or the answer would vary from one start to the next. */
+static bool is_amd(void) {
+    return __builtin_cpu_is("amd");
+}
 #endif
 
 const struct cpu_level cpu_levels[] = {
-    {"portable", NULL, kernels_add_portable},
+    {"portable", NULL, NULL, kernels_add_portable},
 #if defined(__x86_64__)
-    {"avx2", has_avx2, kernels_add_avx2},
-    {"avx512", has_avx512, kernels_add_avx512},
-    {"avx512-bf16", has_avx512_bf16, kernels_add_avx512_bf16},
+    {"avx2", has_avx2, NULL, kernels_add_avx2},
+    {"avx512", has_avx512, NULL, kernels_add_avx512},
+    {"avx512-bf16", has_avx512_bf16, is_amd, kernels_add_avx512_bf16},
 #elif defined(__aarch64__)
-    {"neon", NULL, kernels_add_neon},
+    {"neon", NULL, NULL, kernels_add_neon},
 #endif
 };
 const int cpu_level_count = COUNT_OF(cpu_levels);
@@ -37,7 +43,7 @@ const int cpu_level_count = COUNT_OF(cpu_levels);
 const struct cpu_level *cpu_level_choose(const char *name, struct cpu_kernels *kernels, ud_error *error) {
     const struct cpu_level *best = cpu_levels;
     for (const struct cpu_level *level = cpu_levels; level < cpu_levels + cpu_level_count; level++) {
-        if (level->present && !level->present()) break;
+        if ((level->present && !level->present()) || (!name && level->pays && !level->pays())) break;
         level->add_kernels(kernels);
         best = level;
         if (name && strcmp(name, level->name) == 0) return level;

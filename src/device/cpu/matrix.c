@@ -50,15 +50,12 @@ static void pack_panel(void *context, int panel, int thread) {
     for (int i = 0, count = panel_runs(matrix, job->source, panel, runs); i < count; i++) {
         const struct tensor *tensor = job->source->weights[runs[i].part];
         char *out = rows + runs[i].column * row_bytes;
-        bool convert = tensor->dtype != layout->dtype;
         ud_error error;
         if (atomic_load_explicit(&job->failed, memory_order_relaxed)) return;
-        if (!tensor->read(tensor, runs[i].first_row, runs[i].count, convert ? stored : out, &error)) {
+        if (!cpu_read_rows(tensor, runs[i].first_row, runs[i].count, layout->dtype, out, stored, &error)) {
             if (!atomic_exchange(&job->failed, true)) *job->error = error;
             return;
         }
-        if (convert)
-            dtype_convert(out, layout->dtype, stored, tensor->dtype, (size_t)runs[i].count * matrix->depth);
     }
     const size_t index = (size_t)job->source->group * matrix->panel_count + panel;
     panel_pack(layout, matrix->panels + index * matrix->panel_bytes, rows, matrix->depth);
@@ -104,8 +101,8 @@ static struct device_matrix *new_matrix(struct cpu_device *cpu, const struct mat
     struct device_matrix *matrix = arena_alloc(&cpu->weights, 1, sizeof *matrix, name, error);
     if (!matrix) return NULL;
     int sides = source->activation.kind == ACTIVATION_NONE ? 1 : 2;
-    size_t rows = 0;
-    for (int part = 0; part < MAX_MATRIX_PARTS && source->weights[part]; part++)
+    size_t rows = source->weights[0]->rows;
+    for (int part = 1; part < MAX_MATRIX_PARTS && source->weights[part]; part++)
         rows += source->weights[part]->rows;
 
     matrix->kernel = &cpu->kernels.matmul[source->dtype];

@@ -13,7 +13,7 @@ struct dispatcher {
     struct expert_batch batch;    /* filled in by it, for the runner */
 };
 
-/* What the shared experts add. It is computed after the routed ones, so it can overlap their way back. */
+/* What the shared experts add. */
 struct shared_output {
     const struct device_buffer *rows; /* or NULL */
     const struct device_buffer *gate; /* a logit for each row, or NULL */
@@ -24,6 +24,8 @@ struct dispatcher_ops {
     bool (*reserve)(struct dispatcher *dispatcher, const struct expert_shape *shape, int max_pairs,
                     ud_error *error);
     void (*dispatch)(struct dispatcher *dispatcher, int rows, const struct device_buffer *in);
+    /* Optional. Starts the outputs on their way back, which then overlaps the shared experts. */
+    void (*send_back)(struct dispatcher *dispatcher);
     void (*combine)(struct dispatcher *dispatcher, int rows, struct shared_output shared,
                     struct device_buffer *out);
 };

@@ -19,4 +19,4 @@ static void combine(struct dispatcher *dispatcher, int rows, struct shared_outpu
     dispatcher->device->ops->combine(dispatcher->device, rows, &op);
 }
 
-const struct dispatcher_ops local_dispatcher = {reserve, dispatch, combine};
+const struct dispatcher_ops local_dispatcher = {.reserve = reserve, .dispatch = dispatch, .combine = combine};

@@ -9,6 +9,7 @@ void moe_forward(const struct moe_layer *layer, struct pass *pass) {
 
     dispatcher->ops->dispatch(dispatcher, pass->rows, pass->normed);
     experts_run(&layer->experts, device, &dispatcher->batch);
+    if (dispatcher->ops->send_back) dispatcher->ops->send_back(dispatcher);
 
     if (pass->shared) mlp_forward(&layer->shared, pass, pass->shared_gated, pass->shared);
     if (pass->shared_gate)

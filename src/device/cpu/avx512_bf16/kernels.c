@@ -15,7 +15,7 @@ static void prepare(const float *row, int depth, void *out) {
     for (; k + LANES <= depth; k += LANES)
         _mm256_storeu_si256((__m256i *)(rounded + k), (__m256i)_mm512_cvtneps_pbh(vec_load(row + k)));
     for (; k < depth; k++) rounded[k] = f32_to_bf16(row[k]);
-    if (depth % 2) rounded[depth] = 0;
+    rounded[depth] = 0; /* the last pair of an odd depth, or of the last head, reaches it */
 }
 
 ALWAYS_INLINE void multiply_pairs(int rows, const struct tile *tile) {

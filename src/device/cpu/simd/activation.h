@@ -10,8 +10,8 @@ ALWAYS_INLINE vec vec_times_sigmoid(vec value, vec x) {
 
 /* bound * tanh(x / bound) */
 ALWAYS_INLINE vec vec_soft_clip(vec x, float bound) {
-    vec growth = vec_exp(vec_mul(x, vec_set(2 / bound)));
-    return vec_mul(vec_set(bound), vec_div(vec_sub(growth, vec_set(1)), vec_add(growth, vec_set(1))));
+    vec growth = vec_exp_minus_one(vec_mul(x, vec_set(2 / bound)));
+    return vec_mul(vec_set(bound), vec_div(growth, vec_add(growth, vec_set(2))));
 }
 
 ALWAYS_INLINE vec activate(enum activation_kind kind, const struct activation *activation, vec g, vec u) {
