@@ -76,12 +76,13 @@ void loader_add_vector(struct loader *loader, const char *name, int length, stru
 static void settle_matrix(struct loader *loader, const struct matrix_role *role) {
     const int groups = MAX(role->group_count, 1);
     struct pending_load *first = &loader->pending[loader->pending_count - groups];
-    enum dtype dtype = first->spec.weights[0].source->dtype;
+    enum dtype dtype = DTYPE_COUNT;
     double values = 0;
     for (int i = 0; i < groups * MAX_MATRIX_PARTS; i++) {
         const struct tensor_slice *slice = &first[i / MAX_MATRIX_PARTS].spec.weights[i % MAX_MATRIX_PARTS];
         if (!slice->source) continue;
-        if (slice->source->dtype != dtype) dtype = DTYPE_F32; /* the only type that holds both exactly */
+        /* Only float32 holds two different types exactly. */
+        dtype = dtype == DTYPE_COUNT || dtype == slice->source->dtype ? slice->source->dtype : DTYPE_F32;
         values += (double)slice->count * (double)slice_columns(slice);
     }
     dtype = role->exact ? DTYPE_F32 : loader->dtype == DTYPE_COUNT ? dtype : loader->dtype;

@@ -17,7 +17,7 @@ struct setup {
 
     /* The batch being gathered. */
     struct batch batch;
-    struct batch_sequence sequences[MAX_SEQUENCES];
+    struct batch_sequence *sequences;
     int32_t *indices, *slots, *sources; /* per row; the last is its row of `input` */
     float *staged;
 };
@@ -35,6 +35,7 @@ static void draw_setup_with(struct setup *setup, struct trial *trial, int rows, 
     setup->sinks = draw_between(trial, 0, 2) ? NULL : draw_values(trial, shape.heads, 6, false);
     setup->got = trial_alloc(trial, (size_t)rows * setup->out_width, sizeof(float));
     setup->staged = trial_alloc(trial, (size_t)rows * MAX(setup->width, setup->out_width), sizeof(float));
+    setup->sequences = trial_alloc(trial, MAX_SEQUENCES, sizeof *setup->sequences);
     setup->indices = trial_alloc(trial, rows, sizeof(int32_t));
     setup->slots = trial_alloc(trial, rows, sizeof(int32_t));
     setup->sources = trial_alloc(trial, rows, sizeof(int32_t));

@@ -73,7 +73,8 @@ static struct device_buffer *new_buffer(struct device *device, int rows, int wid
 
 static bool reserve(struct device *device, int max_rows, struct head_shape widest, ud_error *error) {
     struct cpu_device *cpu = cpu_of(device);
-    if (!cpu_reserve_linear(cpu, max_rows, widest.heads, error)) return false;
+    if (!cpu_reserve_linear(cpu, max_rows, widest.heads, error) || !cpu_reserve_route(cpu, error))
+        return false;
     return widest.heads == 0 ||
            (cpu_reserve_split_qkv(cpu, widest, error) && cpu_reserve_attention(cpu, max_rows, widest, error));
 }

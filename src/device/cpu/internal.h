@@ -17,6 +17,7 @@ struct cpu_device {
     struct row_block *row_blocks;
     float **head_scratch; /* per thread: two heads */
     struct attention_scratch *attention;
+    struct route_scratch *route_scratch;
 };
 
 struct device_buffer {
@@ -87,6 +88,7 @@ void cpu_grouped_linear(struct device *device, const struct device_groups *group
                         struct device_buffer *out);
 
 /* route.c */
+bool cpu_reserve_route(struct cpu_device *cpu, ud_error *error);
 void cpu_route(struct device *device, int rows, const struct device_buffer *logits,
                const struct routing *routing, const struct device_vector *selection_bias,
                struct device_routes *routes);

@@ -3,6 +3,18 @@
 
 #include "device/cpu/internal.h"
 
+/* One thread's. Only the start of each array is touched. */
+struct route_scratch {
+    double scores[MAX_EXPERTS], merits[MAX_EXPERTS], group_merits[MAX_EXPERTS];
+    int32_t ranked[MAX_EXPERTS];
+};
+
+bool cpu_reserve_route(struct cpu_device *cpu, ud_error *error) {
+    cpu->route_scratch =
+        arena_alloc(&cpu->scratch, thread_pool_size(cpu->pool), sizeof *cpu->route_scratch, "routing", error);
+    return cpu->route_scratch != NULL;
+}
+
 static void score_softmax(const float *logits, int count, double *scores) {
     double max = -INFINITY, sum = 0;
     for (int i = 0; i < count; i++) max = MAX(logits[i], max);
@@ -36,22 +48,21 @@ static void choose_largest(const double *merits, int count, int wanted, int32_t 
     }
 }
 
-static void drop_weaker_groups(const struct routing *routing, double *merits) {
+static void drop_weaker_groups(const struct routing *routing, struct route_scratch *scratch) {
     const int size = routing->experts / routing->groups, top = MIN(routing->group_top, size);
-    double group_merits[MAX_EXPERTS] = {0};
-    int32_t chosen[MAX_EXPERTS] = {0};
-    bool kept[MAX_EXPERTS] = {0};
     for (int group = 0; group < routing->groups; group++) {
-        choose_largest(merits + group * size, size, top, chosen);
-        for (int i = 0; i < top; i++) group_merits[group] += merits[group * size + chosen[i]];
+        const double *merits = scratch->merits + group * size;
+        choose_largest(merits, size, top, scratch->ranked);
+        scratch->group_merits[group] = 0;
+        for (int i = 0; i < top; i++) scratch->group_merits[group] += merits[scratch->ranked[i]];
     }
-    choose_largest(group_merits, routing->groups, routing->kept_groups, chosen);
-    for (int i = 0; i < routing->kept_groups; i++) kept[chosen[i]] = true;
-    for (int expert = 0; expert < routing->experts; expert++)
-        if (!kept[expert / size]) merits[expert] = -INFINITY;
+    choose_largest(scratch->group_merits, routing->groups, routing->groups, scratch->ranked);
+    for (int rank = routing->kept_groups; rank < routing->groups; rank++)
+        for (int i = 0; i < size; i++) scratch->merits[scratch->ranked[rank] * size + i] = -INFINITY;
 }
 
 struct route_job {
+    struct route_scratch *scratch;
     const struct device_buffer *logits;
     const struct routing *routing;
     const struct device_vector *bias;
@@ -59,16 +70,16 @@ struct route_job {
 };
 
 static void route_row(void *context, int row, int thread) {
-    (void)thread;
     const struct route_job *job = context;
+    struct route_scratch *scratch = &job->scratch[thread];
     const struct routing *routing = job->routing;
     int32_t *chosen = job->routes->experts + (size_t)row * routing->top_k;
     float *weights = job->routes->weights + (size_t)row * routing->top_k;
-    double scores[MAX_EXPERTS], merits[MAX_EXPERTS], sum = 1e-20;
+    double *scores = scratch->scores, *merits = scratch->merits, sum = 1e-20;
 
     scorers[routing->scoring](buffer_row(job->logits, row), routing->experts, scores);
     for (int i = 0; i < routing->experts; i++) merits[i] = scores[i] + (job->bias ? job->bias->values[i] : 0);
-    if (routing->kept_groups < routing->groups) drop_weaker_groups(routing, merits);
+    if (routing->kept_groups < routing->groups) drop_weaker_groups(routing, scratch);
     choose_largest(merits, routing->experts, routing->top_k, chosen);
     for (int i = 0; i < routing->top_k; i++) sum += scores[chosen[i]];
     for (int i = 0; i < routing->top_k; i++)
@@ -79,7 +90,7 @@ void cpu_route(struct device *device, int rows, const struct device_buffer *logi
                const struct routing *routing, const struct device_vector *selection_bias,
                struct device_routes *routes) {
     enum { COST_PER_EXPERT = 32 }; /* in values of a plain pass over a row */
-    struct route_job job = {logits, routing, selection_bias, routes};
+    struct route_job job = {cpu_of(device)->route_scratch, logits, routing, selection_bias, routes};
     routes->top_k = routing->top_k;
     cpu_for_rows(cpu_of(device), rows, COST_PER_EXPERT * routing->experts, route_row, &job);
 }
