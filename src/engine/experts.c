@@ -13,8 +13,6 @@
 /* Longer calls run in slices. Buffers cost memory only as far as they are used. */
 enum { SLICE_PAIRS = 4096, MAX_WIDTH = 1 << 20 };
 
-#define FIRST_RELEASE_SIZE (offsetof(ud_experts_weights, limit) + sizeof(float))
-
 struct workspace {
     struct workspace *next;
     struct device *device;
@@ -120,12 +118,10 @@ static bool check_activation(const ud_experts_weights *given, ud_error *error) {
 }
 
 static bool read_weights(ud_experts_weights *weights, const ud_experts_weights *given, ud_error *error) {
-    if (given->size < FIRST_RELEASE_SIZE || given->size > sizeof *weights)
-        return FAIL(error, UD_ERR_INVALID,
-                    "size is %zu, but this library's ud_experts_weights has %zu bytes; start from "
-                    "UD_EXPERTS_WEIGHTS_INIT, and run with a library at least as new as the header",
-                    given->size, sizeof *weights);
-    memcpy(weights, given, given->size);
+    static const struct sized_struct kind = {"ud_experts_weights", "UD_EXPERTS_WEIGHTS_INIT",
+                                             offsetof(ud_experts_weights, limit) + sizeof(float),
+                                             sizeof(ud_experts_weights)};
+    if (!sized_struct_read(&kind, weights, given, error)) return false;
     if ((size_t)weights->dtype >= COUNT_OF(dtypes))
         return FAIL(error, UD_ERR_INVALID, "dtype is %d, which is not a ud_dtype", (int)weights->dtype);
     if (!weights->w13 || !weights->w2)

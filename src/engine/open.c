@@ -125,8 +125,7 @@ static void describe(ud_engine *engine, double seconds) {
              facts->weight_bytes / 1e6, info->dtype, info->device, info->device_details, seconds);
     log_line(&engine->logger, LOG_INFO,
              "context of %d tokens; KV pool of %lld tokens (%.0f MB of %s when full, of %.0f MB available) "
-             "in pages of "
-             "%d; up to %d running requests and %d prompt tokens a step",
+             "in pages of %d; up to %d running requests and %d prompt tokens a step",
              info->context_length, (long long)info->max_total_tokens,
              (double)sizes->page_bytes * sizes->pages / 1e6, info->kv_cache_dtype,
              (double)engine->device->free_memory / 1e6, info->page_size, info->max_running_requests,
@@ -134,7 +133,6 @@ static void describe(ud_engine *engine, double seconds) {
 }
 
 static enum schedule_policy policy_setting(const char *name) {
-    if (!name) return POLICY_FCFS;
     return strcmp(name, "lpm") == 0        ? POLICY_LPM
            : strcmp(name, "priority") == 0 ? POLICY_PRIORITY
                                            : POLICY_FCFS;
@@ -157,7 +155,7 @@ static bool start_loop(ud_engine *engine, ud_error *error) {
         .max_queued = settings->max_queued_requests,
         .overlap = !settings->disable_overlap_schedule,
         .audit = settings->audit_kv_pool,
-        .log_interval = settings->log_interval ? settings->log_interval : 10,
+        .log_interval = settings->log_interval,
     };
     return options.runner && (engine->loop = loop_start(&options, error));
 }

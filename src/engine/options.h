@@ -1,3 +1,4 @@
+/* What callers hand to the public functions: options, and structs that grow from release to release. */
 #pragma once
 
 #include "settings/settings.h"
@@ -5,3 +6,12 @@
 struct ud_options {
     struct settings settings;
 };
+
+/* A public struct whose first field is its size as the caller was compiled. */
+struct sized_struct {
+    const char *name, *initializer;
+    size_t first_release_size, size;
+};
+
+/* Lays the caller's struct over `defaults`, so that fields added since its release keep theirs. */
+bool sized_struct_read(const struct sized_struct *kind, void *defaults, const void *given, ud_error *error);

@@ -6,18 +6,13 @@
 #include <string.h>
 
 #include "engine/engine.h"
-
-#define FIRST_RELEASE_SIZE (offsetof(ud_request, context) + sizeof(void *))
+#include "engine/options.h"
 
 bool request_read(ud_request *fields, const ud_request *given, ud_error *error) {
-    if (given->size < FIRST_RELEASE_SIZE || given->size > sizeof *fields)
-        return FAIL(error, UD_ERR_INVALID,
-                    "size is %zu, but this library's ud_request has %zu bytes; start from "
-                    "UD_REQUEST_INIT, and run with a library at least as new as the header",
-                    given->size, sizeof *fields);
+    static const struct sized_struct kind = {
+        "ud_request", "UD_REQUEST_INIT", offsetof(ud_request, context) + sizeof(void *), sizeof(ud_request)};
     *fields = (ud_request)UD_REQUEST_INIT;
-    memcpy(fields, given, given->size);
-    return true;
+    return sized_struct_read(&kind, fields, given, error);
 }
 
 static bool check_ranges(const ud_request *given, int vocab_size, ud_error *error) {
