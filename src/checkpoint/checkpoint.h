@@ -4,7 +4,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 
-struct checkpoint;
+struct quantization;
 
 /* Elements in row-major order. Owned by its checkpoint. */
 struct tensor {
@@ -14,6 +14,28 @@ struct tensor {
 
     /* Copies whole rows, as stored. Safe from many threads at once. */
     bool (*read)(const struct tensor *tensor, size_t first_row, size_t row_count, void *out, ud_error *error);
+
+    const struct quantization *quantization; /* or NULL; see quant/format.h */
+};
+
+/* A vector, a matrix or a stack of matrices. */
+struct tensor_shape {
+    size_t rank;
+    size_t count, rows, columns; /* those that the rank lacks are 1 */
+};
+
+/* A way of storing tensors, or a layer over another checkpoint, starts with one of these. */
+struct checkpoint {
+    const struct checkpoint_ops *ops;
+};
+
+/* As the functions below. */
+struct checkpoint_ops {
+    void (*close)(struct checkpoint *checkpoint);
+    bool (*has)(const struct checkpoint *checkpoint, const char *name);
+    const struct tensor *(*take)(struct checkpoint *checkpoint, const char *name, struct tensor_shape shape,
+                                 ud_error *error);
+    const char *(*next_unused)(const struct checkpoint *checkpoint, size_t *cursor);
 };
 
 /* For implementations of `read`. */
@@ -36,7 +58,7 @@ void checkpoint_close(struct checkpoint *checkpoint);
 /* Whether the files hold this tensor. Always false for a dummy. */
 bool checkpoint_has(const struct checkpoint *checkpoint, const char *name);
 
-/* These mark the tensor as used, and fail if it is missing, has another shape or is not floating point. A
+/* These mark the tensor as used, and fail if it is missing, has another shape or cannot be read. A
  * stack of matrices is read as all their rows. */
 const struct tensor *checkpoint_stack(struct checkpoint *checkpoint, const char *name, size_t count,
                                       size_t rows, size_t columns, ud_error *error);

@@ -1,9 +1,9 @@
-#include "checkpoint/dummy.h"
-
+/* Made-up tensors, for running a model of which there is only a config. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/shards.h"
 
 /* Each random byte picks one of 256 evenly spaced values, kept ready in the tensor's type. One hash then
@@ -56,8 +56,15 @@ static void set_levels(struct dummy_tensor *dummy, float centre, float reach) {
         dtype_set(dummy->tensor.dtype, &dummy->levels, i, centre + reach * ((float)(2 * i + 1) / LEVELS - 1));
 }
 
-const struct tensor *dummy_tensor_add(struct dummy_tensor **list, const char *name, enum dtype dtype,
-                                      size_t rank, size_t rows, size_t columns, ud_error *error) {
+struct dummy_checkpoint {
+    struct checkpoint base;
+    enum dtype dtype;
+    struct dummy_tensor *tensors;
+};
+
+static const struct tensor *take(struct checkpoint *base, const char *name, struct tensor_shape shape,
+                                 ud_error *error) {
+    struct dummy_checkpoint *checkpoint = (struct dummy_checkpoint *)base;
     size_t name_size = strlen(name) + 1;
     struct dummy_tensor *dummy = calloc(1, sizeof *dummy + name_size);
     if (!dummy) {
@@ -65,25 +72,46 @@ const struct tensor *dummy_tensor_add(struct dummy_tensor **list, const char *na
         return NULL;
     }
     memcpy(dummy->name, name, name_size);
-    dummy->tensor = (struct tensor){dummy->name, dtype, rows, columns, read_dummy};
+    dummy->tensor = (struct tensor){dummy->name,   checkpoint->dtype, shape.count * shape.rows,
+                                    shape.columns, read_dummy,        NULL};
     for (const char *at = name; *at; at++) dummy->key = random_at(dummy->key, (unsigned char)*at);
 
-    if (rank >= 2)
-        set_levels(dummy, 0,
-                   sqrtf(3.0f / (float)columns)); /* a variance of 1 / columns keeps an input's scale */
+    /* A variance of 1 / columns keeps an input's scale. */
+    if (shape.rank >= 2)
+        set_levels(dummy, 0, sqrtf(3.0f / (float)shape.columns));
     else if (name_ends_with(name, "bias"))
         set_levels(dummy, 0, 0.02f);
     else
         set_levels(dummy, 1, 0.1f);
 
-    dummy->next = *list;
-    *list = dummy;
+    dummy->next = checkpoint->tensors;
+    checkpoint->tensors = dummy;
     return &dummy->tensor;
 }
 
-void dummy_tensors_free(struct dummy_tensor *list) {
-    for (struct dummy_tensor *next; list; list = next) {
-        next = list->next;
-        free(list);
+static void close_dummy(struct checkpoint *base) {
+    for (struct dummy_tensor *dummy = ((struct dummy_checkpoint *)base)->tensors, *next; dummy;
+         dummy = next) {
+        next = dummy->next;
+        free(dummy);
     }
+    free(base);
+}
+
+static bool has(const struct checkpoint *checkpoint, const char *name) {
+    (void)checkpoint, (void)name;
+    return false;
+}
+
+static const char *next_unused(const struct checkpoint *checkpoint, size_t *cursor) {
+    (void)checkpoint;
+    *cursor = 0;
+    return NULL;
+}
+
+struct checkpoint *checkpoint_open_dummy(enum dtype dtype, ud_error *error) {
+    static const struct checkpoint_ops ops = {close_dummy, has, take, next_unused};
+    struct dummy_checkpoint *checkpoint = allocate_zeroed(1, sizeof *checkpoint, "a checkpoint", error);
+    if (checkpoint) *checkpoint = (struct dummy_checkpoint){{&ops}, dtype, NULL};
+    return (struct checkpoint *)checkpoint;
 }

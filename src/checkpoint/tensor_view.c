@@ -65,7 +65,7 @@ bool tensor_view_open(struct tensor_view *view, const struct tensor_slice *slice
     const struct tensor *source = slice->source;
     *view = (struct tensor_view){
         .tensor = {source->name, source->dtype, slice->count, slice_columns(slice),
-                   slice->transposed ? read_transposed : read_plain},
+                   slice->transposed ? read_transposed : read_plain, NULL},
         .slice = *slice,
     };
     if (!slice->transposed) return true;
@@ -89,5 +89,5 @@ static bool read_memory(const struct tensor *tensor, size_t first_row, size_t ro
 
 struct memory_tensor tensor_in_memory(const char *name, enum dtype dtype, size_t rows, size_t columns,
                                       const void *elements) {
-    return (struct memory_tensor){{name, dtype, rows, columns, read_memory}, elements};
+    return (struct memory_tensor){{name, dtype, rows, columns, read_memory, NULL}, elements};
 }

@@ -1,0 +1,136 @@
+/* A folder of safetensors files, as a checkpoint. */
+#include "checkpoint/checkpoint.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/shards.h"
+
+#define USE_UNQUANTIZED "use a release of the model in BF16, F16 or F32"
+#define USE_MATCHING_FILES "check that config.json and the weights are of the same model"
+
+struct folder_checkpoint {
+    struct checkpoint base;
+    char *folder;
+    struct catalog catalog;
+};
+
+static bool read_headers(struct folder_checkpoint *checkpoint, json_t *shards, ud_error *error) {
+    const char *name;
+    json_t *value;
+    json_object_foreach(shards, name, value) {
+        const struct weight_file *file =
+            catalog_open_file(&checkpoint->catalog, checkpoint->folder, name, error);
+        if (!file || !safetensors_read_header(file, &checkpoint->catalog, error)) return false;
+    }
+    return catalog_seal(&checkpoint->catalog, error);
+}
+
+static bool read_folder(struct folder_checkpoint *checkpoint, const char *folder, ud_error *error) {
+    if (!(checkpoint->folder = strdup(folder))) return FAIL_MEMORY(error, "a checkpoint");
+    json_t *present = shards_list_folder(folder, error);
+    json_t *shards = present ? shards_choose(folder, present, folder, error) : NULL;
+    bool ok = shards && read_headers(checkpoint, shards, error);
+    json_decref(shards);
+    json_decref(present);
+    return ok;
+}
+
+static void close_folder(struct checkpoint *base) {
+    struct folder_checkpoint *checkpoint = (struct folder_checkpoint *)base;
+    catalog_free(&checkpoint->catalog);
+    free(checkpoint->folder);
+    free(checkpoint);
+}
+
+static bool has(const struct checkpoint *base, const char *name) {
+    return catalog_find(&((const struct folder_checkpoint *)base)->catalog, name) != NULL;
+}
+
+static bool read_stored(const struct tensor *tensor, size_t first_row, size_t row_count, void *out,
+                        ud_error *error) {
+    const struct stored_tensor *stored = (const struct stored_tensor *)tensor;
+    size_t row_size = tensor->columns * dtype_size(tensor->dtype);
+    return tensor_check_rows(tensor, first_row, row_count, error) &&
+           weight_file_read(stored->file, stored->offset + first_row * row_size, row_count * row_size, out,
+                            error);
+}
+
+static void explain_missing(const struct folder_checkpoint *checkpoint, const char *name, ud_error *error) {
+    /* GPTQ, AWQ and compressed-tensors keep LAYER.weight under these names. */
+    static const char *const packed_names[] = {"qweight", "weight_packed"};
+    const char *dot = strrchr(name, '.');
+    for (size_t i = 0; dot && i < COUNT_OF(packed_names); i++) {
+        char packed[256];
+        snprintf(packed, sizeof packed, "%.*s.%s", (int)(dot - name), name, packed_names[i]);
+        if (has(&checkpoint->base, packed)) {
+            error_set(error, UD_ERR_UNSUPPORTED,
+                      "tensor %s in %s is quantized, which is not supported; " USE_UNQUANTIZED, packed,
+                      checkpoint->folder);
+            return;
+        }
+    }
+    error_set(error, UD_ERR_NOT_FOUND, "tensor %s is missing from %s; " USE_MATCHING_FILES, name,
+              checkpoint->folder);
+}
+
+static void append_shape(struct buffer *text, size_t rank, const uint64_t *shape) {
+    buffer_append_byte(text, '[');
+    for (size_t i = 0; i < MIN(rank, (size_t)KEPT_DIMENSIONS); i++)
+        buffer_printf(text, "%s%" PRIu64, i ? ", " : "", shape[i]);
+    buffer_append_string(text, rank > KEPT_DIMENSIONS ? ", ...]" : "]");
+}
+
+static bool check_stored(const struct stored_tensor *stored, size_t rank, const uint64_t *shape,
+                         ud_error *error) {
+    const char *name = stored->tensor.name, *path = stored->file->path;
+    if (stored->type->dtype == DTYPE_COUNT)
+        return FAIL(error, UD_ERR_UNSUPPORTED,
+                    "tensor %s in %s is %s as %s, which is not supported; " USE_UNQUANTIZED, name, path,
+                    stored->type->bits < 64 ? "quantized" : "stored", stored->type->name);
+    if (stored->rank == rank && memcmp(stored->shape, shape, rank * sizeof *shape) == 0) return true;
+
+    struct buffer shapes = {0};
+    append_shape(&shapes, stored->rank, stored->shape);
+    buffer_append_string(&shapes, ", but the config calls for ");
+    append_shape(&shapes, rank, shape);
+    error_set(error, UD_ERR_INVALID, "tensor %s in %s has shape %s; " USE_MATCHING_FILES, name, path,
+              buffer_string(&shapes));
+    buffer_free(&shapes);
+    return false;
+}
+
+static const struct tensor *take(struct checkpoint *base, const char *name, struct tensor_shape shape,
+                                 ud_error *error) {
+    struct folder_checkpoint *checkpoint = (struct folder_checkpoint *)base;
+    const uint64_t sizes[] = {shape.count, shape.rows, shape.columns};
+    struct stored_tensor *stored = catalog_find(&checkpoint->catalog, name);
+    if (!stored) explain_missing(checkpoint, name, error);
+    if (!stored || !check_stored(stored, shape.rank, sizes + 3 - shape.rank, error)) return NULL;
+    stored->tensor = (struct tensor){stored->tensor.name, stored->type->dtype, shape.count * shape.rows,
+                                     shape.columns,       read_stored,         NULL};
+    stored->used = true;
+    return &stored->tensor;
+}
+
+static const char *next_unused(const struct checkpoint *base, size_t *cursor) {
+    const struct catalog *catalog = &((const struct folder_checkpoint *)base)->catalog;
+    while (*cursor < catalog->count) {
+        const struct stored_tensor *stored = &catalog->tensors[(*cursor)++];
+        if (!stored->used) return stored->tensor.name;
+    }
+    return NULL;
+}
+
+struct checkpoint *checkpoint_open(const char *folder, ud_error *error) {
+    static const struct checkpoint_ops ops = {close_folder, has, take, next_unused};
+    struct folder_checkpoint *checkpoint = allocate_zeroed(1, sizeof *checkpoint, "a checkpoint", error);
+    if (!checkpoint) return NULL;
+    checkpoint->base.ops = &ops;
+    if (read_folder(checkpoint, folder, error)) return &checkpoint->base;
+    close_folder(&checkpoint->base);
+    return NULL;
+}
