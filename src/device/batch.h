@@ -17,8 +17,10 @@ struct batch_sequence {
 struct batch {
     int row_count, sequence_count;
     const struct batch_sequence *sequences;
-    const int32_t *tokens; /* per row */
-    const int32_t
-        *indices;         /* per row: its index in the sequence; in a tree, what that would be if accepted */
-    const int32_t *slots; /* per row: where its key and value go, as page * page_size + offset */
+    const int32_t *tokens;  /* per row */
+    const int32_t *indices; /* per row: its index in the sequence; in a tree, what that would become */
+    const int32_t *slots;   /* per row: where its key and value go, as page * page_size + offset */
+
+    /* Or NULL. A token of -1 - n is pick n of the step before, which the host has not seen yet. */
+    const struct device_picks *earlier_picks;
 };

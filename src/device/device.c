@@ -1,25 +1,17 @@
 #include "device/device.h"
 
-#include <string.h>
-
-#include "device/cpu/cpu.h"
-
-static const struct {
-    const char *name;
-    struct device *(*open)(const struct device_options *options, ud_error *error);
-} back_ends[] = {
-    {"cpu", cpu_open},
-};
-
-struct device *device_open(const struct device_options *options, ud_error *error) {
-    for (size_t i = 0; i < COUNT_OF(back_ends); i++)
-        if (!options->name || strcmp(options->name, back_ends[i].name) == 0)
-            return back_ends[i].open(options, error);
-    error_set(error, UD_ERR_UNSUPPORTED, "--device %s is not built into this program; leave the flag out",
-              options->name);
-    return NULL;
-}
-
 void device_close(struct device *device) {
     if (device) device->ops->close(device);
+}
+
+void device_mlp(struct device *device, int rows, const struct mlp_op *op) {
+    if (device->ops->mlp) {
+        device->ops->mlp(device, rows, op);
+    } else if (op->groups) {
+        device->ops->grouped_linear(device, op->groups, op->in, op->gate_up, op->gated);
+        device->ops->grouped_linear(device, op->groups, op->gated, op->down, op->out);
+    } else {
+        device->ops->linear(device, rows, op->in, op->gate_up, op->gated);
+        device->ops->linear(device, rows, op->gated, op->down, op->out);
+    }
 }

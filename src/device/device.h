@@ -1,11 +1,14 @@
 /* The boundary between models and hardware: a table of coarse operations on opaque device memory.
  *
- * Memory is made at load, belongs to the device and lasts until it closes; a matrix may also be used by
- * another device that was opened with the same options. Operations allocate nothing and return nothing: they
- * are queued in order, and read_rows awaits them and reports what went wrong. Host arguments need to live
- * only for the call, and a batch until its step has been awaited.
+ * Memory is made at load, belongs to the device and lasts until it is cleared or closed; on the CPU, a matrix
+ * may also be used by another device that was opened with the same options. Operations return nothing: they
+ * are queued in order, and a read awaits them and reports what went wrong. Host arguments need to live only
+ * for the call, and a batch until the last operation that takes it has been queued. One thread at a time uses
+ * a device.
  *
- * Every operation takes every shape, and a row's result never depends on the rows beside it. */
+ * On the CPU every operation takes every shape, and a row's result never depends on the rows beside it.
+ * Another device fails with UD_ERR_UNSUPPORTED at what it cannot do; fallback.h finds that out at start-up.
+ */
 #pragma once
 
 #include "base/log.h"
@@ -21,19 +24,32 @@ struct device_kv;     /* the paged cache of all layers, in the device's own layo
 
 struct device_routes; /* each row's experts and their weights, and where permute put its copies */
 struct device_groups; /* how many consecutive rows belong to each expert */
+struct device_picks;  /* the best token of each of a step's outputs */
 
 enum group_list_kind { GROUP_LIST_CUMULATIVE, GROUP_LIST_COUNTS };
 
 enum { MAX_MATRIX_PARTS = 3 };
 
+enum matrix_use {
+    MATRIX_LINEAR,
+    MATRIX_TABLE,   /* embed reads it, and linear may too */
+    MATRIX_HEADS,   /* linear takes a group for each head */
+    MATRIX_EXPERTS, /* grouped_linear takes it */
+};
+
 /* The parts' rows are stacked into one matrix. With an activation there are two parts of one size, gate and
- * up, and the map's output is activation(gate, up). */
+ * up, and the map's output is activation(gate, up).
+ *
+ * Quantized parts stay so. Each part has a format of its own, the same in every group; column orders and
+ * input scales may differ anywhere. Heads are never quantized. */
 struct matrix_source {
     const struct tensor *weights[MAX_MATRIX_PARTS]; /* NULL after the last */
     const struct tensor *biases[MAX_MATRIX_PARTS];  /* each may be NULL */
-    enum dtype dtype;                               /* to keep the weights in */
+    enum dtype dtype;                               /* to keep the other parts in */
     struct activation activation;
     int group, group_count; /* which of a stack of matrices of one shape this is: experts, or heads */
+    enum matrix_use use;
+    bool precise; /* it writes a precise buffer, and is kept in float32 */
 };
 
 struct head_shape {
@@ -56,7 +72,7 @@ struct kv_place {
     struct device_buffer *keys, *values;
 };
 
-/* residual += delta * delta_scale; out = residual / rms(residual) * weight * gain */
+/* residual += delta * delta_scale; out = (residual / rms(residual) * weight + bias) * gain */
 struct add_norm_op {
     struct device_buffer *residual;
     const struct device_buffer *delta; /* NULL adds nothing */
@@ -64,6 +80,7 @@ struct add_norm_op {
     const struct device_vector *weight;
     float epsilon, gain;
     struct device_buffer *out;
+    const struct device_vector *bias; /* or NULL */
 };
 
 /* Splits rows of q, k and v, normalizes and rotates each head of q and k, and stores k and v. */
@@ -110,6 +127,15 @@ struct attention_op {
     struct device_buffer *out;
 };
 
+/* out = down(gate_up(in)). What `gated` holds afterwards is the device's business, so the activation can
+ * write its rows straight in the form that `down` takes. */
+struct mlp_op {
+    const struct device_groups *groups; /* for experts, which then say how many rows there are; or NULL */
+    const struct device_buffer *in;
+    const struct device_matrix *gate_up, *down;
+    struct device_buffer *gated, *out; /* `out` may be `in` */
+};
+
 /* out = each of a row's experts' rows times its weight, added in that order, + shared * sigmoid(shared_gate)
  */
 struct combine_op {
@@ -125,13 +151,25 @@ struct device_limits {
     double flops;            /* of the instructions that multiply weights of one type */
 };
 
+enum { MAX_REPORTED_OPERATORS = 48 };
+
+/* How a device that is built on a library of operators did the work since it was last cleared. */
+struct work_report {
+    const char *operators[MAX_REPORTED_OPERATORS]; /* each once, the most specialized first; static names */
+    int operator_count;
+    char detour[256];    /* empty, or what it composed, padded or expanded, and why */
+    double matrix_bytes; /* that its matrices take */
+};
+
 struct device {
     const struct device_ops *ops;
     const char *name;
-    char details[96];    /* for people */
-    size_t free_memory;  /* when it was opened */
-    int page_multiple;   /* page sizes must be multiples of this */
-    int step_rows;       /* a step that is large enough to be efficient and short enough to share */
+    char details[96];   /* for people */
+    size_t free_memory; /* when it was opened */
+    double pool_share; /* of the memory that the model leaves, what the KV pool takes unless told otherwise */
+    int page_multiple; /* page sizes must be multiples of this */
+    int max_page_size; /* 0 is none */
+    int step_rows;     /* a step that is large enough to be efficient and short enough to share */
     enum dtype kv_dtype; /* the 16-bit type that it reads fastest */
 };
 
@@ -139,20 +177,36 @@ struct device_options {
     const char *name;      /* NULL detects */
     const char *cpu_level; /* NULL takes the best */
     struct thread_pool *pool;
+    const struct logger *logger;
+
+    /* Of an accelerator. */
+    int card;
+    int max_graph_rows;       /* decode steps up to this size are recorded and replayed */
+    const char *toolkit_home; /* where its libraries are; NULL looks in the usual places */
 };
 
 struct device_ops {
     void (*close)(struct device *device);
+    /* Awaits, forgets any failure that need not last, and frees all that was loaded or made. */
+    void (*clear)(struct device *device);
     bool (*measure_limits)(struct device *device, enum dtype weights, struct device_limits *limits,
                            ud_error *error);
 
+    /* Optional, and before anything is loaded: the type of the model's weights, and whether a flag chose it.
+     * A device that computes in 16 bits takes its own type from that, and sets kv_dtype. */
+    bool (*set_dtype)(struct device *device, enum dtype dtype, bool chosen, ud_error *error);
+    /* Optional, both or neither. An operator that is avoided counts as missing, until that is taken back. */
+    void (*report_work)(const struct device *device, struct work_report *report);
+    void (*avoid_operator)(struct device *device, const char *name, bool avoid);
+
     /* Loading. A matrix is made with its first group, and the others follow in order. `reserve` comes once,
      * after all the buffers and before any operation, with the bounds of every later batch; with no heads
-     * there is no attention. */
+     * there is no attention. A precise buffer holds float32 on any device: angles, and router logits. */
     struct device_vector *(*load_vector)(struct device *device, const struct tensor *tensor, ud_error *error);
     bool (*load_matrix)(struct device *device, const struct matrix_source *source,
                         struct device_matrix **matrix, ud_error *error);
-    struct device_buffer *(*new_buffer)(struct device *device, int rows, int width, ud_error *error);
+    struct device_buffer *(*new_buffer)(struct device *device, int rows, int width, bool precise,
+                                        ud_error *error);
     struct device_routes *(*new_routes)(struct device *device, int pairs, ud_error *error);
     struct device_groups *(*new_groups)(struct device *device, int count, ud_error *error);
     size_t (*page_bytes)(const struct device *device, const struct kv_layout *layout);
@@ -170,6 +224,20 @@ struct device_ops {
                          const int32_t *experts, const float *weights);
     void (*write_groups)(struct device *device, struct device_groups *groups, const int64_t *list,
                          enum group_list_kind kind);
+
+    /* These await. After a write of -1, a device may give back any expert with a weight of 0. */
+    bool (*read_routes)(struct device *device, const struct device_routes *routes, int rows, int32_t *experts,
+                        float *weights, ud_error *error);
+    bool (*read_groups)(struct device *device, const struct device_groups *groups, int64_t *counts,
+                        ud_error *error);
+
+    /* Optional. Comes before each step's first operation. */
+    void (*begin_step)(struct device *device, const struct batch *batch);
+    /* Optional, both or neither. They enclose operations that are the same for every batch with as many
+     * sequences, of one row each; none is a transfer. If the first returns true, it has queued a recording of
+     * them, and the caller skips them and the second. */
+    bool (*begin_repeat)(struct device *device, const struct batch *batch);
+    void (*end_repeat)(struct device *device);
 
     /* out[i] = scale * row tokens[i] of the matrix */
     void (*embed)(struct device *device, const struct batch *batch, const struct device_matrix *table,
@@ -200,7 +268,21 @@ struct device_ops {
                            const struct device_buffer *in, const struct device_matrix *matrix,
                            struct device_buffer *out);
     void (*combine)(struct device *device, int rows, const struct combine_op *op);
+    /* Optional; see device_mlp. */
+    void (*mlp)(struct device *device, int rows, const struct mlp_op *op);
+
+    /* Optional, all or none: greedy tokens that stay on the device, so that the next step can be queued
+     * before this one is awaited. A step picks from each slice of its logits, and then sends them all;
+     * reading awaits nothing later, and reports that step's failure. A row that is not finite gives -1. */
+    struct device_picks *(*new_picks)(struct device *device, int count, ud_error *error);
+    void (*pick_tokens)(struct device *device, int rows, const struct device_buffer *logits,
+                        struct device_picks *picks, int first);
+    void (*send_picks)(struct device *device, struct device_picks *picks, int count);
+    bool (*read_picks)(struct device *device, struct device_picks *picks, int32_t *tokens, ud_error *error);
 };
 
 struct device *device_open(const struct device_options *options, ud_error *error);
 void device_close(struct device *device);
+
+/* The device's own fused form, or else its two products. */
+void device_mlp(struct device *device, int rows, const struct mlp_op *op);

@@ -53,7 +53,9 @@ static const enum dtype dtypes[] = {
     [UD_FLOAT32] = DTYPE_F32, [UD_FLOAT16] = DTYPE_F16, [UD_BFLOAT16] = DTYPE_BF16};
 
 static struct device *open_device(const ud_compute *compute, ud_error *error) {
-    return device_open(&(struct device_options){"cpu", compute->cpu_level, compute->pool}, error);
+    return device_open(
+        &(struct device_options){.name = "cpu", .cpu_level = compute->cpu_level, .pool = compute->pool},
+        error);
 }
 
 static bool start_compute(ud_compute *compute, const struct settings *settings, ud_error *error) {
@@ -167,7 +169,8 @@ static struct workspace *find_workspace(ud_compute *compute, const struct expert
     *workspace = (struct workspace){
         compute->workspaces, device, *shape, {.ops = &local_dispatcher, .device = device}, NULL};
     if (device && local_dispatcher.reserve(&workspace->dispatcher, shape, SLICE_PAIRS, error) &&
-        (workspace->tokens = device->ops->new_buffer(device, SLICE_PAIRS, shape->hidden_size, error)) &&
+        (workspace->tokens =
+             device->ops->new_buffer(device, SLICE_PAIRS, shape->hidden_size, false, error)) &&
         device->ops->reserve(device, 0, (struct head_shape){0}, error))
         return compute->workspaces = workspace;
     workspace_free(workspace);

@@ -14,7 +14,7 @@ static bool is_dummy(const struct settings *settings) {
 static bool open_device(ud_engine *engine, ud_error *error) {
     const struct settings *settings = &engine->settings;
     engine->pool = thread_pool_new(settings->threads ? (int)settings->threads : machine_cores(""), error);
-    const struct device_options options = {settings->device, settings->cpu_level, engine->pool};
+    const struct device_options options = device_options_of(settings, engine->pool, &engine->logger);
     return engine->pool && (engine->device = device_open(&options, error));
 }
 

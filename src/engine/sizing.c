@@ -11,14 +11,23 @@ enum {
     MAX_POOL_TOKENS = 1 << 30
 };
 
-/* Of the memory that the weights leave. The prefix cache fills the pool in time, and a host has other uses.
- */
-static const double DEFAULT_POOL_SHARE = 0.5;
-
 enum dtype dtype_setting(const char *name) {
     enum dtype dtype = 0;
     while (dtype < DTYPE_COUNT && strcmp(name, dtype_name(dtype)) != 0) dtype++;
     return dtype;
+}
+
+struct device_options device_options_of(const struct settings *settings, struct thread_pool *pool,
+                                        const struct logger *logger) {
+    return (struct device_options){
+        .name = settings->device,
+        .cpu_level = settings->cpu_level,
+        .pool = pool,
+        .logger = logger,
+        .card = (int)settings->base_gpu_id,
+        .max_graph_rows = settings->disable_cuda_graph ? 0 : (int)settings->cuda_graph_max_bs,
+        .toolkit_home = settings->ascend_home,
+    };
 }
 
 static struct kv_layout choose_kv_layout(const struct settings *settings, const struct model_facts *facts,
@@ -26,17 +35,20 @@ static struct kv_layout choose_kv_layout(const struct settings *settings, const 
     struct logger logger = settings_logger(settings);
     struct kv_layout layout = {facts->kv_layers, facts->kv_shape, dtype_setting(settings->kv_cache_dtype),
                                ROUND_UP(MAX((int)settings->page_size, 1), device->page_multiple)};
+    if (device->max_page_size) layout.page_size = MIN(layout.page_size, device->max_page_size);
     if (layout.dtype == DTYPE_COUNT)
         layout.dtype = dtype_setting(settings->dtype) == DTYPE_F32 ? DTYPE_F32 : device->kv_dtype;
     if (settings->page_size && settings->page_size != layout.page_size)
-        log_line(&logger, LOG_INFO, "--page-size %d is rounded up to %d; prefixes still match to the token",
-                 (int)settings->page_size, layout.page_size);
+        log_line(&logger, LOG_INFO, "--page-size %d is rounded %s to %d; prefixes still match to the token",
+                 (int)settings->page_size, settings->page_size < layout.page_size ? "up" : "down",
+                 layout.page_size);
     return layout;
 }
 
 /* `needed` is all but the pool. */
 static bool choose_pages(struct sizes *sizes, const struct settings *settings, double needed,
-                         double free_memory, ud_error *error) {
+                         const struct device *device, ud_error *error) {
+    const double free_memory = (double)device->free_memory;
     const int page_size = sizes->kv.page_size;
     const double page_bytes = (double)sizes->page_bytes, fraction = settings->mem_fraction_static;
     const double asked = ceil((double)settings->max_total_tokens / page_size);
@@ -55,7 +67,7 @@ static bool choose_pages(struct sizes *sizes, const struct settings *settings, d
                     fraction, fraction * free_memory / 1e9, (needed + least * page_bytes) / 1e9);
 
     double budget =
-        fraction > 0 ? fraction * free_memory - needed : DEFAULT_POOL_SHARE * (free_memory - needed);
+        fraction > 0 ? fraction * free_memory - needed : device->pool_share * (free_memory - needed);
     double useful = (double)sizes->bounds.sequences * ceil((double)sizes->context_length / page_size);
     double pages =
         asked > 0 ? asked : fmax(least, fmin(floor(budget / page_bytes), fmax(useful, 65536.0 / page_size)));
@@ -90,7 +102,7 @@ bool sizes_choose(struct sizes *sizes, const struct settings *settings, const st
 
     double needed = facts->weight_bytes + (double)facts->row_bytes * sizes->bounds.rows +
                     (double)facts->fixed_bytes + (double)runner_fixed_bytes(config->vocab_size, threads);
-    if (!choose_pages(sizes, settings, needed, (double)device->free_memory, error)) return false;
+    if (!choose_pages(sizes, settings, needed, device, error)) return false;
     sizes->bounds.sequence_pages = MIN(sizes->pages, DIV_UP(sizes->context_length, sizes->kv.page_size));
     return true;
 }

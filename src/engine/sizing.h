@@ -18,5 +18,8 @@ struct sizes {
 bool sizes_choose(struct sizes *sizes, const struct settings *settings, const struct model_config *config,
                   const struct model_facts *facts, const struct device *device, int threads, ud_error *error);
 
+struct device_options device_options_of(const struct settings *settings, struct thread_pool *pool,
+                                        const struct logger *logger);
+
 /* The type that --dtype or --kv-cache-dtype names, or DTYPE_COUNT for "auto". */
 enum dtype dtype_setting(const char *name);

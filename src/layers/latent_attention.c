@@ -31,7 +31,7 @@ static void wire_heads(struct latent_layer *layer, struct loader *loader, const 
         const struct sliced_spec spec = {
             .weights = {keys ? slice_rows(both, first, key_rows, true)
                              : slice_rows(both, first + key_rows, config->latent.value_size, false)},
-            .role = {.group = i % heads, .group_count = heads},
+            .role = {.group = i % heads, .group_count = heads, .use = MATRIX_HEADS},
         };
         loader_add_sliced(loader, &spec, keys ? &layer->absorb_keys : &layer->expand_values);
     }

@@ -169,7 +169,9 @@ static bool load_matrix(const struct pending_load *load, struct device *device, 
     struct matrix_source source = {.dtype = load->dtype,
                                    .activation = spec->role.activation,
                                    .group = spec->role.group,
-                                   .group_count = MAX(spec->role.group_count, 1)};
+                                   .group_count = MAX(spec->role.group_count, 1),
+                                   .use = spec->role.use,
+                                   .precise = spec->role.exact};
     struct tensor_view views[2 * MAX_MATRIX_PARTS] = {0};
     bool loaded = true;
     for (int i = 0; i < MAX_MATRIX_PARTS; i++)

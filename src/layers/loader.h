@@ -31,6 +31,7 @@ struct matrix_role {
         group_count; /* which of a stack of experts or heads this is, added in order; 0 and 0 for no stack */
     int groups_per_token; /* 0 is all */
     bool exact;           /* keep it in float32, with its inputs */
+    enum matrix_use use;
 };
 
 /* A module with a ".weight" of [rows, columns], and maybe a ".bias". */

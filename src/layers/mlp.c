@@ -24,6 +24,6 @@ void mlp_wire(struct mlp_layer *layer, struct loader *loader, const struct mlp_s
 
 void mlp_forward(const struct mlp_layer *layer, struct pass *pass, struct device_buffer *gated,
                  struct device_buffer *out) {
-    pass->device->ops->linear(pass->device, pass->rows, pass->normed, layer->gate_up, gated);
-    pass->device->ops->linear(pass->device, pass->rows, gated, layer->down, out);
+    const struct mlp_op op = {NULL, pass->normed, layer->gate_up, layer->down, gated, out};
+    device_mlp(pass->device, pass->rows, &op);
 }

@@ -71,10 +71,12 @@ bool pass_reserve(struct pass *pass, int max_rows, ud_error *error) {
     const struct expert_shape experts = config_expert_shape(pass->config);
     struct buffer_plan plans[BUFFER_COUNT];
     plan_buffers(pass, plans);
-    for (int i = 0; i < BUFFER_COUNT; i++)
+    for (int i = 0; i < BUFFER_COUNT; i++) {
+        const bool precise = plans[i].buffer == &pass->angles || plans[i].buffer == &pass->router_logits;
         if (plans[i].width &&
-            !(*plans[i].buffer = device->ops->new_buffer(device, max_rows, plans[i].width, error)))
+            !(*plans[i].buffer = device->ops->new_buffer(device, max_rows, plans[i].width, precise, error)))
             return false;
+    }
     pass->dispatcher = (struct dispatcher){.ops = &local_dispatcher, .device = device};
     if (experts.experts &&
         !pass->dispatcher.ops->reserve(&pass->dispatcher, &experts, max_rows * experts.top_k, error))

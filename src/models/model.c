@@ -31,7 +31,9 @@ static void wire(struct model *model, const struct model_config *config) {
     const struct tensor *embedding =
         loader_find(loader, 0, config->vocab_size, config->hidden_size, "model.embed_tokens.weight");
     if (!embedding) return;
-    loader_add_sliced(loader, &(struct sliced_spec){.weights = {slice_whole(embedding)}}, &model->embedding);
+    loader_add_sliced(loader,
+                      &(struct sliced_spec){.weights = {slice_whole(embedding)}, .role.use = MATRIX_TABLE},
+                      &model->embedding);
     model->facts.dtype = loader->dtype == DTYPE_COUNT ? embedding->dtype : loader->dtype;
     model->facts.head_flops = 2 * loader->used_values;
 
@@ -95,9 +97,9 @@ bool model_load(struct model *model, int max_rows, const struct kv_layout *layou
     loader_free(&model->loader);
     return loaded && pass_reserve(pass, max_rows, error) &&
            (model->head_input =
-                device->ops->new_buffer(device, LOGIT_SLICE_ROWS, pass->config->hidden_size, error)) &&
+                device->ops->new_buffer(device, LOGIT_SLICE_ROWS, pass->config->hidden_size, false, error)) &&
            (model->logits =
-                device->ops->new_buffer(device, LOGIT_SLICE_ROWS, pass->config->vocab_size, error)) &&
+                device->ops->new_buffer(device, LOGIT_SLICE_ROWS, pass->config->vocab_size, false, error)) &&
            (pass->cache = device->ops->new_kv(device, layout, pages, error)) &&
            device->ops->reserve(device, max_rows, layout->shape, error);
 }

@@ -1,4 +1,5 @@
-/* The hub's variables, with the precedence and spellings of huggingface_hub. An empty one counts as unset. */
+/* The hub's variables, with the precedence and spellings of huggingface_hub, and CANN's. An empty one counts
+ * as unset. */
 #include "settings/settings.h"
 
 #include <ctype.h>
@@ -162,6 +163,7 @@ bool settings_read_environment(struct settings *settings, char *const *environme
     bool read = take_trimmed(&hub->endpoint, first_of(environment, "HF_ENDPOINT"), "/") &&
                 read_cache_dir(settings, environment) && read_token(settings, environment) &&
                 read_certificates(hub, environment) &&
+                take_trimmed(&settings->ascend_home, first_of(environment, "ASCEND_HOME_PATH"), "") &&
                 note_inert_variables(settings->inert_variables, environment);
     return read || FAIL_MEMORY(error, "the environment's settings");
 }

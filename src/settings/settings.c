@@ -8,7 +8,8 @@
 /* The strings that the environment sets and no flag does. */
 static const size_t environment_strings[] = {
     offsetof(struct settings, hub.endpoint), offsetof(struct settings, hub.token),
-    offsetof(struct settings, hub.ca_file), offsetof(struct settings, hub.ca_dir)};
+    offsetof(struct settings, hub.ca_file), offsetof(struct settings, hub.ca_dir),
+    offsetof(struct settings, ascend_home)};
 
 static char **string_at(const struct settings *settings, size_t offset) {
     return (char **)((char *)settings + offset);

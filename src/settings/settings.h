@@ -28,6 +28,7 @@ struct settings {
     char *load_format;      /* auto, safetensors, dummy */
     char *dtype;            /* auto, float32, float16, bfloat16 */
     char *kv_cache_dtype;   /* auto, float32, float16, bfloat16 */
+    char *quantization;     /* NULL: as stored */
     int64_t context_length; /* 0: the model's */
     json_t *json_model_override_args;
     struct hub_settings hub;
@@ -36,6 +37,10 @@ struct settings {
     char *device;    /* NULL: detect */
     char *cpu_level; /* NULL: the best that the processor has */
     int64_t threads; /* 0: from the affinity mask and the cgroup quota */
+    int64_t base_gpu_id;
+    bool disable_cuda_graph;
+    int64_t cuda_graph_max_bs;
+    char *ascend_home; /* ASCEND_HOME_PATH */
 
     /* Memory and scheduling. 0 lets the engine choose. */
     double mem_fraction_static;
@@ -85,7 +90,8 @@ void settings_free(struct settings *settings);
 /* Sets what the flag --NAME sets. A switch takes "true" or "false". */
 bool settings_set(struct settings *settings, const char *name, const char *value, ud_error *error);
 
-/* Takes the hub's variables from a NULL-terminated list of NAME=VALUE. What a flag has set stays. */
+/* Takes the hub's and CANN's variables from a NULL-terminated list of NAME=VALUE. What a flag has set stays.
+ */
 bool settings_read_environment(struct settings *settings, char *const *environment, ud_error *error);
 
 /* Checks what no single flag can: that the required ones are present and that they agree. */

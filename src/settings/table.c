@@ -18,11 +18,10 @@ static const char needless[] = "needless in Updraft", kernels[] = "choice of ker
 
 static const char parallelism[] = "parallelism", placement[] = "device placement",
                   experts[] = "expert parallelism", speculation[] = "speculative decoding",
-                  quantization[] = "quantization", parsers[] = "output parsers", tracing[] = "tracing",
-                  images[] = "images", lora[] = "LoRA", disaggregation[] = "disaggregation",
-                  offloading[] = "offloading", protocols[] = "TLS and gRPC",
-                  outputs[] = "outputs other than text", requests[] = "this way of handling requests",
-                  loaders[] = "other loaders and tokenizers";
+                  parsers[] = "output parsers", tracing[] = "tracing", images[] = "images", lora[] = "LoRA",
+                  disaggregation[] = "disaggregation", offloading[] = "offloading",
+                  protocols[] = "TLS and gRPC", outputs[] = "outputs other than text",
+                  requests[] = "this way of handling requests", loaders[] = "other loaders and tokenizers";
 
 /* clang-format off */
 static const struct flag flags[] = {
@@ -35,7 +34,7 @@ static const struct flag flags[] = {
     {"download-dir", model, FLAG_TEXT, APPLIED(hub.cache_dir), .value_name = "FOLDER",
      .help = "Where downloads are kept, instead of Hugging Face's cache."},
     {"load-format", model, FLAG_CHOICE, APPLIED(load_format), .initial = "auto",
-     .choices = "auto safetensors dummy", .value_name = "FORMAT",
+     .choices = "auto safetensors gguf dummy", .value_name = "FORMAT",
      .help = "With dummy, weights are random and config.json is enough."},
     {"dtype", model, FLAG_CHOICE, APPLIED(dtype), .initial = "auto",
      .choices = "auto bfloat16=bf16 float16=fp16=half float32=fp32=float", .value_name = "TYPE",
@@ -43,17 +42,25 @@ static const struct flag flags[] = {
     {"kv-cache-dtype", model, FLAG_CHOICE, APPLIED(kv_cache_dtype), .initial = "auto",
      .choices = "auto bfloat16=bf16 float16=fp16 float32=fp32", .value_name = "TYPE",
      .help = "Type of the KV cache."},
+    {"quantization", model, FLAG_TEXT, APPLIED(quantization), .value_name = "SCHEME",
+     .help = "Quantize at load: w8a8_int8, w4a8_int8, mxfp8 or mxfp4. A quantized checkpoint needs no flag."},
     {"context-length", model, FLAG_INTEGER, APPLIED(context_length), COUNT_FROM(1),
      .help = "Limit on prompt plus output, instead of the model's."},
     {"json-model-override-args", model, FLAG_JSON, APPLIED(json_model_override_args),
      .help = "Values that replace those in config.json."},
 
-    {"device", device, FLAG_CHOICE, APPLIED(device), .choices = "cpu", .value_name = "NAME",
+    {"device", device, FLAG_CHOICE, APPLIED(device), .choices = "cpu npu", .value_name = "NAME",
      .help = "Where the model runs. Detected if left out."},
     {"cpu-level", device, FLAG_CHOICE, APPLIED(cpu_level), .choices = "portable avx2 avx512 avx512-bf16 neon",
      .value_name = "LEVEL", .help = "Instruction set to use, instead of the processor's best."},
     {"threads", device, FLAG_INTEGER, APPLIED(threads), .min = 0, .max = 4096,
      .help = "Compute threads, instead of what the affinity mask and the cgroup quota allow."},
+    {"base-gpu-id", device, FLAG_INTEGER, APPLIED(base_gpu_id), .initial = "0", .min = 0, .max = 4095,
+     .help = "The card to use, counted among those that are visible."},
+    {"disable-cuda-graph", device, FLAG_SWITCH, APPLIED(disable_cuda_graph),
+     .help = "On a card, launch every operator of a decode step instead of replaying a graph."},
+    {"cuda-graph-max-bs", device, FLAG_INTEGER, APPLIED(cuda_graph_max_bs), .initial = "256", COUNT_FROM(0),
+     .help = "The largest decode batch that is captured as a graph."},
 
     {"mem-fraction-static", memory, FLAG_REAL, APPLIED(mem_fraction_static), .aliases = "mem-frac", .min = 0,
      .above_min = true, .max = 1, .help = "Share of memory for the weights and the KV cache."},
@@ -178,7 +185,6 @@ static const struct flag flags[] = {
     {"nccl-port", kernels, FLAG_INTEGER, INERT},
     {"enable-p2p-check", kernels, FLAG_SWITCH, INERT},
 
-    {"disable-cuda-graph", graphs, FLAG_SWITCH, INERT},
     {"disable-prefill-cuda-graph", graphs, FLAG_SWITCH, INERT},
     {"disable-decode-cuda-graph", graphs, FLAG_SWITCH, INERT},
     {"disable-piecewise-cuda-graph", graphs, FLAG_SWITCH, INERT},
@@ -189,7 +195,6 @@ static const struct flag flags[] = {
     {"cuda-graph-bs", graphs, FLAG_LIST, INERT},
     {"cuda-graph-bs-decode", graphs, FLAG_LIST, INERT},
     {"cuda-graph-bs-prefill", graphs, FLAG_LIST, INERT},
-    {"cuda-graph-max-bs", graphs, FLAG_INTEGER, INERT},
     {"cuda-graph-max-bs-decode", graphs, FLAG_INTEGER, INERT},
     {"cuda-graph-max-bs-prefill", graphs, FLAG_INTEGER, INERT},
     {"cuda-graph-max-seq-len-prefill", graphs, FLAG_INTEGER, INERT},
@@ -236,7 +241,6 @@ static const struct flag flags[] = {
     {"node-rank", parallelism, FLAG_INTEGER, REFUSED, .initial = "0"},
     {"dist-init-addr", parallelism, FLAG_TEXT, REFUSED, .aliases = "nccl-init-addr"},
 
-    {"base-gpu-id", placement, FLAG_INTEGER, REFUSED, .initial = "0"},
     {"gpu-id-step", placement, FLAG_INTEGER, REFUSED, .initial = "1"},
     {"numa-node", placement, FLAG_LIST, REFUSED},
 
@@ -255,7 +259,6 @@ static const struct flag flags[] = {
     {"speculative-accept-threshold-single", speculation, FLAG_REAL, REFUSED, .initial = "1.0"},
     {"speculative-accept-threshold-acc", speculation, FLAG_REAL, REFUSED, .initial = "1.0"},
 
-    {"quantization", quantization, FLAG_TEXT, REFUSED},
 
     {"tool-call-parser", parsers, FLAG_TEXT, REFUSED},
     {"reasoning-parser", parsers, FLAG_TEXT, REFUSED},

@@ -38,9 +38,9 @@ void check_add_norm(struct trial *trial) {
         const size_t at = (size_t)first * width;
         trial->device->ops->write_rows(trial->device, residual, count, stream + at);
         trial->device->ops->write_rows(trial->device, delta, count, deltas + at);
-        trial->device->ops->add_norm(
-            trial->device, count,
-            &(struct add_norm_op){residual, adds ? delta : NULL, delta_scale, vector, EPSILON, gain, out});
+        trial->device->ops->add_norm(trial->device, count,
+                                     &(struct add_norm_op){residual, adds ? delta : NULL, delta_scale, vector,
+                                                           EPSILON, gain, out, NULL});
         read_back(trial, residual, count, sums + at);
         read_back(trial, out, count, got + at);
     }

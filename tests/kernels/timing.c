@@ -88,7 +88,7 @@ static double run_once(struct bench *bench, const struct timed *timed) {
     case ADD_NORM:
         device->ops->add_norm(
             device, timed->rows,
-            &(struct add_norm_op){bench->in, bench->delta, 1, bench->weight, 1, 1, bench->out});
+            &(struct add_norm_op){bench->in, bench->delta, 1, bench->weight, 1, 1, bench->out, NULL});
         return 5.0 * timed->rows * DEPTH;
     case SPLIT_QKV:
         device->ops->split_qkv(device, &bench->batch, &bench->split);

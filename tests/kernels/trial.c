@@ -1,5 +1,7 @@
 #include "kernels/trial.h"
 
+#include "device/cpu/cpu.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +17,7 @@ void *must(const void *result, const ud_error *error) {
 
 struct device *open_device(const char *level, struct thread_pool *pool) {
     ud_error error;
-    return must(device_open(&(struct device_options){.cpu_level = level, .pool = pool}, &error), &error);
+    return must(cpu_open(&(struct device_options){.cpu_level = level, .pool = pool}, &error), &error);
 }
 
 void *trial_alloc(struct trial *trial, size_t count, size_t item_size) {
@@ -75,7 +77,7 @@ struct device_vector *make_vector(struct trial *trial, float *values, int length
 
 struct device_buffer *make_buffer(struct trial *trial, int rows, int width) {
     ud_error error;
-    return must(trial->device->ops->new_buffer(trial->device, rows, width, &error), &error);
+    return must(trial->device->ops->new_buffer(trial->device, rows, width, false, &error), &error);
 }
 
 struct device_kv *make_kv(struct trial *trial, const struct kv_layout *layout, int pages) {

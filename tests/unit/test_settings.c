@@ -181,7 +181,7 @@ static void bad_command_lines(void **state) {
         {{"--mem-frac", "0"}, "above 0 and up to 1"},
         {{"--mem-frac", "nan"}, "not 'nan'"},
         {{"--mem-frac", "0,8"}, "not '0,8'"},
-        {{"--device", "xpu"}, "--device takes cpu, not 'xpu'"},
+        {{"--device", "xpu"}, "--device takes cpu or npu, not 'xpu'"},
         {{"--kv-cache-dtype", "fp8_e4m3"}, "takes auto, bfloat16, float16 or float32, not 'fp8_e4m3'"},
         {{"--json-model-override-args", "[]"}, "takes a JSON object"},
         {{"--json-model-override-args", "{'a': 1}"}, "takes a JSON object ("},

@@ -60,7 +60,9 @@ static struct device_vector *load_vector(struct device *device, const struct ten
     return vector->values && cpu_read_vector(tensor, vector->values, error) ? vector : NULL;
 }
 
-static struct device_buffer *new_buffer(struct device *device, int rows, int width, ud_error *error) {
+static struct device_buffer *new_buffer(struct device *device, int rows, int width, bool precise,
+                                        ud_error *error) {
+    (void)precise;
     struct arena *arena = &cpu_of(device)->scratch;
     struct device_buffer *buffer = arena_alloc(arena, 1, sizeof *buffer, "activations", error);
     if (!buffer) return NULL;
@@ -127,6 +129,7 @@ static void add_norm_row(void *context, int row, int thread) {
     float *residual = buffer_row(op->residual, row), *out = buffer_row(op->out, row);
     if (op->delta) job->kernels->add_scaled(residual, buffer_row(op->delta, row), op->delta_scale, width);
     job->kernels->rms_norm(out, residual, op->weight->values, op->epsilon, width);
+    if (op->bias) job->kernels->add_scaled(out, op->bias->values, 1, width);
     if (op->gain != 1) job->kernels->scale(out, out, op->gain, width);
 }
 
@@ -135,16 +138,27 @@ static void add_norm(struct device *device, int rows, const struct add_norm_op *
     cpu_for_rows(cpu_of(device), rows, op->residual->width, add_norm_row, &job);
 }
 
-static void close_device(struct device *device) {
+static void clear(struct device *device) {
     struct cpu_device *cpu = cpu_of(device);
     arena_free(&cpu->weights);
     arena_free(&cpu->cache);
     arena_free(&cpu->scratch);
-    free(cpu);
+    *cpu = (struct cpu_device){.base = cpu->base,
+                               .kernels = cpu->kernels,
+                               .pool = cpu->pool,
+                               .l2_bytes = cpu->l2_bytes,
+                               .weights.huge_pages = true,
+                               .cache.huge_pages = true};
+}
+
+static void close_device(struct device *device) {
+    clear(device);
+    free(device);
 }
 
 static const struct device_ops ops = {
     .close = close_device,
+    .clear = clear,
     .measure_limits = cpu_measure_limits,
     .load_vector = load_vector,
     .load_matrix = cpu_load_matrix,
@@ -158,6 +172,8 @@ static const struct device_ops ops = {
     .read_rows = read_rows,
     .write_routes = cpu_write_routes,
     .write_groups = cpu_write_groups,
+    .read_routes = cpu_read_routes,
+    .read_groups = cpu_read_groups,
     .embed = cpu_embed,
     .gather_rows = gather_rows,
     .add_norm = add_norm,
@@ -188,6 +204,7 @@ struct device *cpu_open(const struct device_options *options, ud_error *error) {
         .ops = &ops,
         .name = "cpu",
         .free_memory = machine_free_memory(""),
+        .pool_share = 0.5, /* the prefix cache fills the pool in time, and a host has other uses */
         .page_multiple = STRIP,
         .step_rows = MIN(MAX(64 * threads, 256), 2048),
         .kv_dtype = DTYPE_F16,

@@ -100,6 +100,10 @@ void cpu_write_routes(struct device *device, struct device_routes *routes, int r
                       const int32_t *experts, const float *weights);
 void cpu_write_groups(struct device *device, struct device_groups *groups, const int64_t *list,
                       enum group_list_kind kind);
+bool cpu_read_routes(struct device *device, const struct device_routes *routes, int rows, int32_t *experts,
+                     float *weights, ud_error *error);
+bool cpu_read_groups(struct device *device, const struct device_groups *groups, int64_t *counts,
+                     ud_error *error);
 void cpu_permute(struct device *device, int rows, const struct device_buffer *in,
                  struct device_routes *routes, struct device_buffer *out, struct device_groups *groups);
 void cpu_combine(struct device *device, int rows, const struct combine_op *op);

@@ -34,6 +34,21 @@ void cpu_write_groups(struct device *device, struct device_groups *groups, const
         groups->starts[i + 1] = (int)list[i] + (kind == GROUP_LIST_COUNTS ? groups->starts[i] : 0);
 }
 
+bool cpu_read_routes(struct device *device, const struct device_routes *routes, int rows, int32_t *experts,
+                     float *weights, ud_error *error) {
+    (void)device, (void)error;
+    memcpy(experts, routes->experts, (size_t)rows * routes->top_k * sizeof *experts);
+    memcpy(weights, routes->weights, (size_t)rows * routes->top_k * sizeof *weights);
+    return true;
+}
+
+bool cpu_read_groups(struct device *device, const struct device_groups *groups, int64_t *counts,
+                     ud_error *error) {
+    (void)device, (void)error;
+    for (int i = 0; i < groups->count; i++) counts[i] = groups->starts[i + 1] - groups->starts[i];
+    return true;
+}
+
 struct permute_job {
     const struct device_routes *routes;
     const struct device_buffer *in, *out;

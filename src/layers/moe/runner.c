@@ -4,7 +4,8 @@ struct matrix_role expert_role(const struct expert_shape *shape, int expert, boo
     return (struct matrix_role){.activation = gated ? shape->activation : (struct activation){0},
                                 .group = expert,
                                 .group_count = shape->experts,
-                                .groups_per_token = shape->top_k};
+                                .groups_per_token = shape->top_k,
+                                .use = MATRIX_EXPERTS};
 }
 
 static struct tensor_slice slice_expert(const struct tensor *stack, const struct expert_shape *shape,
@@ -37,15 +38,14 @@ void experts_wire_fused(struct expert_weights *weights, struct loader *loader,
 
 bool expert_batch_reserve(struct expert_batch *batch, struct device *device, const struct expert_shape *shape,
                           int max_rows, ud_error *error) {
-    return (batch->rows = device->ops->new_buffer(device, max_rows, shape->hidden_size, error)) &&
-           (batch->gated = device->ops->new_buffer(device, max_rows, shape->expert_size, error)) &&
+    return (batch->rows = device->ops->new_buffer(device, max_rows, shape->hidden_size, false, error)) &&
+           (batch->gated = device->ops->new_buffer(device, max_rows, shape->expert_size, false, error)) &&
            (batch->groups = device->ops->new_groups(device, shape->experts, error));
 }
 
-/* `gated` is the one thing that passes between the products, so it is where rows are requantized when w2
- * takes integers: the buffer's type, and the activation's last step, change, and nothing here does. */
 void experts_run(const struct expert_weights *weights, struct device *device,
                  const struct expert_batch *batch) {
-    device->ops->grouped_linear(device, batch->groups, batch->rows, weights->gate_up, batch->gated);
-    device->ops->grouped_linear(device, batch->groups, batch->gated, weights->down, batch->rows);
+    const struct mlp_op op = {batch->groups, batch->rows,  weights->gate_up,
+                              weights->down, batch->gated, batch->rows};
+    device_mlp(device, 0, &op);
 }
