@@ -5,8 +5,12 @@
 struct tensor_slice slice_rows(const struct tensor *source, size_t first_row, size_t row_count,
                                bool transposed) {
     if (!source) return (struct tensor_slice){0};
-    return (struct tensor_slice){
-        source, first_row, row_count, transposed, 0, 1, transposed ? source->columns : row_count};
+    return (struct tensor_slice){.source = source,
+                                 .first_row = first_row,
+                                 .row_count = row_count,
+                                 .transposed = transposed,
+                                 .step = 1,
+                                 .count = transposed ? source->columns : row_count};
 }
 
 struct tensor_slice slice_whole(const struct tensor *source) {
@@ -24,18 +28,38 @@ size_t slice_columns(const struct tensor_slice *slice) {
     return slice->transposed ? slice->row_count : slice->source->columns;
 }
 
-static bool read_plain(const struct tensor *tensor, size_t first_row, size_t row_count, void *out,
-                       ud_error *error) {
+const struct quant_format *slice_format(const struct tensor_slice *slice) {
+    if (!slice->source || !slice->source->quantization || slice->transposed || slice->expanded) return NULL;
+    return &slice->source->quantization->format;
+}
+
+typedef bool row_reader(const struct tensor *tensor, size_t first_row, size_t row_count, void *out,
+                        ud_error *error);
+
+static bool read_kept_rows(const struct tensor *tensor, row_reader *read, size_t row_bytes, size_t first_row,
+                           size_t row_count, char *out, ud_error *error) {
     const struct tensor_slice *slice = &((const struct tensor_view *)tensor)->slice;
-    const size_t run = slice->step == 1 ? row_count : 1,
-                 row_bytes = tensor->columns * dtype_size(tensor->dtype);
+    const size_t run = slice->step == 1 ? row_count : 1;
     if (!tensor_check_rows(tensor, first_row, row_count, error)) return false;
     for (size_t done = 0; done < row_count; done += run) {
         size_t row = slice->first_row + slice->first + (first_row + done) * slice->step;
-        if (!slice->source->read(slice->source, row, run, (char *)out + done * row_bytes, error))
-            return false;
+        if (!read(slice->source, row, run, out + done * row_bytes, error)) return false;
     }
     return true;
+}
+
+static bool read_plain(const struct tensor *tensor, size_t first_row, size_t row_count, void *out,
+                       ud_error *error) {
+    const struct tensor *source = ((const struct tensor_view *)tensor)->slice.source;
+    return read_kept_rows(tensor, source->read, tensor->columns * dtype_size(tensor->dtype), first_row,
+                          row_count, out, error);
+}
+
+static bool read_codes(const struct tensor *tensor, size_t first_row, size_t row_count, void *out,
+                       ud_error *error) {
+    const struct quantization *source = ((const struct tensor_view *)tensor)->slice.source->quantization;
+    return read_kept_rows(tensor, source->read_codes, quant_row_bytes(&source->format, tensor->columns),
+                          first_row, row_count, out, error);
 }
 
 ALWAYS_INLINE void copy_columns(const struct tensor_view *view, size_t first_row, size_t row_count, char *out,
@@ -68,6 +92,11 @@ bool tensor_view_open(struct tensor_view *view, const struct tensor_slice *slice
                    slice->transposed ? read_transposed : read_plain, NULL},
         .slice = *slice,
     };
+    if (slice_format(slice)) {
+        view->quantization = *source->quantization;
+        view->quantization.read_codes = read_codes;
+        view->tensor.quantization = &view->quantization;
+    }
     if (!slice->transposed) return true;
     view->staged = malloc(slice->row_count * source->columns * dtype_size(source->dtype));
     if (!view->staged) return FAIL_MEMORY(error, source->name);

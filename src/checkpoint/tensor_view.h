@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/quant/format.h"
 
 /* Takes a run of the source's rows, transposes it if asked, and keeps `count` of the rows that result. */
 struct tensor_slice {
@@ -10,6 +10,7 @@ struct tensor_slice {
     size_t first_row, row_count;
     bool transposed;
     size_t first, step, count;
+    bool expanded; /* to floats, if the source is quantized */
 };
 
 /* Of a run of rows, as they are or transposed. */
@@ -24,8 +25,14 @@ struct tensor_slice slice_half(struct tensor_slice slice, int half, bool interle
 
 size_t slice_columns(const struct tensor_slice *slice);
 
+/* The format of a slice's codes, or NULL if it gives floats. Blocks run along rows, so a transposed one does.
+ */
+const struct quant_format *slice_format(const struct tensor_slice *slice);
+
+/* It points into itself, so it stays where it was opened. */
 struct tensor_view {
     struct tensor tensor;
+    struct quantization quantization;
     struct tensor_slice slice;
     char *staged; /* a transposed run is read once, whole */
 };

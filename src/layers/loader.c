@@ -6,7 +6,7 @@
 
 #include "base/buffer.h"
 
-enum { MAX_NAME = 256, ROWS_COMPARED = 16 };
+enum { MAX_NAME = 256, ROWS_COMPARED = 16, MAX_NAMED_FORMATS = 32 };
 
 /* Tables that older exporters saved, and that are computed from the config. */
 static const char *const inert_suffixes[] = {"rotary_emb.inv_freq", "rotary_emb.cos_cached",
@@ -72,26 +72,66 @@ void loader_add_vector(struct loader *loader, const char *name, int length, stru
     add(loader, &(struct pending_load){.spec.weights = {slice_whole(tensor)}, .vector = target});
 }
 
-/* Once the last group of a matrix is in, gives them all one type, and counts them. */
-static void settle_matrix(struct loader *loader, const struct matrix_role *role) {
-    const int groups = MAX(role->group_count, 1);
-    struct pending_load *first = &loader->pending[loader->pending_count - groups];
-    enum dtype dtype = DTYPE_COUNT;
-    double values = 0;
-    for (int i = 0; i < groups * MAX_MATRIX_PARTS; i++) {
-        const struct tensor_slice *slice = &first[i / MAX_MATRIX_PARTS].spec.weights[i % MAX_MATRIX_PARTS];
-        if (!slice->source) continue;
-        /* Only float32 holds two different types exactly. */
-        dtype = dtype == DTYPE_COUNT || dtype == slice->source->dtype ? slice->source->dtype : DTYPE_F32;
-        values += (double)slice->count * (double)slice_columns(slice);
-    }
-    dtype = role->exact ? DTYPE_F32 : loader->dtype == DTYPE_COUNT ? dtype : loader->dtype;
-    for (int i = 0; i < groups; i++) first[i].dtype = dtype;
+static bool same_format(const struct tensor_slice *a, const struct tensor_slice *b) {
+    const struct quant_format *first = slice_format(a), *second = slice_format(b);
+    return first && second ? quant_formats_equal(first, second) : first == second;
+}
 
-    const double used = role->groups_per_token ? values * role->groups_per_token / groups : values;
-    loader->bytes += values * (double)dtype_size(dtype);
-    if (role->groups_per_token) loader->expert_bytes += values * (double)dtype_size(dtype);
-    loader->used_values += used;
+/* Whether a device can take the quantized parts of these groups as they are. */
+static bool can_keep_codes(const struct loader *loader, const struct pending_load *groups, int count) {
+    if (groups->spec.role.exact || groups->spec.role.use == MATRIX_HEADS) return false;
+    for (int i = MAX_MATRIX_PARTS; i < count * MAX_MATRIX_PARTS; i++) {
+        const struct tensor_slice *first = &groups->spec.weights[i % MAX_MATRIX_PARTS];
+        const struct tensor_slice *other = &groups[i / MAX_MATRIX_PARTS].spec.weights[i % MAX_MATRIX_PARTS];
+        if (same_format(first, other)) continue;
+        log_line(
+            loader->logger, LOG_WARNING,
+            "%s and %s are not quantized alike, so their layer's experts are expanded, and take more memory",
+            first->source->name, other->source->name);
+        return false;
+    }
+    return true;
+}
+
+static enum dtype choose_dtype(const struct loader *loader, const struct pending_load *groups, int count) {
+    if (groups->spec.role.exact) return DTYPE_F32;
+    if (loader->dtype != DTYPE_COUNT) return loader->dtype;
+    enum dtype dtype = DTYPE_COUNT;
+    for (int i = 0; i < count * MAX_MATRIX_PARTS; i++) {
+        const struct tensor *source = groups[i / MAX_MATRIX_PARTS].spec.weights[i % MAX_MATRIX_PARTS].source;
+        /* Only float32 holds two different types exactly. */
+        if (source && !source->quantization)
+            dtype = dtype == DTYPE_COUNT || dtype == source->dtype ? source->dtype : DTYPE_F32;
+    }
+    return dtype == DTYPE_COUNT ? DTYPE_BF16 : dtype;
+}
+
+static double part_bytes(const struct tensor_slice *part, enum dtype dtype) {
+    const struct quant_format *format = slice_format(part);
+    const size_t columns = slice_columns(part);
+    return (double)part->count *
+           (format ? quant_packed_bytes(format, columns) : (double)(columns * dtype_size(dtype)));
+}
+
+/* Once the last group of a matrix is in, decides how they are all kept, and counts them. */
+static void settle_matrix(struct loader *loader, const struct matrix_role *role) {
+    const int count = MAX(role->group_count, 1);
+    struct pending_load *groups = &loader->pending[loader->pending_count - count];
+    const bool expanded = !can_keep_codes(loader, groups, count);
+    const enum dtype dtype = choose_dtype(loader, groups, count);
+    double values = 0, bytes = 0;
+    for (struct pending_load *group = groups; group < groups + count; group++) {
+        group->dtype = dtype;
+        for (int i = 0; i < MAX_MATRIX_PARTS && group->spec.weights[i].source; i++) {
+            struct tensor_slice *part = &group->spec.weights[i];
+            part->expanded = expanded;
+            values += (double)part->count * (double)slice_columns(part);
+            bytes += part_bytes(part, dtype);
+        }
+    }
+    loader->bytes += bytes;
+    if (role->groups_per_token) loader->expert_bytes += bytes;
+    loader->used_values += role->groups_per_token ? values * role->groups_per_token / count : values;
 }
 
 void loader_add_sliced(struct loader *loader, const struct sliced_spec *spec, struct device_matrix **target) {
@@ -155,6 +195,76 @@ bool loader_check(struct loader *loader, int first_spare_layer, int end_layer) {
                         "the config belongs to these weights",
                         name);
     return true;
+}
+
+static struct matrix_case describe_matrix(const struct pending_load *groups) {
+    const struct sliced_spec *spec = &groups->spec;
+    struct matrix_case matrix = {.use = spec->role.use,
+                                 .columns = (int)slice_columns(spec->weights),
+                                 .group_count = MAX(spec->role.group_count, 1),
+                                 .dtype = groups->dtype,
+                                 .activation = spec->role.activation,
+                                 .precise = spec->role.exact};
+    for (int i = 0; i < MAX_MATRIX_PARTS && spec->weights[i].source; i++) {
+        matrix.part_rows[i] = (int)spec->weights[i].count;
+        matrix.biased |= spec->biases[i].source != NULL;
+        if (!slice_format(&spec->weights[i])) continue;
+        matrix.formats[i] = *slice_format(&spec->weights[i]);
+        for (int group = 0; group < matrix.group_count; group++)
+            matrix.reordered |= groups[group].spec.weights[i].source->quantization->column_order != NULL;
+    }
+    return matrix;
+}
+
+bool loader_each_matrix(const struct loader *loader,
+                        bool (*visit)(void *context, const struct matrix_case *matrix), void *context) {
+    for (size_t i = 0; i < loader->pending_count; i++) {
+        if (loader->pending[i].vector || loader->pending[i].spec.role.group > 0) continue;
+        const struct matrix_case matrix = describe_matrix(&loader->pending[i]);
+        if (!visit(context, &matrix)) return false;
+    }
+    return true;
+}
+
+struct format_tally {
+    struct format_use {
+        const char *name;
+        double values;
+    } uses[MAX_NAMED_FORMATS];
+    int count;
+};
+
+static bool tally_matrix(void *context, const struct matrix_case *matrix) {
+    struct format_tally *tally = context;
+    for (int i = 0; i < MAX_MATRIX_PARTS && matrix->part_rows[i] && !matrix->precise; i++) {
+        const char *name = matrix->formats[i].name ? matrix->formats[i].name : dtype_name(matrix->dtype);
+        int at = 0;
+        while (at < tally->count && strcmp(tally->uses[at].name, name) != 0) at++;
+        if (at == MAX_NAMED_FORMATS) continue;
+        if (at == tally->count) tally->uses[tally->count++].name = name;
+        tally->uses[at].values += (double)matrix->part_rows[i] * matrix->columns * matrix->group_count;
+    }
+    return true;
+}
+
+static int compare_uses(const void *left, const void *right) {
+    const struct format_use *a = left, *b = right;
+    return a->values == b->values ? strcmp(a->name, b->name) : a->values < b->values ? 1 : -1;
+}
+
+void loader_name_formats(const struct loader *loader, char *text, size_t size) {
+    struct format_tally tally = {0};
+    loader_each_matrix(loader, tally_matrix, &tally);
+    qsort(tally.uses, tally.count, sizeof *tally.uses, compare_uses);
+    *text = 0;
+    for (int i = 0; i < tally.count; i++) {
+        const size_t length = strlen(text);
+        snprintf(text + length, size - length, "%s%s",
+                 i == 0                ? ""
+                 : i + 1 < tally.count ? ", "
+                                       : " and ",
+                 tally.uses[i].name);
+    }
 }
 
 static bool open_slice(struct tensor_view *view, const struct tensor_slice *slice,

@@ -5,14 +5,14 @@
 #pragma once
 
 #include "checkpoint/tensor_view.h"
-#include "device/device.h"
+#include "device/cases.h"
 
 #define LAYER_PREFIX "model.layers."
 
 struct loader {
     struct checkpoint *checkpoint;
     const struct logger *logger;
-    enum dtype dtype; /* of matrices; DTYPE_COUNT keeps each as it is stored */
+    enum dtype dtype; /* of matrices that are not quantized; DTYPE_COUNT keeps each as it is stored */
     ud_error *error;
     bool failed;
 
@@ -71,6 +71,13 @@ bool loader_stores_another(struct loader *loader, const char *name, const struct
 /* Ends the wiring. Refuses a tensor that nothing asked for, unless it is known to be inert or belongs to one
  * of the layers from `first_spare_layer` up to `end_layer`. */
 bool loader_check(struct loader *loader, int first_spare_layer, int end_layer);
+
+/* Gives each wired matrix once, until `visit` returns false, which is then the result. */
+bool loader_each_matrix(const struct loader *loader,
+                        bool (*visit)(void *context, const struct matrix_case *matrix), void *context);
+
+/* What the wired matrices will be kept in, the most used first, such as "Q4_K and Q6_K". */
+void loader_name_formats(const struct loader *loader, char *text, size_t size);
 
 bool loader_run(struct loader *loader, struct device *device);
 void loader_free(struct loader *loader);
