@@ -1,0 +1,22 @@
+/* Shows on stderr how far a long command has come: a line that is redrawn on a terminal, and otherwise a log
+ * line at the start and now and then. --log-level error silences it. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/log.h"
+
+/* Set the first three fields. */
+struct meter {
+    struct logger logger;
+    const char *activity; /* such as "scoring" */
+    const char *unit;     /* NULL for bytes */
+    double started_at, shown_at;
+    bool drawn;
+};
+
+/* `meter` is a struct meter, so that this can be a callback. */
+void meter_update(void *meter, uint64_t done, uint64_t total);
+
+/* Clears the line, so that something else can be printed. */
+void meter_erase(struct meter *meter);
