@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/log.h"
 #include "base/thread_pool.h"
 #include "checkpoint/checkpoint.h"
@@ -75,7 +76,7 @@ struct kv_place {
 /* residual += delta * delta_scale; out = (residual / rms(residual) * weight + bias) * gain */
 struct add_norm_op {
     struct device_buffer *residual;
-    const struct device_buffer *delta; /* NULL adds nothing */
+    const struct device_buffer *delta; /* NULL adds nothing; it may be `out` */
     float delta_scale;
     const struct device_vector *weight;
     float epsilon, gain;
@@ -235,9 +236,10 @@ struct device_ops {
     void (*begin_step)(struct device *device, const struct batch *batch);
     /* Optional, both or neither. They enclose operations that are the same for every batch with as many
      * sequences, of one row each; none is a transfer. If the first returns true, it has queued a recording of
-     * them, and the caller skips them and the second. */
+     * them, and the caller skips them and the second. If the second returns false, a recording of them
+     * failed, and the caller gives them again. */
     bool (*begin_repeat)(struct device *device, const struct batch *batch);
-    void (*end_repeat)(struct device *device);
+    bool (*end_repeat)(struct device *device);
 
     /* out[i] = scale * row tokens[i] of the matrix */
     void (*embed)(struct device *device, const struct batch *batch, const struct device_matrix *table,
@@ -283,6 +285,9 @@ struct device_ops {
 
 struct device *device_open(const struct device_options *options, ud_error *error);
 void device_close(struct device *device);
+
+/* Appends, for people, what each accelerator's back end finds on this machine. */
+void device_describe_all(const struct device_options *options, struct buffer *text);
 
 /* The device's own fused form, or else its two products. */
 void device_mlp(struct device *device, int rows, const struct mlp_op *op);

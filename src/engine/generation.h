@@ -35,6 +35,9 @@ struct sequence {
     struct page_table table;
     struct text_stream *text; /* NULL without a tokenizer */
 
+    /* The runner's: the index of a token that is still on the device, or 0, and which pick it is. */
+    int picked_index, pick;
+
     /* Set by either side, so that a step that is already queued skips the sequence. */
     atomic_bool over;
 };

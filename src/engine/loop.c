@@ -35,28 +35,42 @@ struct loop {
     pthread_cond_t engine_wake, runner_wake;
     struct inbox inbox;
     uint64_t queued, finished; /* steps */
+    uint64_t needed;           /* the engine thread can queue no more until this many have finished */
     double step_start;         /* 0 between steps */
     struct engine_load load;   /* as of the engine thread's last round */
     bool stalled;              /* in that round, a sample was left waiting */
     bool stopping, runner_stopping;
 };
 
+static struct step *step_at(struct loop *loop, uint64_t number) {
+    return &loop->steps[number % MAX_STEPS_IN_FLIGHT];
+}
+
+/* A step whose tokens stay on the device is awaited only once the next is queued behind it, or the engine
+ * thread has shown that there is none. */
 static void *runner_main(void *argument) {
     struct loop *loop = argument;
+    uint64_t launched = 0;
+    bool can_wait = false; /* the step that was launched last */
     pthread_mutex_lock(&loop->mutex);
     while (!loop->runner_stopping) {
-        if (loop->finished == loop->queued) {
+        const uint64_t oldest = loop->finished, unfinished = launched - oldest;
+        const bool open = unfinished == 0 || (unfinished == 1 && can_wait);
+        const bool launch = open && launched < loop->queued;
+        if (!launch && open && (unfinished == 0 || loop->needed <= oldest)) {
             pthread_cond_wait(&loop->runner_wake, &loop->mutex);
             continue;
         }
-        struct step *step = &loop->steps[loop->finished % MAX_STEPS_IN_FLIGHT];
         loop->step_start = clock_seconds();
         pthread_mutex_unlock(&loop->mutex);
-        runner_run(loop->options.runner, step);
+        if (launch)
+            can_wait = runner_launch(loop->options.runner, step_at(loop, launched++));
+        else
+            runner_finish(loop->options.runner, step_at(loop, oldest));
         pthread_mutex_lock(&loop->mutex);
         loop->step_start = 0;
-        loop->finished++;
-        pthread_cond_signal(&loop->engine_wake);
+        loop->finished += !launch;
+        if (!launch) pthread_cond_signal(&loop->engine_wake);
     }
     pthread_mutex_unlock(&loop->mutex);
     return NULL;
@@ -104,7 +118,7 @@ static void take_in(struct loop *loop, struct news *news) {
         scheduler_add(scheduler, sequence);
     }
     for (; loop->delivered < news->finished; loop->delivered++) {
-        deliver_step(scheduler, &loop->steps[loop->delivered % MAX_STEPS_IN_FLIGHT]);
+        deliver_step(scheduler, step_at(loop, loop->delivered));
         scheduler->totals.steps++;
         audit(loop);
     }
@@ -121,7 +135,7 @@ static void take_in(struct loop *loop, struct news *news) {
 /* Returns how many steps have been queued in all. */
 static uint64_t queue_steps(struct loop *loop, uint64_t queued) {
     for (; queued - loop->delivered < (loop->options.overlap ? MAX_STEPS_IN_FLIGHT : 1); queued++) {
-        struct step *step = &loop->steps[queued % MAX_STEPS_IN_FLIGHT];
+        struct step *step = step_at(loop, queued);
         step_clear(step);
         scheduler_plan(&loop->scheduler, step);
         audit(loop);
@@ -131,6 +145,10 @@ static uint64_t queue_steps(struct loop *loop, uint64_t queued) {
         pthread_cond_signal(&loop->runner_wake);
         pthread_mutex_unlock(&loop->mutex);
     }
+    pthread_mutex_lock(&loop->mutex);
+    loop->needed = loop->delivered + 1;
+    if (loop->finished < queued) pthread_cond_signal(&loop->runner_wake);
+    pthread_mutex_unlock(&loop->mutex);
     return queued;
 }
 

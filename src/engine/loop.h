@@ -4,7 +4,9 @@
  *     callers <-mailboxes-- engine thread <--finished steps--
  *
  * With overlap, the engine thread plans and queues step n + 1 before step n is done, and delivers step n
- * while the next one runs. Without it, it waits for each step and delivers it before planning another. */
+ * while the next one runs. On a device that keeps greedy tokens to itself, the runner also launches step n +
+ * 1 before it awaits step n. Without overlap, each step is finished and delivered before another is planned.
+ */
 #pragma once
 
 #include "engine/engine.h"

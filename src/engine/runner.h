@@ -14,4 +14,7 @@ size_t runner_fixed_bytes(int vocab_size, int threads);
 struct runner *runner_new(struct model *model, int vocab_size, struct thread_pool *pool,
                           const struct step_bounds *bounds, struct arena *arena, ud_error *error);
 
-void runner_run(struct runner *runner, struct step *step);
+/* Queues a step on the device. If that returns true, its tokens stay there for now, and the next step may be
+ * launched before this one is finished. Steps are finished in order. */
+bool runner_launch(struct runner *runner, struct step *step);
+void runner_finish(struct runner *runner, struct step *step);

@@ -10,6 +10,7 @@ bool step_reserve(struct step *step, const struct step_bounds *bounds, struct ar
     const size_t logprob_bytes = (MAX_TOP_LOGPROBS + MAX_LISTED_TOKENS) * sizeof *step->logprobs;
     return (step->entries = arena_alloc(arena, bounds->sequences, sizeof *step->entries, "a step", error)) &&
            (step->outputs = arena_alloc(arena, bounds->rows, sizeof *step->outputs, "a step", error)) &&
+           (step->computed = arena_alloc(arena, bounds->rows, sizeof *step->computed, "a step", error)) &&
            (step->pages = arena_alloc(arena, bounds->sequences, table_bytes, "a step", error)) &&
            (step->top_tokens = arena_alloc(arena, bounds->rows, top_bytes, "a step", error)) &&
            (step->logprobs = arena_alloc(arena, bounds->rows, logprob_bytes, "a step", error));

@@ -33,6 +33,12 @@ struct step {
     float *logprobs;
     size_t page_count, top_count, logprob_count;
 
+    /* The runner's. */
+    int32_t *computed; /* the numbers of the outputs that were not skipped */
+    int computed_count;
+    bool launched;              /* some entry was not skipped */
+    struct device_picks *picks; /* or NULL if the host is to see the logits */
+
     bool failed; /* as a whole */
     ud_error error;
 };

@@ -35,7 +35,7 @@ static void plan_buffers(struct pass *pass, struct buffer_plan plans[BUFFER_COUN
     const struct buffer_plan all[] = {
         {&pass->residual, hidden},
         {&pass->normed, hidden},
-        {&pass->delta, hidden},
+        {&pass->spare_residual, hidden},
         {&pass->angles, config->rope.rotary_size},
         {&pass->qkv,
          latent->kv_rank ? shape.key_size : queries + shape.kv_heads * (shape.key_size + shape.value_size)},
@@ -77,6 +77,7 @@ bool pass_reserve(struct pass *pass, int max_rows, ud_error *error) {
             !(*plans[i].buffer = device->ops->new_buffer(device, max_rows, plans[i].width, precise, error)))
             return false;
     }
+    pass->delta = pass->normed;
     pass->dispatcher = (struct dispatcher){.ops = &local_dispatcher, .device = device};
     if (experts.experts &&
         !pass->dispatcher.ops->reserve(&pass->dispatcher, &experts, max_rows * experts.top_k, error))
@@ -103,12 +104,11 @@ static void compute_angles(const struct rope_config *rope, const int32_t *positi
     }
 }
 
-void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions,
-                const struct device_matrix *embedding) {
+void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions) {
     pass->batch = batch;
     pass->rows = batch->row_count;
     pass->has_delta = false;
-    pass->device->ops->embed(pass->device, batch, embedding, pass->config->embedding_scale, pass->residual);
+    if (pass->device->ops->begin_step) pass->device->ops->begin_step(pass->device, batch);
     if (pass->config->rope.rotary_size == 0) return;
     compute_angles(&pass->config->rope, positions, pass->rows, pass->host_angles);
     pass->device->ops->write_rows(pass->device, pass->angles, pass->rows, pass->host_angles);
@@ -153,6 +153,6 @@ static void keep(struct pass *pass, const int32_t *rows, struct device_buffer **
 void pass_keep_rows(struct pass *pass, const int32_t *rows, int count) {
     if (count == pass->rows) return;
     pass->rows = count;
-    keep(pass, rows, &pass->residual, &pass->delta);
+    keep(pass, rows, &pass->residual, &pass->spare_residual);
     keep(pass, rows, &pass->attended, &pass->spare_attended);
 }

@@ -11,9 +11,11 @@ struct pass {
     struct device_kv *cache;
 
     struct device_buffer *residual; /* the stream that every block adds to */
-    struct device_buffer *normed;   /* a half-block's input */
-    struct device_buffer *delta;    /* its output, not yet added */
-    struct device_buffer *angles, *qkv, *queries, *attended, *spare_attended, *gated;
+    /* A half-block's input, and its output that is yet to be added. They are one buffer, which lets a device
+     * add and normalize in place. */
+    struct device_buffer *normed, *delta;
+    struct device_buffer *angles, *qkv, *queries, *attended, *gated;
+    struct device_buffer *spare_residual, *spare_attended;
     struct device_buffer *query_low, *query_normed, *query_heads, *head_values; /* of latent attention */
     struct device_buffer *router_logits, *shared_gated, *shared, *shared_gate;  /* of experts */
     struct dispatcher dispatcher;
@@ -36,9 +38,8 @@ size_t pass_row_bytes(const struct model_config *config);
 bool pass_reserve(struct pass *pass, int max_rows, ud_error *error);
 void pass_free(struct pass *pass);
 
-/* Embeds the batch's tokens and computes its rows' rotations. */
-void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions,
-                const struct device_matrix *embedding);
+/* Gives the device the batch, and its rows' rotations. */
+void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions);
 
 /* Adds delta to the stream, and normalizes that, times `gain`, into `normed`. */
 void pass_add_norm(struct pass *pass, const struct device_vector *weight, float gain);

@@ -9,6 +9,10 @@
  */
 static const struct architecture *const registry[] = {&llama_architecture, &deepseek_architecture};
 
+/* Logits that stay on the device come in larger slices, so that a batch reads the head once. */
+enum { PICK_SLICE_ROWS = 256 };
+_Static_assert((int)PICK_SLICE_ROWS >= (int)LOGIT_SLICE_ROWS, "one list of rows serves both");
+
 struct model {
     const struct architecture *architecture;
     struct model_facts facts;
@@ -20,6 +24,8 @@ struct model {
     struct device_vector *final_norm;
     struct device_matrix *head; /* NULL if the embedding serves */
     struct device_buffer *head_input, *logits;
+    struct device_picks *picks[2]; /* steps take turns; NULL if the device does not pick */
+    int turn;
 };
 
 static void *block_at(const struct model *model, int index) {
@@ -88,6 +94,16 @@ const struct model_facts *model_facts(const struct model *model) {
     return &model->facts;
 }
 
+static bool reserve_head(struct model *model, int max_rows, ud_error *error) {
+    const struct model_config *config = model->pass.config;
+    struct device *device = model->pass.device;
+    const int rows = device->ops->new_picks ? PICK_SLICE_ROWS : LOGIT_SLICE_ROWS;
+    for (size_t i = 0; device->ops->new_picks && i < COUNT_OF(model->picks); i++)
+        if (!(model->picks[i] = device->ops->new_picks(device, max_rows, error))) return false;
+    return (model->head_input = device->ops->new_buffer(device, rows, config->hidden_size, false, error)) &&
+           (model->logits = device->ops->new_buffer(device, rows, config->vocab_size, false, error));
+}
+
 bool model_load(struct model *model, int max_rows, const struct kv_layout *layout, int pages,
                 ud_error *error) {
     struct pass *pass = &model->pass;
@@ -95,11 +111,7 @@ bool model_load(struct model *model, int max_rows, const struct kv_layout *layou
     model->loader.error = error;
     bool loaded = loader_run(&model->loader, device);
     loader_free(&model->loader);
-    return loaded && pass_reserve(pass, max_rows, error) &&
-           (model->head_input =
-                device->ops->new_buffer(device, LOGIT_SLICE_ROWS, pass->config->hidden_size, false, error)) &&
-           (model->logits =
-                device->ops->new_buffer(device, LOGIT_SLICE_ROWS, pass->config->vocab_size, false, error)) &&
+    return loaded && pass_reserve(pass, max_rows, error) && reserve_head(model, max_rows, error) &&
            (pass->cache = device->ops->new_kv(device, layout, pages, error)) &&
            device->ops->reserve(device, max_rows, layout->shape, error);
 }
@@ -112,9 +124,10 @@ void model_free(struct model *model) {
     free(model);
 }
 
-void model_forward(struct model *model, const struct model_input *input) {
+static void run_blocks(struct model *model, const struct model_input *input) {
     struct pass *pass = &model->pass;
-    pass_begin(pass, &input->batch, input->positions, model->embedding);
+    pass->device->ops->embed(pass->device, &input->batch, model->embedding, pass->config->embedding_scale,
+                             pass->residual);
     for (int i = 0, last = pass->config->layer_count - 1; i <= last; i++) {
         model->architecture->attend(block_at(model, i), pass);
         /* Once the last KV is written, a row matters only for its own logits. */
@@ -124,14 +137,45 @@ void model_forward(struct model *model, const struct model_input *input) {
     pass_add_norm(pass, model->final_norm, pass->config->logit_scale); /* the head is linear */
 }
 
-bool model_read_logits(struct model *model, int first, int count, float *logits, ud_error *error) {
+void model_forward(struct model *model, const struct model_input *input) {
     struct device *device = model->pass.device;
-    int32_t rows[LOGIT_SLICE_ROWS] = {0};
+    const struct batch *batch = &input->batch;
+    const bool repeats = device->ops->begin_repeat && batch->row_count == batch->sequence_count &&
+                         input->output_count == batch->row_count;
+    pass_begin(&model->pass, batch, input->positions);
+    if (repeats && device->ops->begin_repeat(device, batch)) return;
+    run_blocks(model, input);
+    if (repeats && !device->ops->end_repeat(device)) run_blocks(model, input);
+}
+
+static void run_head(struct model *model, int first, int count) {
+    struct device *device = model->pass.device;
+    int32_t rows[PICK_SLICE_ROWS] = {0};
     for (int i = 0; i < count; i++) rows[i] = first + i;
-    device->ops->gather_rows(device, model->pass.normed, rows, count, model->head_input);
-    device->ops->linear(device, count, model->head_input, model->head ? model->head : model->embedding,
-                        model->logits);
-    return device->ops->read_rows(device, model->logits, count, logits, error);
+    if (first > 0) device->ops->gather_rows(device, model->pass.normed, rows, count, model->head_input);
+    device->ops->linear(device, count, first > 0 ? model->head_input : model->pass.normed,
+                        model->head ? model->head : model->embedding, model->logits);
+}
+
+bool model_read_logits(struct model *model, int first, int count, float *logits, ud_error *error) {
+    run_head(model, first, count);
+    return model->pass.device->ops->read_rows(model->pass.device, model->logits, count, logits, error);
+}
+
+struct device_picks *model_pick(struct model *model, int count) {
+    struct device *device = model->pass.device;
+    struct device_picks *picks = model->picks[model->turn ^= 1];
+    for (int first = 0; picks && first < count; first += PICK_SLICE_ROWS) {
+        const int rows = MIN(PICK_SLICE_ROWS, count - first);
+        run_head(model, first, rows);
+        device->ops->pick_tokens(device, rows, model->logits, picks, first);
+    }
+    if (picks) device->ops->send_picks(device, picks, count);
+    return picks;
+}
+
+bool model_read_picks(struct model *model, struct device_picks *picks, int32_t *tokens, ud_error *error) {
+    return model->pass.device->ops->read_picks(model->pass.device, picks, tokens, error);
 }
 
 void model_copy_kv(struct model *model, int from_slot, int to_slot, int count) {

@@ -14,12 +14,25 @@ bool sampler_reserve(struct sampler *sampler, int vocab_size, struct arena *aren
            (sampler->counts = arena_alloc(arena, vocab_size, sizeof(int32_t), "the sampler", error));
 }
 
+static bool has_penalties(const ud_request *request) {
+    return request->frequency_penalty != 0 || request->presence_penalty != 0 ||
+           request->repetition_penalty != 1;
+}
+
+static bool is_greedy(const ud_request *request) {
+    return request->temperature < GREEDY_BELOW || request->top_k == 1;
+}
+
+bool sampler_takes_largest(const ud_request *request, int generated_count) {
+    return is_greedy(request) && !has_penalties(request) && request->logit_bias_count == 0 &&
+           generated_count >= request->min_new_tokens;
+}
+
 /* All three count generated tokens only, not the prompt. */
 static void apply_penalties(const struct sampler *sampler, const struct sample_position *position,
                             float *logits) {
     const ud_request *request = position->request;
-    if (request->frequency_penalty == 0 && request->presence_penalty == 0 && request->repetition_penalty == 1)
-        return;
+    if (!has_penalties(request)) return;
     for (int i = 0; i < position->generated_count; i++) sampler->counts[position->generated[i]]++;
     for (int i = 0; i < position->generated_count; i++) {
         int32_t token = position->generated[i], count = sampler->counts[token];
@@ -88,7 +101,7 @@ bool sampler_draw(const struct sampler *sampler, const struct sample_position *p
                   int32_t *token, struct token_scores *scores) {
     const ud_request *request = position->request;
     adjust_logits(sampler, position, logits);
-    bool cold = request->temperature < GREEDY_BELOW, greedy = cold || request->top_k == 1;
+    bool cold = request->temperature < GREEDY_BELOW, greedy = is_greedy(request);
     struct softmax softmax = begin_softmax(sampler, logits, cold ? 1 : request->temperature);
     if (!isfinite(softmax.max)) return false;
     if (scores || !greedy) softmax_compute(&softmax);

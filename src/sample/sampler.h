@@ -34,6 +34,9 @@ struct sample_position {
     int generated_count;
 };
 
+/* Whether the token drawn after `generated_count` others is simply that of the largest logit. */
+bool sampler_takes_largest(const ud_request *request, int generated_count);
+
 /* Both return false if the logits allow no token, which means that they are not finite or are all masked.
  * Drawing changes the logits. `scores` may be NULL there. */
 bool sampler_draw(const struct sampler *sampler, const struct sample_position *position, float *logits,
