@@ -30,4 +30,4 @@ struct command {
     bool (*run)(const struct invocation *invocation, ud_error *error);
 };
 
-extern const struct command serve_command, generate_command, chat_command, bench_command;
+extern const struct command serve_command, generate_command, chat_command, bench_command, perplexity_command;

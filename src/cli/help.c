@@ -7,7 +7,7 @@ enum { HELP_COLUMN = 32, LINE_WIDTH = 100 };
 
 void help_print_overview(const struct command *const *commands, size_t count) {
     puts("Updraft runs and serves language models.\n\nUsage: updraft COMMAND [MODEL] [FLAGS]\n\nCommands:");
-    for (size_t i = 0; i < count; i++) printf("  %-10s %s\n", commands[i]->name, commands[i]->summary);
+    for (size_t i = 0; i < count; i++) printf("  %-12s %s\n", commands[i]->name, commands[i]->summary);
     puts("\nMODEL is a folder or a Hugging Face hub id.\n"
          "updraft COMMAND --help shows a command's flags, and updraft --version the version.");
 }

@@ -11,7 +11,7 @@
 enum { EXIT_USAGE = 2, MAX_FLAG_SETS = 4 };
 
 static const struct command *const commands[] = {&serve_command, &generate_command, &chat_command,
-                                                 &bench_command};
+                                                 &bench_command, &perplexity_command};
 
 struct general_options {
     char *config;
