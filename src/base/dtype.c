@@ -1,7 +1,8 @@
 #include "base/dtype.h"
 
 const char *dtype_name(enum dtype dtype) {
-    static const char *const names[DTYPE_COUNT] = {"float32", "float16", "bfloat16"};
+    static const char *const names[KV_DTYPE_END] = {"float32", "float16",
+                                                    "bfloat16", [DTYPE_E4M3] = "fp8_e4m3"};
     return names[dtype];
 }
 

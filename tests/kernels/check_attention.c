@@ -12,7 +12,7 @@ struct setup {
     struct kv_layout layout;
     struct device_buffer *qkv;
     int width, out_width;
-    const float *input; /* short values, which every cache type holds exactly */
+    float *input; /* short values, which every cache type holds exactly */
     float *sinks, *bias, *got;
 
     /* The batch being gathered. */
@@ -29,9 +29,11 @@ static void draw_setup_with(struct setup *setup, struct trial *trial, int rows, 
                                      value_size <= key_size && draw_between(trial, 0, 2) == 0};
     *setup = (struct setup){.trial = trial, .out_width = shape.heads * shape.value_size};
     setup->width = (shape.heads + kv_heads) * key_size + kv_heads * shape.value_size;
-    setup->layout = (struct kv_layout){LAYERS, shape, draw_between(trial, 0, DTYPE_COUNT - 1),
-                                       DRAW_FROM(trial, 16, 16, 48, 128)};
+    setup->layout =
+        (struct kv_layout){LAYERS, shape, draw_kv_dtype(trial), DRAW_FROM(trial, 16, 16, 48, 128)};
     setup->input = draw_values(trial, (size_t)rows * setup->width, MAX_VALUE, true);
+    for (size_t i = 0; setup->layout.dtype == DTYPE_E4M3 && i < (size_t)rows * setup->width; i++)
+        setup->input[i] = e4m3_to_f32(f32_to_e4m3(setup->input[i]));
     setup->sinks = draw_between(trial, 0, 2) ? NULL : draw_values(trial, shape.heads, 6, false);
     setup->got = trial_alloc(trial, (size_t)rows * setup->out_width, sizeof(float));
     setup->staged = trial_alloc(trial, (size_t)rows * MAX(setup->width, setup->out_width), sizeof(float));

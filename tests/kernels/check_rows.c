@@ -132,7 +132,7 @@ void check_split_qkv(struct trial *trial) {
 /* What the cache stores is rounded exactly, and is finite whatever came in. */
 void check_narrowing(struct trial *trial) {
     static const float extremes[] = {NAN, INFINITY, -INFINITY, FLT_MAX, 65520, -1e6f, 6e-8f, -3e-5f, 0};
-    const enum dtype dtype = draw_between(trial, 0, DTYPE_COUNT - 1);
+    const enum dtype dtype = draw_kv_dtype(trial);
     const int count = draw_between(trial, 1, 70);
     float *values = draw_values(trial, count, 300, false);
     for (int i = 0; i < count; i += 3) values[i] = extremes[draw_between(trial, 0, COUNT_OF(extremes) - 1)];

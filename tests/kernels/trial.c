@@ -45,6 +45,10 @@ int draw_between(struct trial *trial, int least, int most) {
     return least + (int)(random_at(trial->seed, trial->draws++) % (uint64_t)(most - least + 1));
 }
 
+enum dtype draw_kv_dtype(struct trial *trial) {
+    return DRAW_FROM(trial, DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_E4M3);
+}
+
 float *draw_values(struct trial *trial, size_t count, float scale, bool short_values) {
     float *values = trial_alloc(trial, count, sizeof *values);
     const int steps = short_values ? 128 : 1 << 23;

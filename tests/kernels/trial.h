@@ -47,6 +47,8 @@ int draw_between(struct trial *trial, int least, int most);
 #define DRAW_FROM(trial, ...)                                                                                \
     ((const int[]){__VA_ARGS__})[draw_between(trial, 0, COUNT_OF(((int[]){__VA_ARGS__})) - 1)]
 
+enum dtype draw_kv_dtype(struct trial *trial);
+
 /* Uniform within +-scale. `short_values` are exact in both 16-bit types, if the scale is a power of two. */
 float *draw_values(struct trial *trial, size_t count, float scale, bool short_values);
 

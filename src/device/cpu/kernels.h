@@ -107,7 +107,7 @@ struct softmax_sum {
 
 struct cpu_kernels {
     struct matmul_kernel matmul[DTYPE_COUNT]; /* by the weights' type */
-    struct kv_kernel kv[DTYPE_COUNT];         /* by the cache's type */
+    struct kv_kernel kv[KV_DTYPE_END];        /* by the cache's type */
 
     void (*gate[ACTIVATION_COUNT])(const struct gate_block *block);
 
@@ -137,9 +137,12 @@ void kernels_add_neon(struct cpu_kernels *kernels);
 /* How far ahead of a single stream of reads to prefetch, in bytes. */
 enum { STREAM_AHEAD = 2048 };
 
+/* Vector kernels widen an E4M3 as if it were a float16, which has a larger bias, and make up for it later. */
+enum { E4M3_SHRINK = 256 };
+
 /* The largest magnitude that the cache stores. */
 static inline float kv_limit(enum dtype dtype) {
-    return dtype == DTYPE_F16 ? F16_MAX : 0x1.fep127f;
+    return dtype == DTYPE_F16 ? F16_MAX : dtype == DTYPE_E4M3 ? E4M3_MAX : 0x1.fep127f;
 }
 
 static inline void prefetch(uintptr_t address) {

@@ -46,7 +46,9 @@ void strip_write(const struct cpu_kernels *kernels, const struct strip_shape *sh
                  const float *key, const float *value, void *scratch) {
     size_t size = dtype_size(shape->dtype);
     kernels->kv[shape->dtype].narrow(scratch, key, shape->key_size);
-    if (size == 2)
+    if (size == 1)
+        spread_key(strip + lane, scratch, shape->key_size, 1);
+    else if (size == 2)
         spread_key(strip + lane * size, scratch, shape->key_size, 2);
     else
         spread_key(strip + lane * size, scratch, shape->key_size, 4);
@@ -60,7 +62,10 @@ void strip_write(const struct cpu_kernels *kernels, const struct strip_shape *sh
 ALWAYS_INLINE void deal(void *restrict out, const void *restrict in, size_t size) {
     enum { HALF = STRIP * STRIP / 2 };
     for (int i = 0; i < HALF; i++) {
-        if (size == 2) {
+        if (size == 1) {
+            ((uint8_t *)out)[2 * i] = ((const uint8_t *)in)[i];
+            ((uint8_t *)out)[2 * i + 1] = ((const uint8_t *)in)[HALF + i];
+        } else if (size == 2) {
             ((uint16_t *)out)[2 * i] = ((const uint16_t *)in)[i];
             ((uint16_t *)out)[2 * i + 1] = ((const uint16_t *)in)[HALF + i];
         } else {
@@ -87,7 +92,9 @@ ALWAYS_INLINE void extract_values(const char *strip, char *values, size_t stride
 }
 
 void strip_extract_values(const struct strip_shape *shape, const char *strip, char *values) {
-    if (dtype_size(shape->dtype) == 2)
+    if (dtype_size(shape->dtype) == 1)
+        extract_values(strip, values, shape->value_stride, 1);
+    else if (dtype_size(shape->dtype) == 2)
         extract_values(strip, values, shape->value_stride, 2);
     else
         extract_values(strip, values, shape->value_stride, 4);

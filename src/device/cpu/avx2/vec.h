@@ -35,6 +35,12 @@ ALWAYS_INLINE vec vec_load_bf16(const uint16_t *values) {
     return _mm256_castsi256_ps(_mm256_slli_epi32(words, 16));
 }
 
+/* Gives 1 / 256 of each value, which is what its bits mean in a float16. */
+ALWAYS_INLINE vec vec_load_e4m3(const uint8_t *values) {
+    __m128i words = _mm_slli_epi16(_mm_cvtepi8_epi16(_mm_loadl_epi64((const __m128i *)values)), 7);
+    return _mm256_cvtph_ps(_mm_and_si128(words, _mm_set1_epi16(~0x4000)));
+}
+
 /* Loads 2 * LANES values, and parts those at even places from those at odd ones. */
 ALWAYS_INLINE void vec_load_bf16_pairs(const uint16_t *values, vec *even, vec *odd) {
     __m256i words = _mm256_loadu_si256((const __m256i *)values);

@@ -35,6 +35,11 @@ ALWAYS_INLINE vec vec_load_bf16(const uint16_t *values) {
     return _mm512_castsi512_ps(_mm512_slli_epi32(words, 16));
 }
 
+ALWAYS_INLINE vec vec_load_e4m3(const uint8_t *values) {
+    __m256i words = _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)values)), 7);
+    return _mm512_cvtph_ps(_mm256_and_si256(words, _mm256_set1_epi16(~0x4000)));
+}
+
 ALWAYS_INLINE void vec_load_bf16_pairs(const uint16_t *values, vec *even, vec *odd) {
     __m512i words = _mm512_loadu_si512((const __m512i *)values);
     *even = _mm512_castsi512_ps(_mm512_slli_epi32(words, 16));

@@ -25,9 +25,17 @@ ALWAYS_INLINE void vec_store(float *values, vec vector) {
     vst1q_f32(values + 4, vector.second);
 }
 
-ALWAYS_INLINE vec vec_load_f16(const uint16_t *values) {
-    float16x8_t halves = vreinterpretq_f16_u16(vld1q_u16(values));
+ALWAYS_INLINE vec vec_from_f16(float16x8_t halves) {
     return (vec){vcvt_f32_f16(vget_low_f16(halves)), vcvt_high_f32_f16(halves)};
+}
+
+ALWAYS_INLINE vec vec_load_f16(const uint16_t *values) {
+    return vec_from_f16(vreinterpretq_f16_u16(vld1q_u16(values)));
+}
+
+ALWAYS_INLINE vec vec_load_e4m3(const uint8_t *values) {
+    int16x8_t words = vshll_n_s8(vld1_s8((const int8_t *)values), 7);
+    return vec_from_f16(vreinterpretq_f16_s16(vandq_s16(words, vdupq_n_s16(~0x4000))));
 }
 
 ALWAYS_INLINE void vec_store_f16(uint16_t *values, vec vector) {

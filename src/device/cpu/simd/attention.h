@@ -4,6 +4,13 @@
 
 #include "device/cpu/simd/tile.h"
 
+ALWAYS_INLINE void restore_scale(int rows, enum dtype dtype, struct vec_pair sums[]) {
+    if (dtype != DTYPE_E4M3) return;
+    const vec factor = vec_set(E4M3_SHRINK);
+    UNROLLED for (int row = 0; row < rows; row++) sums[row] =
+        (struct vec_pair){vec_mul(sums[row].low, factor), vec_mul(sums[row].high, factor)};
+}
+
 /* Scores 2 * LANES positions from `first`. */
 ALWAYS_INLINE void score_rows(int rows, enum dtype dtype, const float *queries, const struct block_part *keys,
                               int first, float *scores) {
@@ -25,6 +32,7 @@ ALWAYS_INLINE void score_rows(int rows, enum dtype dtype, const float *queries, 
         tile_add(rows, sums, &input, 0, key);
         cursor_advance(rows, &input, sizeof *queries);
     }
+    restore_scale(rows, dtype, sums);
     tile_store(rows, sums, scores + first, BLOCK, both);
 }
 
@@ -60,6 +68,7 @@ ALWAYS_INLINE void weigh_rows(int rows, enum dtype dtype, const float *weights,
                 pair_add(&sums[row], weights[row * BLOCK + position], value);
         }
     }
+    restore_scale(rows, dtype, sums);
     tile_store(rows, sums, out + first, values->size, both);
 }
 

@@ -41,7 +41,9 @@ struct vec_pair {
     vec low, high;
 };
 
+/* An E4M3 comes out E4M3_SHRINK times too small. */
 ALWAYS_INLINE vec vec_load_as(enum dtype dtype, const void *array, size_t index) {
+    if (dtype == DTYPE_E4M3) return vec_load_e4m3((const uint8_t *)array + index);
     if (dtype == DTYPE_F32) return vec_load((const float *)array + index);
     const uint16_t *halves = (const uint16_t *)array + index;
     return dtype == DTYPE_F16 ? vec_load_f16(halves) : vec_load_bf16(halves);
