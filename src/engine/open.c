@@ -122,7 +122,7 @@ static void describe(ud_engine *engine, double seconds) {
         .sampling = engine->config.sampling,
     };
     log_line(&engine->logger, LOG_INFO, "loaded %s (%.0f MB of %s) on %s (%s) in %.2f s", info->architecture,
-             facts->weight_bytes / 1e6, info->dtype, info->device, info->device_details, seconds);
+             facts->weight_bytes / 1e6, facts->formats, info->device, info->device_details, seconds);
     log_line(&engine->logger, LOG_INFO,
              "context of %d tokens; KV pool of %lld tokens (%.0f MB of %s when full, of %.0f MB available) "
              "in pages of %d; up to %d running requests and %d prompt tokens a step",

@@ -40,7 +40,8 @@ static void wire(struct model *model, const struct model_config *config) {
     loader_add_sliced(loader,
                       &(struct sliced_spec){.weights = {slice_whole(embedding)}, .role.use = MATRIX_TABLE},
                       &model->embedding);
-    model->facts.dtype = loader->dtype == DTYPE_COUNT ? embedding->dtype : loader->dtype;
+    const enum dtype stored = embedding->quantization ? DTYPE_BF16 : embedding->dtype;
+    model->facts.dtype = loader->dtype == DTYPE_COUNT ? stored : loader->dtype;
     model->facts.head_flops = 2 * loader->used_values;
 
     for (int i = 0; i < config->layer_count; i++) {
@@ -80,7 +81,10 @@ static bool plan(struct model *model, const struct model_source *source, ud_erro
         LOGIT_SLICE_ROWS * sizeof(float) * ((size_t)config->vocab_size + config->hidden_size);
     model->facts.kv_layers = config->layer_count;
     model->facts.kv_shape = config_head_shape(config);
-    return loader_check(&model->loader, config->layer_count, config->layer_count + config->spare_layers);
+    if (!loader_check(&model->loader, config->layer_count, config->layer_count + config->spare_layers))
+        return false;
+    loader_name_formats(&model->loader, model->facts.formats, sizeof model->facts.formats);
+    return true;
 }
 
 struct model *model_plan(const struct model_source *source, ud_error *error) {
