@@ -12,6 +12,7 @@ enum {
 };
 
 enum dtype dtype_setting(const char *name) {
+    if (strcmp(name, dtype_name(DTYPE_E4M3)) == 0) return DTYPE_E4M3;
     enum dtype dtype = 0;
     while (dtype < DTYPE_COUNT && strcmp(name, dtype_name(dtype)) != 0) dtype++;
     return dtype;

@@ -27,7 +27,7 @@ struct settings {
     char *served_model_name;
     char *load_format;      /* auto, safetensors, dummy */
     char *dtype;            /* auto, float32, float16, bfloat16 */
-    char *kv_cache_dtype;   /* auto, float32, float16, bfloat16 */
+    char *kv_cache_dtype;   /* auto, float32, float16, bfloat16, fp8_e4m3 */
     char *quantization;     /* NULL: as stored */
     int64_t context_length; /* 0: the model's */
     json_t *json_model_override_args;

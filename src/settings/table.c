@@ -40,7 +40,7 @@ static const struct flag flags[] = {
      .choices = "auto bfloat16=bf16 float16=fp16=half float32=fp32=float", .value_name = "TYPE",
      .help = "Type of the weights in memory."},
     {"kv-cache-dtype", model, FLAG_CHOICE, APPLIED(kv_cache_dtype), .initial = "auto",
-     .choices = "auto bfloat16=bf16 float16=fp16 float32=fp32", .value_name = "TYPE",
+     .choices = "auto bfloat16=bf16 float16=fp16 float32=fp32 fp8_e4m3", .value_name = "TYPE",
      .help = "Type of the KV cache."},
     {"quantization", model, FLAG_TEXT, APPLIED(quantization), .value_name = "SCHEME",
      .help = "Quantize at load: w8a8_int8, w4a8_int8, mxfp8 or mxfp4. A quantized checkpoint needs no flag."},

@@ -29,7 +29,7 @@ static const struct flag_choice {
     const char *values[MAX_CHOICES];
     bool changes_answer; /* so the engine for lone requests gets it too */
 } flags[] = {
-    {"kv-cache-dtype", {"auto", "float32", "float16", "bfloat16"}, true},
+    {"kv-cache-dtype", {"auto", "float32", "float16", "bfloat16", "fp8_e4m3"}, true},
     {"chunked-prefill-size", {"1", "7", "33", "128", "200", "-1"}, false},
     {"page-size", {"16", "32", "48", "128"}, false},
     {"max-running-requests", {"1", "2", "5", "64", "64"}, false},
