@@ -66,10 +66,23 @@ static void add(struct loader *loader, const struct pending_load *load) {
     loader->pending[loader->pending_count++] = *load;
 }
 
+static void add_vector(struct loader *loader, const struct tensor *tensor, struct device_vector **target) {
+    if (tensor) add(loader, &(struct pending_load){.spec.weights = {slice_whole(tensor)}, .vector = target});
+}
+
 void loader_add_vector(struct loader *loader, const char *name, int length, struct device_vector **target) {
-    const struct tensor *tensor = loader_find(loader, 0, 0, length, "%s", name);
-    if (!tensor) return;
-    add(loader, &(struct pending_load){.spec.weights = {slice_whole(tensor)}, .vector = target});
+    add_vector(loader, loader_find(loader, 0, 0, length, "%s", name), target);
+}
+
+/* NULL if the module has none. */
+static const struct tensor *find_bias(struct loader *loader, const char *module, int length, bool in_config) {
+    if (!in_config && !loader_has(loader, "%s." EXTRA_BIAS, module)) return NULL;
+    return loader_find(loader, 0, 0, length, "%s.%s", module, in_config ? "bias" : EXTRA_BIAS);
+}
+
+void loader_add_norm(struct loader *loader, const char *module, int length, struct norm_weights *target) {
+    add_vector(loader, loader_find(loader, 0, 0, length, "%s.weight", module), &target->weight);
+    add_vector(loader, find_bias(loader, module, length, false), &target->bias);
 }
 
 static bool same_format(const struct tensor_slice *a, const struct tensor_slice *b) {
@@ -145,8 +158,7 @@ void loader_add_linear(struct loader *loader, const struct linear_spec *spec, st
         const struct linear_part *part = &spec->parts[i];
         sliced.weights[i] =
             slice_whole(loader_find(loader, 0, part->rows, spec->columns, "%s.weight", part->name));
-        if (spec->biased)
-            sliced.biases[i] = slice_whole(loader_find(loader, 0, 0, part->rows, "%s.bias", part->name));
+        sliced.biases[i] = slice_whole(find_bias(loader, part->name, part->rows, spec->biased));
     }
     loader_add_sliced(loader, &sliced, target);
 }
@@ -207,11 +219,12 @@ static struct matrix_case describe_matrix(const struct pending_load *groups) {
                                  .precise = spec->role.exact};
     for (int i = 0; i < MAX_MATRIX_PARTS && spec->weights[i].source; i++) {
         matrix.part_rows[i] = (int)spec->weights[i].count;
-        matrix.biased |= spec->biases[i].source != NULL;
-        if (!slice_format(&spec->weights[i])) continue;
-        matrix.formats[i] = *slice_format(&spec->weights[i]);
-        for (int group = 0; group < matrix.group_count; group++)
-            matrix.reordered |= groups[group].spec.weights[i].source->quantization->column_order != NULL;
+        const struct quant_format *format = slice_format(&spec->weights[i]);
+        if (format) matrix.formats[i] = *format;
+        for (int group = 0; group < matrix.group_count; group++) {
+            matrix.biased |= groups[group].spec.biases[i].source != NULL;
+            matrix.reordered |= format && groups[group].spec.weights[i].source->quantization->column_order;
+        }
     }
     return matrix;
 }

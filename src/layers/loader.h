@@ -52,6 +52,11 @@ struct sliced_spec {
     struct matrix_role role;
 };
 
+struct norm_weights {
+    struct device_vector *weight;
+    struct device_vector *bias; /* NULL, unless a quantizer has added one */
+};
+
 void loader_set_prefix(struct loader *loader, const char *format, ...) PRINTF_LIKE(2, 3);
 
 bool loader_has(const struct loader *loader, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -62,6 +67,7 @@ const struct tensor *loader_find(struct loader *loader, int stack, int rows, int
 
 /* `target` is filled in by loader_run. */
 void loader_add_vector(struct loader *loader, const char *name, int length, struct device_vector **target);
+void loader_add_norm(struct loader *loader, const char *module, int length, struct norm_weights *target);
 void loader_add_linear(struct loader *loader, const struct linear_spec *spec, struct device_matrix **target);
 void loader_add_sliced(struct loader *loader, const struct sliced_spec *spec, struct device_matrix **target);
 

@@ -8,6 +8,10 @@
 
 #include "checkpoint/checkpoint.h"
 
+/* Quantizers give biases to modules that the architecture has without. A checkpoint whose scheme allows that
+ * offers each such MODULE.bias under this name too, so that in any other it is still a stray tensor. */
+#define EXTRA_BIAS "extra_bias"
+
 enum quant_codes {
     CODES_LINEAR, /* level = code - zero */
     CODES_IQ4_NL, /* level = quant_iq4_levels[code] */

@@ -34,7 +34,9 @@ static void wire_fused(struct expert_weights *weights, struct loader *loader,
                        const struct expert_shape *shape, const struct experts_config *config,
                        const char *module, const struct fused_name *names) {
     const int count = shape->experts, hidden = shape->hidden_size, size = shape->expert_size;
-    const bool transposed = config->fused_transposed;
+    /* gpt-oss's float stacks are transposed, but its MXFP4 blocks run along the inputs like any others. */
+    const bool transposed =
+        config->fused_transposed && !loader_has(loader, "%s.%s_blocks", module, names->gate_up);
     struct fused_experts fused = {.transposed = transposed, .interleaved = config->interleaved};
     fused.gate_up = loader_find(loader, count, transposed ? hidden : 2 * size, transposed ? 2 * size : hidden,
                                 "%s.%s", module, names->gate_up);
