@@ -161,10 +161,8 @@ static bool apply_overrides(json_t *root, const json_t *overrides, ud_error *err
     return rope_config_hoist(root, error);
 }
 
-static bool load_model_file(struct model_config *config, const char *path, const json_t *overrides,
-                            const struct logger *logger, ud_error *error) {
-    json_t *root = json_file_load(path, error);
-    if (!root) return false;
+static bool read_model_object(struct model_config *config, json_t *root, const char *path,
+                              const json_t *overrides, const struct logger *logger, ud_error *error) {
     struct config_fields top = {0};
     struct buffer unknown = {0};
     bool overridden = json_object_size(overrides) > 0;
@@ -180,6 +178,13 @@ static bool load_model_file(struct model_config *config, const char *path, const
         log_line(logger, LOG_WARNING, "%s%s: ignoring unknown keys: %s", path, note, buffer_string(&unknown));
     buffer_free(&unknown);
     config_fields_close(&top);
+    return ok;
+}
+
+static bool load_model_file(struct model_config *config, const char *path, const json_t *overrides,
+                            const struct logger *logger, ud_error *error) {
+    json_t *root = json_file_load(path, error);
+    bool ok = root && read_model_object(config, root, path, overrides, logger, error);
     json_decref(root);
     return ok;
 }
@@ -203,17 +208,30 @@ static bool read_sampling(struct sampling_defaults *sampling, struct config_fiel
     return true;
 }
 
-/* The file is optional. */
-static bool load_generation_file(struct model_config *config, const char *path, ud_error *error) {
-    json_t *root = NULL;
-    if (file_exists(path) && !(root = json_file_load(path, error))) return false;
+static bool read_generation_object(struct model_config *config, json_t *root, const char *path,
+                                   ud_error *error) {
     struct config_fields top;
     bool ok = config_fields_open(&top, root, NULL, error) && add_end_tokens(config, &top, error) &&
               read_sampling(&config->sampling, &top, error);
     if (!ok) error_prefix(error, "%s", path);
     config_fields_close(&top);
+    return ok;
+}
+
+/* The file is optional. */
+static bool load_generation_file(struct model_config *config, const char *path, ud_error *error) {
+    json_t *root = NULL;
+    if (file_exists(path) && !(root = json_file_load(path, error))) return false;
+    bool ok = read_generation_object(config, root, path, error);
     json_decref(root);
     return ok;
+}
+
+bool model_config_read(struct model_config *config, json_t *model, json_t *generation, const char *source,
+                       json_t *overrides, const struct logger *logger, ud_error *error) {
+    *config = (struct model_config){0};
+    return read_model_object(config, model, source, overrides, logger, error) &&
+           read_generation_object(config, generation, source, error);
 }
 
 bool model_config_load(struct model_config *config, const char *folder, json_t *overrides,

@@ -62,4 +62,8 @@ struct model_config {
 /* `overrides`, which may be NULL, is --json-model-override-args. model_config_free is safe either way. */
 bool model_config_load(struct model_config *config, const char *folder, json_t *overrides,
                        const struct logger *logger, ud_error *error);
+
+/* The same from the two files' objects, which messages call `source`. It changes `model`. */
+bool model_config_read(struct model_config *config, json_t *model, json_t *generation, const char *source,
+                       json_t *overrides, const struct logger *logger, ud_error *error);
 void model_config_free(struct model_config *config);

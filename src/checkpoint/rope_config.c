@@ -195,6 +195,19 @@ static bool open_scaling(struct scaling *scaling, struct config_fields *top, ud_
     return config_fields_open(&scaling->fields, object, name, error);
 }
 
+/* GGUF's form of any scaling that treats each frequency on its own. */
+static bool divide_frequencies(struct rope_config *rope, struct config_fields *fields, ud_error *error) {
+    const json_t *divisors = config_value(fields, "frequency_divisors");
+    for (int i = 0, count = rope->rotary_size / 2; divisors && i < count; i++) {
+        const double divisor = json_number_value(json_array_get(divisors, (size_t)i));
+        if (json_array_size(divisors) != (size_t)count || divisor < MIN_FACTOR || divisor > MAX_THETA)
+            return FAIL_KEY(fields, "frequency_divisors", error, UD_ERR_INVALID,
+                            "must be a list of %d numbers from %g to %g", count, MIN_FACTOR, MAX_THETA);
+        rope->frequencies[i] /= (float)divisor;
+    }
+    return true;
+}
+
 static bool read_frequencies(struct rope_config *rope, struct scaling *scaling, struct config_fields *top,
                              ud_error *error) {
     const struct rope_kind *kind = read_kind(&scaling->fields, error);
@@ -214,7 +227,7 @@ static bool read_frequencies(struct rope_config *rope, struct scaling *scaling, 
         rope->frequencies[i] = 1 / inverse_frequency(scaling, i, rope->rotary_size);
     if (kind->scale && !kind->scale(rope, scaling, error)) return false;
     if (kind->stretches && !original) rope->stretch = scaling->factor;
-    return true;
+    return divide_frequencies(rope, &scaling->fields, error);
 }
 
 bool rope_config_read(struct rope_config *rope, struct config_fields *top,

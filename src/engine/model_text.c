@@ -2,12 +2,29 @@
 
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "base/thread.h"
+#include "checkpoint/gguf/gguf.h"
+
+static void load_embedded(struct model_text *text) {
+    struct gguf *gguf = gguf_open(text->folder, &text->tokenizer_error);
+    if (!gguf) {
+        text->template_error = text->tokenizer_error;
+        return;
+    }
+    text->tokenizer = gguf_load_tokenizer(gguf, &text->tokenizer_error);
+    text->template = gguf_load_chat_template(gguf, text->template_choice, &text->template_error);
+    gguf_close(gguf);
+}
+
+static void load_files(struct model_text *text) {
+    text->tokenizer = tokenizer_load(text->folder, &text->tokenizer_error);
+    text->template = chat_template_load(text->folder, text->template_choice, &text->template_error);
+}
 
 static void *load(void *argument) {
     struct model_text *text = argument;
-    text->tokenizer = tokenizer_load(text->folder, &text->tokenizer_error);
-    text->template = chat_template_load(text->folder, text->template_choice, &text->template_error);
+    (folder_exists(text->folder) ? load_files : load_embedded)(text);
     return NULL;
 }
 

@@ -12,7 +12,7 @@ struct model_text {
     struct chat_template *template;
     ud_error tokenizer_error, template_error;
 
-    char *folder; /* owned */
+    char *folder; /* owned: a folder, or a GGUF file */
     const char *template_choice;
     pthread_t thread;
     bool loading;

@@ -50,6 +50,7 @@ static char *path_in(const char *folder, const char *name, ud_error *error) {
 }
 
 json_t *chat_files_read_json(const char *folder, const char *name, ud_error *error) {
+    if (!folder) return new_object(error);
     char *path = path_in(folder, name, error);
     json_t *root = !path ? NULL : file_exists(path) ? json_file_load(path, error) : new_object(error);
     free(path);
@@ -120,8 +121,9 @@ static bool add_field(json_t *templates, const json_t *root, const char *file, u
 /* The first of three places that has any template supplies them all. */
 static bool add_model_templates(json_t *templates, const char *folder, const json_t *config,
                                 ud_error *error) {
-    if (!add_file_if_present(templates, "default", folder, "chat_template" TEMPLATE_SUFFIX, error) ||
-        !add_named_files(templates, folder, error))
+    if (folder &&
+        (!add_file_if_present(templates, "default", folder, "chat_template" TEMPLATE_SUFFIX, error) ||
+         !add_named_files(templates, folder, error)))
         return false;
     if (!json_object_size(templates) && !add_field(templates, config, "tokenizer_config.json", error))
         return false;

@@ -1,4 +1,5 @@
-/* Finds a model's chat templates and special tokens in the files where transformers keeps them. */
+/* Finds a model's chat templates and special tokens in the files where transformers keeps them. A NULL
+ * folder has no files. */
 #pragma once
 
 #include <jansson.h>

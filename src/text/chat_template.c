@@ -190,24 +190,29 @@ static bool compile(const json_t *sources, const char *name, const char *choice,
                             name);
 }
 
-static bool load(struct chat_template *template, const char *folder, const char *choice, ud_error *error) {
-    json_t *config = chat_files_read_json(folder, "tokenizer_config.json", error);
-    json_t *sources = config ? chat_files_read_templates(folder, config, choice, error) : NULL;
+static struct chat_template *load(const char *folder, const json_t *config, const char *choice,
+                                  ud_error *error) {
+    struct chat_template *template = allocate_zeroed(1, sizeof *template, "a chat template", error);
+    json_t *sources = template ? chat_files_read_templates(folder, config, choice, error) : NULL;
     if (sources) template->tokens = chat_files_read_tokens(folder, config, error);
-    bool ok = template->tokens && compile(sources, "default", choice, &template->plain, error) &&
+    bool ok = sources && template->tokens && compile(sources, "default", choice, &template->plain, error) &&
               compile(sources, "tool_use", choice, &template->with_tools, error) &&
               find_whether_takes_parts(template, error);
     json_decref(sources);
-    json_decref(config);
-    return ok;
+    if (ok) return template;
+    chat_template_free(template);
+    return NULL;
 }
 
 struct chat_template *chat_template_load(const char *folder, const char *choice, ud_error *error) {
-    struct chat_template *template = calloc(1, sizeof *template);
-    if (template ? load(template, folder, choice, error) : FAIL_MEMORY(error, "a chat template"))
-        return template;
-    chat_template_free(template);
-    return NULL;
+    json_t *config = chat_files_read_json(folder, "tokenizer_config.json", error);
+    struct chat_template *template = config ? load(folder, config, choice, error) : NULL;
+    json_decref(config);
+    return template;
+}
+
+struct chat_template *chat_template_build(const json_t *config, const char *choice, ud_error *error) {
+    return load(NULL, config, choice, error);
 }
 
 void chat_template_free(struct chat_template *template) {

@@ -13,6 +13,9 @@ struct chat_template;
  * the name of one of the model's templates. With a NULL choice, a model that has no template is a
  * UD_ERR_NOT_FOUND. */
 struct chat_template *chat_template_load(const char *folder, const char *choice, ud_error *error);
+
+/* The same for a model without files, from what its tokenizer_config.json would hold. */
+struct chat_template *chat_template_build(const json_t *config, const char *choice, ud_error *error);
 void chat_template_free(struct chat_template *template);
 
 /* Whether the template loops over a message's content, so that a list of parts should be left as it is

@@ -163,9 +163,8 @@ def test_a_missing_path_is_not_sent_to_the_hub(hub, user, name):
 
 def test_other_things_given_as_the_model(hub, user, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    pathlib.Path("m.gguf").touch()
     pathlib.Path(WEIGHTS).touch()
-    user.fails(INVALID, "GGUF", model="m.gguf")
+    user.fails(NOT_FOUND, 'the file "models/m.gguf" does not exist', model="models/m.gguf")
     user.fails(INVALID, f"{WEIGHTS} is a file", model=WEIGHTS)
     user.fails(INVALID, "web address", "ORG/NAME", model=f"{hub.url}/{MODEL}")
     assert hub.requests == []
@@ -223,7 +222,6 @@ def test_a_model_need_not_have_a_tokenizer(hub, user):
     "files, status, part",
     [
         (CONFIG | {"pytorch_model.bin": b"x"}, UNSUPPORTED, "pytorch_model.bin is a PyTorch pickle"),
-        ({"tiny-Q4_K_M.gguf": b"x"}, UNSUPPORTED, "GGUF"),
         (CONFIG, NOT_FOUND, "--load-format dummy"),
         ({WEIGHTS: DATA}, NOT_FOUND, "no config.json"),
         (CONFIG | {INDEX: sharded("gone.safetensors")[INDEX]}, NOT_FOUND, "no gone.safetensors"),

@@ -5,9 +5,13 @@
 #include <sys/statvfs.h>
 
 #include "base/file.h"
+#include "checkpoint/gguf/file_names.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/hub/blob.h"
 #include "checkpoint/shards.h"
+
+/* Of a repository's many quantizations, the one that llama.cpp and Ollama take too. */
+#define USUAL_TAG "Q4_K_M"
 
 static const struct small_file {
     enum hub_files group;
@@ -25,15 +29,16 @@ static const struct small_file {
 
 struct snapshot {
     struct repo *repo;
-    unsigned wanted;
+    struct wanted wanted;
     struct client *client; /* NULL until the hub is needed */
     json_t *listing;       /* of the repo's commit; NULL if unknown */
+    json_t *gguf_files;    /* NULL unless a GGUF model was chosen */
 
     struct listed_file *needed; /* points into the listing */
     size_t needed_count, needed_capacity;
 };
 
-bool snapshot_path(const struct repo *repo, char path[PATH_MAX], ud_error *error) {
+static bool snapshot_path(const struct repo *repo, char path[PATH_MAX], ud_error *error) {
     return repo_path(repo, path, error, "snapshots/%s", repo->commit);
 }
 
@@ -61,32 +66,43 @@ static bool need(struct snapshot *snapshot, const char *name, ud_error *error) {
                         &snapshot->needed[snapshot->needed_count++]);
 }
 
+static bool need_each(struct snapshot *snapshot, json_t *names, ud_error *error) {
+    for (void *at = json_object_iter(names); at; at = json_object_iter_next(names, at))
+        if (!need(snapshot, json_object_iter_key(at), error)) return false;
+    return true;
+}
+
 /* `shards` is NULL if no weights are wanted. */
 static bool need_all(struct snapshot *snapshot, json_t *shards, ud_error *error) {
     const char *name;
     json_t *value;
-    snapshot->needed_count = 0;
-    if ((snapshot->wanted & HUB_CONFIG) && !json_object_get(snapshot->listing, "config.json"))
+    if ((snapshot->wanted.files & HUB_CONFIG) && !json_object_get(snapshot->listing, "config.json"))
         return FAIL(error, UD_ERR_NOT_FOUND,
                     "the model has no config.json; use a release in transformers' format");
     json_object_foreach(snapshot->listing, name, value) {
-        if (is_wanted_small_file(name, snapshot->wanted) && !need(snapshot, name, error)) return false;
+        if (is_wanted_small_file(name, snapshot->wanted.files) && !need(snapshot, name, error)) return false;
     }
-    json_object_foreach(shards, name, value) {
-        if (!need(snapshot, name, error)) return false;
-    }
-    return true;
+    return need_each(snapshot, shards, error);
 }
 
 /* Whether the plan depends on an index of shards, which is then `*index`. */
 static bool needs_index(const struct snapshot *snapshot, struct listed_file *index) {
-    return (snapshot->wanted & HUB_WEIGHTS) && shards_need_index(snapshot->listing) &&
+    return (snapshot->wanted.files & HUB_WEIGHTS) && shards_need_index(snapshot->listing) &&
+           !wanted_is_gguf(&snapshot->wanted, snapshot->listing) &&
            listing_find(snapshot->listing, SHARDS_INDEX, index);
 }
 
 /* Fills in the needed files, small ones first. Any index must be in the snapshot already. */
 static bool plan(struct snapshot *snapshot, ud_error *error) {
-    if (!(snapshot->wanted & HUB_WEIGHTS)) return need_all(snapshot, NULL, error);
+    snapshot->needed_count = 0;
+    json_decref(snapshot->gguf_files);
+    snapshot->gguf_files = NULL;
+    if (wanted_is_gguf(&snapshot->wanted, snapshot->listing)) {
+        snapshot->gguf_files =
+            gguf_choose("the repository", snapshot->listing, snapshot->wanted.tag, USUAL_TAG, error);
+        return snapshot->gguf_files && need_each(snapshot, snapshot->gguf_files, error);
+    }
+    if (!(snapshot->wanted.files & HUB_WEIGHTS)) return need_all(snapshot, NULL, error);
     char folder[PATH_MAX];
     if (!snapshot_path(snapshot->repo, folder, error)) return false;
     json_t *shards = shards_choose("the model", snapshot->listing, folder, error);
@@ -118,26 +134,33 @@ static bool check_present(const struct repo *repo, const char *name, ud_error *e
            (file_exists(path) || lacks(name, error));
 }
 
-static bool check_weights_present(const struct repo *repo, const char *folder, ud_error *error) {
-    json_t *present = shards_list_folder(folder, error), *value;
-    json_t *shards = present ? shards_choose("the model", present, folder, error) : NULL;
-    bool ok = shards || lacks("the weights", error);
-    const char *name;
-    json_object_foreach(shards, name, value) {
-        ok = ok && check_present(repo, name, error);
-    }
+static bool check_each_present(const struct repo *repo, json_t *names, ud_error *error) {
+    for (void *at = json_object_iter(names); at; at = json_object_iter_next(names, at))
+        if (!check_present(repo, json_object_iter_key(at), error)) return false;
+    return true;
+}
+
+static bool check_weights_present(const struct repo *repo, const char *folder, json_t *present,
+                                  ud_error *error) {
+    json_t *shards = shards_choose("the model", present, folder, error);
+    bool ok = shards ? check_each_present(repo, shards, error) : lacks("the weights", error);
     json_decref(shards);
-    json_decref(present);
     return ok;
 }
 
 /* Without a listing, all that can be seen is whether the model would load. */
-static bool check_essentials(const struct snapshot *snapshot, const char *folder, ud_error *error) {
+static bool check_essentials(struct snapshot *snapshot, const char *folder, json_t *present,
+                             ud_error *error) {
     const struct repo *repo = snapshot->repo;
-    bool tokenizer_may_come = (snapshot->wanted & HUB_TOKENIZER) && !repo->settings->offline;
-    return (!(snapshot->wanted & HUB_CONFIG) || check_present(repo, "config.json", error)) &&
+    if (wanted_is_gguf(&snapshot->wanted, present)) {
+        snapshot->gguf_files =
+            gguf_choose("the cached copy", present, snapshot->wanted.tag, USUAL_TAG, error);
+        return snapshot->gguf_files && check_each_present(repo, snapshot->gguf_files, error);
+    }
+    bool tokenizer_may_come = (snapshot->wanted.files & HUB_TOKENIZER) && !repo->settings->offline;
+    return (!(snapshot->wanted.files & HUB_CONFIG) || check_present(repo, "config.json", error)) &&
            (!tokenizer_may_come || check_present(repo, "tokenizer.json", error)) &&
-           (!(snapshot->wanted & HUB_WEIGHTS) || check_weights_present(repo, folder, error));
+           (!(snapshot->wanted.files & HUB_WEIGHTS) || check_weights_present(repo, folder, present, error));
 }
 
 /* A tool that fetches files one by one leaves no listing, and may have skipped one that changes the answers,
@@ -163,7 +186,10 @@ static bool check_cached(struct snapshot *snapshot, ud_error *error) {
                     repo->revision);
     snapshot->listing = listing_load(repo);
     if (!snapshot->listing) {
-        if (!check_essentials(snapshot, folder, error)) return false;
+        json_t *present = gguf_list_folder(folder, error);
+        bool loadable = present && check_essentials(snapshot, folder, present, error);
+        json_decref(present);
+        if (!loadable) return false;
         try_to_fetch_listing(snapshot);
     }
     return !snapshot->listing || check_against_listing(snapshot, error);
@@ -216,8 +242,16 @@ static bool download(struct snapshot *snapshot, ud_error *error) {
     return true;
 }
 
-bool snapshot_obtain(struct repo *repo, unsigned wanted, ud_error *error) {
-    struct snapshot snapshot = {.repo = repo, .wanted = wanted};
+static bool find_result(const struct snapshot *snapshot, char path[PATH_MAX], ud_error *error) {
+    const struct repo *repo = snapshot->repo;
+    const char *name = json_object_iter_key(json_object_iter(snapshot->gguf_files));
+    if (!name) return snapshot_path(repo, path, error);
+    log_line(repo->logger, LOG_INFO, "using %s of %s", name, repo->id);
+    return repo_path(repo, path, error, "snapshots/%s/%s", repo->commit, name);
+}
+
+bool snapshot_obtain(struct repo *repo, const struct wanted *wanted, char path[PATH_MAX], ud_error *error) {
+    struct snapshot snapshot = {.repo = repo, .wanted = *wanted};
     ud_error gap;
     bool ok = check_cached(&snapshot, &gap);
     if (!ok && repo->settings->offline)
@@ -226,7 +260,9 @@ bool snapshot_obtain(struct repo *repo, unsigned wanted, ud_error *error) {
                   repo->id, gap.message);
     else if (!ok)
         ok = download(&snapshot, error) || FAIL_IN(error, "cannot download %s", repo->id);
+    ok = ok && find_result(&snapshot, path, error);
     free(snapshot.needed);
+    json_decref(snapshot.gguf_files);
     json_decref(snapshot.listing);
     client_close(snapshot.client);
     return ok;
