@@ -17,8 +17,14 @@ enum op_kind {
     OP_ROUTE,
     OP_PERMUTE, /* and combine, which undoes it */
     OP_PICK_TOKENS,
+    OP_FUSED_MLP, /* these two only save time, so a model can do without them */
+    OP_REPLAY,
     OP_KIND_COUNT,
 };
+
+enum attention_form { ATTENTION_PAGED, ATTENTION_TREE, ATTENTION_UNCACHED, ATTENTION_BIASED };
+
+enum { CASE_TEXT_SIZE = 160 };
 
 struct matrix_case {
     enum matrix_use use;
@@ -38,9 +44,10 @@ struct op_case {
     int instances; /* of a matrix: how many the model has */
     struct matrix_case matrix;
     int width;
-    bool biased;
+    bool biased, scaled;
 
     struct head_shape heads;
+    enum attention_form form;
     bool head_norms, interleaved, sinks;
     int rotary_size, window;
     int query_head_size; /* of latent attention, before keys are absorbed */
@@ -49,8 +56,32 @@ struct op_case {
     bool shared, shared_gate;
 };
 
-/* {0} is an empty one. */
+/* In the order of their kinds. {0} is an empty one. */
 struct case_list {
     struct op_case *cases;
     size_t count, capacity;
 };
+
+/* A case that is already there only adds its instances. */
+bool case_list_add(struct case_list *list, const struct op_case *op, ud_error *error);
+void case_list_free(struct case_list *list);
+
+/* Adds every operation of the device table, at small shapes, for weights of one type. */
+bool case_list_add_survey(struct case_list *list, enum dtype dtype, ud_error *error);
+
+/* For people, such as "attention, 9/3 heads of 64, window 512". */
+void case_describe(const struct op_case *op, char text[CASE_TEXT_SIZE]);
+
+/* Of the first group. */
+struct matrix_case matrix_case_of(const struct matrix_source *source);
+
+/* Whatever their column orders, which the first group does not tell. */
+bool matrix_cases_alike(const struct matrix_case *a, const struct matrix_case *b);
+
+bool matrix_case_is_quantized(const struct matrix_case *matrix);
+
+/* Of all its parts and groups. */
+double matrix_case_rows(const struct matrix_case *matrix);
+
+/* With quantized parts packed as tightly as their formats allow. */
+double matrix_case_bytes(const struct matrix_case *matrix);

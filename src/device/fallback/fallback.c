@@ -1,0 +1,78 @@
+#include "device/fallback.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "device/fallback/pair.h"
+
+struct fallback {
+    struct device *device;
+    struct device *host; /* NULL if the device is the CPU */
+    struct device *pair; /* NULL while the device needs no help */
+    const struct logger *logger;
+    struct findings findings;
+    struct memory_plan memory;
+};
+
+static bool wrap(struct fallback *fallback, ud_error *error) {
+    fallback->pair =
+        pair_open(fallback->device, fallback->host, &fallback->findings, fallback->logger, error);
+    return fallback->pair != NULL;
+}
+
+static bool plan(struct fallback *fallback, const struct device_options *options,
+                 const struct case_list *cases, const struct kv_layout *layout, ud_error *error) {
+    const double start = clock_seconds();
+    struct findings *findings = &fallback->findings;
+    struct device_options host_options = *options;
+    host_options.name = "cpu";
+    if (!(fallback->host = device_open(&host_options, error)) ||
+        !(findings->items = allocate_zeroed(cases->count, sizeof *findings->items, "the self-test", error)))
+        return false;
+    for (; findings->count < cases->count; findings->count++)
+        findings->items[findings->count].op = cases->cases[findings->count];
+
+    const struct trial_bench bench = trial_bench_of(fallback->device, fallback->host, layout, options);
+    if (!findings_gather(findings, &bench, fallback->logger, error)) return false;
+    fallback->memory = (struct memory_plan){.accelerator = fallback->device, .host = fallback->host};
+    findings_log(findings, fallback->device, fallback->logger, clock_seconds() - start);
+    findings_count_memory(findings, &fallback->memory, fallback->logger);
+    return findings_all_kept(findings) || wrap(fallback, error);
+}
+
+struct fallback *fallback_plan(struct device *device, const struct device_options *options,
+                               const struct case_list *cases, const struct kv_layout *layout,
+                               ud_error *error) {
+    struct fallback *fallback = allocate_zeroed(1, sizeof *fallback, "the self-test", error);
+    if (!fallback) return NULL;
+    *fallback = (struct fallback){.device = device,
+                                  .logger = options->logger,
+                                  .memory = {.host = device, .cache_on_host = true, .host_computes = true}};
+    if (strcmp(device->name, "cpu") == 0 || plan(fallback, options, cases, layout, error)) return fallback;
+    fallback_free(fallback);
+    return NULL;
+}
+
+void fallback_free(struct fallback *fallback) {
+    if (!fallback) return;
+    device_close(fallback->pair);
+    device_close(fallback->host);
+    free(fallback->findings.items);
+    free(fallback);
+}
+
+struct device *fallback_device(const struct fallback *fallback) {
+    return fallback->pair ? fallback->pair : fallback->device;
+}
+
+const struct memory_plan *fallback_memory(const struct fallback *fallback) {
+    return &fallback->memory;
+}
+
+bool fallback_after_refusal(struct fallback *fallback, ud_error *error) {
+    if (!fallback->host || fallback->pair || error->status != UD_ERR_UNSUPPORTED) return false;
+    log_line(fallback->logger, LOG_INFO, "%s: loading again with the CPU's help, so steps are not replayed",
+             fallback->device->name);
+    fallback->device->ops->clear(fallback->device);
+    return wrap(fallback, error);
+}
