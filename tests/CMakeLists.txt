@@ -19,6 +19,7 @@ foreach(source ${tools})
   target_link_libraries(${name} PRIVATE updraft_library)
 endforeach()
 
+add_subdirectory(cann_double)
 add_subdirectory(kernels)
 
 # 0.75 * 2 silu(1) and 0.25 * silu(2); then 7 silu(7), twice.

@@ -1,0 +1,12 @@
+// Capture, replay and task update.
+#pragma once
+
+#include "runtime/queue.h"
+
+// Queues the task, or captures it, or makes it an update, as the stream's state says.
+void stream_submit(struct stream *stream, const struct task *task);
+
+// Each of these invalidates a capture that it offends.
+void capture_forbid_sync(const struct card *card);
+void capture_forbid_default_stream(const struct card *card);
+void capture_forbid_blocking_call(void);
