@@ -42,13 +42,13 @@ list(FILTER library_sources EXCLUDE REGEX "${foreign_levels}")
 add_library(updraft_library STATIC ${library_sources})
 set_target_properties(updraft_library PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(updraft_library PRIVATE -fno-semantic-interposition)
-target_link_libraries(updraft_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m)
+target_link_libraries(updraft_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 
 # What other programs link: libupdraft.so, which exports the ud_ names alone.
 add_library(updraft_shared SHARED $<TARGET_OBJECTS:updraft_library>)
 set_target_properties(updraft_shared PROPERTIES OUTPUT_NAME updraft SOVERSION 0)
 target_link_options(updraft_shared PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
-target_link_libraries(updraft_shared PRIVATE PkgConfig::LIBRARY_DEPS Threads::Threads m)
+target_link_libraries(updraft_shared PRIVATE PkgConfig::LIBRARY_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 add_dependencies(updraft_shared updraft_library)
 
 add_executable(updraft ${program_sources})

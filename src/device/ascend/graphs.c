@@ -1,0 +1,157 @@
+#include "device/ascend/graphs.h"
+
+#include <stdlib.h>
+
+struct captured_attention {
+    struct attention_task task;
+    aclrtTaskGrp group;
+    aclrtEvent updated;
+};
+
+struct graph {
+    bool seen;
+    aclmdlRI handle; /* NULL until it is captured */
+    struct captured_attention *attention;
+    size_t attention_count, attention_capacity;
+};
+
+struct graphs {
+    aclrtStream update_stream;
+    aclrtEvent earlier_work; /* a graph must not be updated while its last replay may still run */
+    bool given_up;
+
+    /* Of the capture under way. */
+    const struct batch *batch;
+    bool spoiled; /* by this batch; a later one may do */
+
+    int max_rows;
+    struct graph by_rows[];
+};
+
+/* Turns the failure into a log line, unless the card is broken. */
+static void give_up(struct npu *npu) {
+    ud_error reason;
+    if (npu_take_failure(npu, &reason) || npu->broken) return;
+    log_line(npu->logger, LOG_INFO, "decode steps are launched without graphs: %s", reason.message);
+    if (npu->graphs) npu->graphs->given_up = true;
+}
+
+void graphs_reserve(struct npu *npu, int max_rows) {
+    max_rows = MIN(max_rows, npu->max_graph_rows);
+    if (max_rows == 0 || npu_failed(npu)) return;
+    npu->graphs = npu_allocate_host(npu, 1, sizeof *npu->graphs + (max_rows + 1) * sizeof(struct graph));
+    if (!npu->graphs) return;
+    npu->graphs->max_rows = max_rows;
+    npu->graphs->earlier_work = npu_new_event(npu, ACL_EVENT_SYNC);
+    (void)CALL(npu, aclrtCreateStream, &npu->graphs->update_stream);
+    give_up(npu);
+}
+
+static void discard(struct npu *npu, struct graph *graph) {
+    if (graph->handle) npu->cann.aclmdlRIDestroy(graph->handle);
+    for (size_t i = 0; i < graph->attention_count; i++)
+        if (graph->attention[i].updated) npu->cann.aclrtDestroyEvent(graph->attention[i].updated);
+    free(graph->attention);
+    *graph = (struct graph){.seen = graph->seen};
+}
+
+void graphs_free(struct npu *npu) {
+    struct graphs *graphs = npu->graphs;
+    if (graphs && graphs->update_stream) {
+        npu->cann.aclrtSynchronizeStream(graphs->update_stream);
+        for (int rows = 0; rows <= graphs->max_rows; rows++) discard(npu, &graphs->by_rows[rows]);
+        npu->cann.aclrtDestroyStream(graphs->update_stream);
+    }
+    npu->graphs = NULL;
+}
+
+/* Runs `end` whenever its beginning succeeded, so that the stream is left as it was. */
+static void update_attention(struct npu *npu, const struct captured_attention *captured,
+                             const struct attention_call *call) {
+    if (!CALL(npu, aclmdlRICaptureTaskUpdateBegin, npu->stream, captured->group)) return;
+    attention_launch(npu, &captured->task, call);
+    npu_check(npu, "aclmdlRICaptureTaskUpdateEnd", npu->cann.aclmdlRICaptureTaskUpdateEnd(npu->stream));
+    (void)CALL(npu, aclrtRecordEvent, captured->updated, npu->stream);
+}
+
+static bool replay(struct npu *npu, const struct graph *graph, const struct batch *batch) {
+    const struct captured_attention *const end = graph->attention + graph->attention_count;
+    for (const struct captured_attention *at = graph->attention; at < end; at++)
+        if (attention_plan(npu, batch, &at->task.op, at->task.way).call_count != 1) return false;
+    if (npu_failed(npu)) return false;
+
+    aclrtStream main_stream = npu->stream;
+    (void)CALL(npu, aclrtRecordEvent, npu->graphs->earlier_work, main_stream);
+    npu->stream = npu->graphs->update_stream;
+    (void)CALL(npu, aclrtStreamWaitEvent, npu->stream, npu->graphs->earlier_work);
+    (void)CALL(npu, aclrtResetEvent, npu->graphs->earlier_work, npu->stream);
+    for (const struct captured_attention *at = graph->attention; at < end; at++)
+        update_attention(npu, at, attention_plan(npu, batch, &at->task.op, at->task.way).calls);
+    npu->stream = main_stream;
+
+    if (CALL(npu, aclmdlRIExecuteAsync, graph->handle, main_stream)) return true;
+    give_up(npu);
+    return false;
+}
+
+static bool is_plain_decode(const struct batch *batch) {
+    for (int i = 0; i < batch->sequence_count; i++)
+        if (batch->sequences[i].paths) return false;
+    return batch->row_count > 0 && batch->row_count == batch->sequence_count;
+}
+
+bool npu_begin_repeat(struct device *device, const struct batch *batch) {
+    struct npu *npu = npu_of(device);
+    struct graphs *graphs = npu->graphs;
+    if (!graphs || graphs->given_up || npu_failed(npu) || batch->row_count > graphs->max_rows ||
+        !is_plain_decode(batch))
+        return false;
+    struct graph *graph = &graphs->by_rows[batch->row_count];
+    npu->rotation.angles = NULL;
+    if (graph->handle) return replay(npu, graph, batch);
+    if (graph->seen) {
+        graphs->batch = batch;
+        graphs->spoiled = false;
+        attention_forget_plans(npu);
+        npu->capturing = CALL(npu, aclmdlRICaptureBegin, npu->stream, ACL_MODEL_RI_CAPTURE_MODE_RELAXED);
+        give_up(npu);
+    }
+    graph->seen = true;
+    return false;
+}
+
+void graphs_capture_attention(struct npu *npu, const struct attention_task *task,
+                              struct attention_plan plan) {
+    struct graph *graph = &npu->graphs->by_rows[npu->graphs->batch->row_count];
+    npu->graphs->spoiled |= plan.call_count != 1;
+    if (npu->graphs->spoiled || npu_failed(npu)) return;
+    if (!ARRAY_RESERVE(graph->attention, graph->attention_capacity, graph->attention_count + 1)) {
+        error_set_memory(&npu->failure, "a graph");
+        return;
+    }
+    struct captured_attention *captured = &graph->attention[graph->attention_count++];
+    *captured = (struct captured_attention){.task = *task};
+    if (!CALL(npu, aclrtCreateEventWithFlag, &captured->updated, ACL_EVENT_EXTERNAL) ||
+        !CALL(npu, aclrtStreamWaitEvent, npu->stream, captured->updated) ||
+        !CALL(npu, aclrtResetEvent, captured->updated, npu->stream) ||
+        !CALL(npu, aclmdlRICaptureTaskGrpBegin, npu->stream))
+        return;
+    attention_launch(npu, task, plan.calls);
+    npu_check(npu, "aclmdlRICaptureTaskGrpEnd",
+              npu->cann.aclmdlRICaptureTaskGrpEnd(npu->stream, &captured->group));
+}
+
+bool npu_end_repeat(struct device *device) {
+    struct npu *npu = npu_of(device);
+    if (!npu->capturing) return true;
+    struct graphs *graphs = npu->graphs;
+    struct graph *graph = &graphs->by_rows[graphs->batch->row_count];
+    npu_check(npu, "aclmdlRICaptureEnd", npu->cann.aclmdlRICaptureEnd(npu->stream, &graph->handle));
+    npu->capturing = false;
+    npu->rotation.angles = NULL;
+    attention_forget_plans(npu);
+    if (!graphs->spoiled && !npu_failed(npu)) return replay(npu, graph, graphs->batch);
+    give_up(npu);
+    discard(npu, graph);
+    return false;
+}
