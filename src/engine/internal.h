@@ -1,13 +1,14 @@
 #pragma once
 
 #include "engine/loop.h"
-#include "engine/model_text.h"
+#include "engine/model_files.h"
 #include "engine/sizing.h"
 
 struct ud_engine {
     struct settings settings;
     struct logger logger;
     struct engine_info info;
+    struct model_files files;
     struct model_config config;
     struct model_text text;
     struct sizes sizes;

@@ -1,15 +1,9 @@
 /* Opening and closing an engine. Whatever is cheap to check comes before whatever is slow to load. */
-#include <malloc.h>
 #include <stdlib.h>
 
 #include "base/machine.h"
 #include "base/random.h"
-#include "checkpoint/hub.h"
 #include "engine/internal.h"
-
-static bool is_dummy(const struct settings *settings) {
-    return strcmp(settings->load_format, "dummy") == 0;
-}
 
 static bool open_device(ud_engine *engine, ud_error *error) {
     const struct settings *settings = &engine->settings;
@@ -18,63 +12,18 @@ static bool open_device(ud_engine *engine, ud_error *error) {
     return engine->pool && (engine->device = device_open(&options, error));
 }
 
-static bool read_config(ud_engine *engine, ud_error *error) {
-    const struct settings *settings = &engine->settings;
-    char *folder = hub_locate(settings->model_path, HUB_CONFIG, &settings->hub, &engine->logger, error);
-    bool read = folder && model_config_load(&engine->config, folder, settings->json_model_override_args,
-                                            &engine->logger, error);
-    free(folder);
-    return read;
-}
-
-static bool start_loading_text(ud_engine *engine, ud_error *error) {
-    const struct settings *settings = &engine->settings;
-    const char *source = settings->tokenizer_path ? settings->tokenizer_path : settings->model_path;
-    engine->text.folder = hub_locate(source, HUB_TOKENIZER, &settings->hub, &engine->logger, error);
-    engine->text.template_choice = settings->chat_template;
-    return engine->text.folder && model_text_start_loading(&engine->text, error);
-}
-
-/* A model serves without a chat template, and a dummy without a tokenizer, unless a flag asked for one. */
-static bool finish_loading_text(ud_engine *engine, ud_error *error) {
-    const struct settings *settings = &engine->settings;
-    struct model_text *text = &engine->text;
-    model_text_await(text);
-    malloc_trim(0); /* the tokenizer's JSON was many times its own size */
-
-    bool may_lack_tokenizer =
-        is_dummy(settings) && !settings->tokenizer_path && text->tokenizer_error.status == UD_ERR_NOT_FOUND;
-    const ud_error *fatal = !text->tokenizer && !may_lack_tokenizer      ? &text->tokenizer_error
-                            : !text->template && settings->chat_template ? &text->template_error
-                                                                         : NULL;
-    if (fatal) *error = *fatal;
-    if (!fatal && !text->template && text->template_error.status != UD_ERR_NOT_FOUND)
-        log_line(&engine->logger, LOG_WARNING, "chat requests will be refused: %s",
-                 text->template_error.message);
-    return !fatal;
-}
-
-static struct checkpoint *open_checkpoint(ud_engine *engine, ud_error *error) {
-    const struct settings *settings = &engine->settings;
-    if (is_dummy(settings)) return checkpoint_open_dummy(engine->config.dtype, error);
-    char *folder =
-        hub_locate(settings->model_path, HUB_CONFIG | HUB_WEIGHTS, &settings->hub, &engine->logger, error);
-    struct checkpoint *checkpoint = folder ? checkpoint_open(folder, error) : NULL;
-    free(folder);
-    return checkpoint;
-}
-
 static bool load_model(ud_engine *engine, ud_error *error) {
     struct sizes *sizes = &engine->sizes;
-    const struct model_source source = {&engine->config, open_checkpoint(engine, error), engine->device,
-                                        &engine->logger, dtype_setting(engine->settings.dtype)};
+    const struct model_source source = {
+        &engine->config, model_files_open_checkpoint(&engine->files, &engine->config, error), engine->device,
+        &engine->logger, dtype_setting(engine->settings.dtype)};
     bool loaded = source.checkpoint && (engine->model = model_plan(&source, error)) &&
                   sizes_choose(sizes, &engine->settings, &engine->config, model_facts(engine->model),
                                engine->device, thread_pool_size(engine->pool), error) &&
-                  start_loading_text(engine, error) &&
+                  model_files_start_text(&engine->files, &engine->text, error) &&
                   model_load(engine->model, sizes->bounds.rows, &sizes->kv, sizes->pages, error);
     checkpoint_close(source.checkpoint);
-    return loaded && finish_loading_text(engine, error);
+    return loaded && model_files_finish_text(&engine->files, &engine->text, error);
 }
 
 static void set_rules(ud_engine *engine) {
@@ -164,8 +113,9 @@ static bool open_parts(ud_engine *engine, const struct settings *settings, ud_er
     const double start = clock_seconds();
     if (!settings_check(settings, error) || !settings_copy(&engine->settings, settings, error)) return false;
     engine->logger = settings_logger(settings);
-    if (!open_device(engine, error) || !read_config(engine, error) || !load_model(engine, error) ||
-        !start_loop(engine, error))
+    if (!open_device(engine, error) ||
+        !model_files_open(&engine->files, &engine->settings, &engine->logger, &engine->config, error) ||
+        !load_model(engine, error) || !start_loop(engine, error))
         return false;
     set_rules(engine);
     describe(engine, clock_seconds() - start);
@@ -184,6 +134,7 @@ void ud_engine_close(ud_engine *engine) {
     loop_stop(engine->loop);
     arena_free(&engine->arena);
     model_text_free(&engine->text);
+    model_files_close(&engine->files);
     model_free(engine->model);
     device_close(engine->device);
     thread_pool_free(engine->pool);
