@@ -19,18 +19,29 @@ static void wire_queries(struct latent_layer *layer, struct loader *loader,
 }
 
 /* kv_b_proj holds, for each head, the rows that would make its key and then those that would make its value.
- */
+ * GGUF stores the two apart, with the first transposed already, so that both can stay quantized. */
 static void wire_heads(struct latent_layer *layer, struct loader *loader, const struct model_config *config) {
     const int heads = config->head_count, key_rows = config->head_size - config->rope.rotary_size;
-    const int head_rows = key_rows + config->latent.value_size;
-    const struct tensor *both =
-        loader_find(loader, 0, heads * head_rows, config->latent.kv_rank, "self_attn.kv_b_proj.weight");
+    const int rank = config->latent.kv_rank, value_rows = config->latent.value_size;
+    const int head_rows = key_rows + value_rows;
+    const struct tensor *both = NULL, *key_stack = NULL, *value_stack = NULL;
+    if (loader_has(loader, "self_attn.k_b_proj.weight") &&
+        !loader_has(loader, "self_attn.kv_b_proj.weight")) {
+        key_stack = loader_find(loader, heads, rank, key_rows, "self_attn.k_b_proj.weight");
+        value_stack = loader_find(loader, heads, value_rows, rank, "self_attn.v_b_proj.weight");
+    } else {
+        both = loader_find(loader, 0, heads * head_rows, rank, "self_attn.kv_b_proj.weight");
+    }
     for (int i = 0; i < 2 * heads; i++) {
         const bool keys = i < heads;
-        const size_t first = (size_t)(i % heads) * head_rows;
+        const size_t head = (size_t)(i % heads), first = head * head_rows;
+        const struct tensor_slice key =
+            both ? slice_rows(both, first, key_rows, true) : slice_rows(key_stack, head * rank, rank, false);
+        const struct tensor_slice value = both
+                                              ? slice_rows(both, first + key_rows, value_rows, false)
+                                              : slice_rows(value_stack, head * value_rows, value_rows, false);
         const struct sliced_spec spec = {
-            .weights = {keys ? slice_rows(both, first, key_rows, true)
-                             : slice_rows(both, first + key_rows, config->latent.value_size, false)},
+            .weights = {keys ? key : value},
             .role = {.group = i % heads, .group_count = heads, .use = MATRIX_HEADS},
         };
         loader_add_sliced(loader, &spec, keys ? &layer->absorb_keys : &layer->expand_values);
