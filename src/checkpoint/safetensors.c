@@ -28,7 +28,7 @@ static const struct impostor {
     {"version https://git-lfs", "a Git LFS pointer, not the weights; run `git lfs pull` in its repository"},
     {"<!doctype", "a web page, not the weights; download the raw file, or give the model's hub id"},
     {"<html", "a web page, not the weights; download the raw file, or give the model's hub id"},
-    {"GGUF", "a GGUF file, which is not supported; use the model's safetensors release"},
+    {"GGUF", "a GGUF file; give it a name that ends in .gguf"},
     {"PK\3\4", "a PyTorch archive under another name; convert it to safetensors"},
 };
 

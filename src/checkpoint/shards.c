@@ -18,7 +18,7 @@ static const struct other_format {
     const char *pattern, *explanation;
 } other_formats[] = {
     {"adapter_model.*", "a LoRA adapter; merge it into its base model first"},
-    {"*.gguf", "a GGUF file, which is not supported; use the model's safetensors release"},
+    {"*.gguf", "a GGUF file; give --model-path that file, or use --load-format gguf"},
     {"pytorch_model*.bin", "a PyTorch pickle; convert it by loading the model in transformers and calling "
                            "save_pretrained"},
     {"*.pt", "a PyTorch pickle; use the model's safetensors release"},
