@@ -19,6 +19,9 @@ static const struct small_file {
 } small_files[] = {
     {HUB_CONFIG, "config.json"},
     {HUB_CONFIG, "generation_config.json"},
+    {HUB_WEIGHTS, "quantize_config.json"},
+    {HUB_WEIGHTS, "quant_config.json"},
+    {HUB_WEIGHTS, "quant_model_description*.json"},
     {HUB_TOKENIZER, "tokenizer.json"},
     {HUB_TOKENIZER, "tokenizer_config.json"},
     {HUB_TOKENIZER, "special_tokens_map.json"},
