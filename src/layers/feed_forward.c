@@ -4,7 +4,7 @@ void feed_forward_wire(struct feed_forward_layer *layer, struct loader *loader,
                        const struct model_config *config, int index) {
     const struct mlp_spec dense = {"mlp", &usual_mlp_names, config->hidden_size, config->intermediate_size,
                                    config->mlp_bias};
-    loader_add_vector(loader, "post_attention_layernorm.weight", config->hidden_size, &layer->norm);
+    loader_add_norm(loader, "post_attention_layernorm", config->hidden_size, &layer->norm);
     layer->sparse = config->layers[index].sparse;
     if (layer->sparse)
         moe_wire(&layer->moe, loader, config, index);
@@ -13,7 +13,7 @@ void feed_forward_wire(struct feed_forward_layer *layer, struct loader *loader,
 }
 
 void feed_forward(const struct feed_forward_layer *layer, struct pass *pass) {
-    pass_add_norm(pass, layer->norm, 1);
+    pass_add_norm(pass, &layer->norm, 1);
     if (layer->sparse)
         moe_forward(&layer->moe, pass);
     else

@@ -5,7 +5,7 @@
 #include "layers/moe/moe.h"
 
 struct feed_forward_layer {
-    struct device_vector *norm;
+    struct norm_weights norm;
     bool sparse;
     struct mlp_layer mlp;
     struct moe_layer moe;

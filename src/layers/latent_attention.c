@@ -13,7 +13,7 @@ static void wire_queries(struct latent_layer *layer, struct loader *loader,
     const struct linear_spec up = {.parts = {{"self_attn.q_b_proj", width}}, .columns = rank};
     if (rank) {
         loader_add_linear(loader, &down, &layer->query_down);
-        loader_add_vector(loader, "self_attn.q_a_layernorm.weight", rank, &layer->query_norm);
+        loader_add_norm(loader, "self_attn.q_a_layernorm", rank, &layer->query_norm);
     }
     loader_add_linear(loader, rank ? &up : &direct, &layer->query);
 }
@@ -81,7 +81,8 @@ void latent_attend(const struct latent_layer *layer, struct pass *pass) {
         .kv = {.cache = pass->cache, .layer = layer->index},
     };
     const struct add_norm_op query_norm = {.residual = pass->query_low,
-                                           .weight = layer->query_norm,
+                                           .weight = layer->query_norm.weight,
+                                           .bias = layer->query_norm.bias,
                                            .epsilon = INNER_EPSILON,
                                            .gain = 1,
                                            .out = pass->query_normed};

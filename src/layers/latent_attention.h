@@ -10,7 +10,7 @@
 struct latent_layer {
     int index;
     struct device_matrix *query_down; /* NULL if queries are projected in one step */
-    struct device_vector *query_norm;
+    struct norm_weights query_norm;
     struct device_matrix *query, *compress;
     struct device_vector *latent_norm;
     struct device_matrix *absorb_keys, *expand_values; /* a group for each head */

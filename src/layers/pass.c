@@ -114,12 +114,13 @@ void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *pos
     pass->device->ops->write_rows(pass->device, pass->angles, pass->rows, pass->host_angles);
 }
 
-void pass_add_norm(struct pass *pass, const struct device_vector *weight, float gain) {
+void pass_add_norm(struct pass *pass, const struct norm_weights *norm, float gain) {
     const struct add_norm_op op = {
         .residual = pass->residual,
         .delta = pass->has_delta ? pass->delta : NULL,
         .delta_scale = pass->config->residual_scale,
-        .weight = weight,
+        .weight = norm->weight,
+        .bias = norm->bias,
         .epsilon = pass->config->norm_epsilon,
         .gain = gain,
         .out = pass->normed,

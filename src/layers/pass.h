@@ -3,6 +3,7 @@
 #pragma once
 
 #include "checkpoint/config.h"
+#include "layers/loader.h"
 #include "layers/moe/dispatcher.h"
 
 struct pass {
@@ -42,7 +43,7 @@ void pass_free(struct pass *pass);
 void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions);
 
 /* Adds delta to the stream, and normalizes that, times `gain`, into `normed`. */
-void pass_add_norm(struct pass *pass, const struct device_vector *weight, float gain);
+void pass_add_norm(struct pass *pass, const struct norm_weights *norm, float gain);
 
 /* queries -> attended, over a layer's cache. `sinks` may be NULL. */
 void pass_attend(struct pass *pass, int layer, const struct device_vector *sinks);

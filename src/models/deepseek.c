@@ -4,7 +4,7 @@
 #include "models/architecture.h"
 
 struct deepseek_block {
-    struct device_vector *norm;
+    struct norm_weights norm;
     struct latent_layer attention;
     struct feed_forward_layer feed_forward;
 };
@@ -15,14 +15,14 @@ static bool serves(const struct model_config *config) {
 
 static void wire_block(void *weights, struct loader *loader, const struct model_config *config, int index) {
     struct deepseek_block *block = weights;
-    loader_add_vector(loader, "input_layernorm.weight", config->hidden_size, &block->norm);
+    loader_add_norm(loader, "input_layernorm", config->hidden_size, &block->norm);
     latent_wire(&block->attention, loader, config, index);
     feed_forward_wire(&block->feed_forward, loader, config, index);
 }
 
 static void attend(const void *weights, struct pass *pass) {
     const struct deepseek_block *block = weights;
-    pass_add_norm(pass, block->norm, 1);
+    pass_add_norm(pass, &block->norm, 1);
     latent_attend(&block->attention, pass);
 }
 

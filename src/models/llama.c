@@ -5,7 +5,7 @@
 #include "models/architecture.h"
 
 struct llama_block {
-    struct device_vector *norm;
+    struct norm_weights norm;
     struct attention_layer attention;
     struct feed_forward_layer feed_forward;
 };
@@ -16,14 +16,14 @@ static bool serves(const struct model_config *config) {
 
 static void wire_block(void *weights, struct loader *loader, const struct model_config *config, int index) {
     struct llama_block *block = weights;
-    loader_add_vector(loader, "input_layernorm.weight", config->hidden_size, &block->norm);
+    loader_add_norm(loader, "input_layernorm", config->hidden_size, &block->norm);
     attention_wire(&block->attention, loader, config, index);
     feed_forward_wire(&block->feed_forward, loader, config, index);
 }
 
 static void attend(const void *weights, struct pass *pass) {
     const struct llama_block *block = weights;
-    pass_add_norm(pass, block->norm, 1);
+    pass_add_norm(pass, &block->norm, 1);
     attention_attend(&block->attention, pass);
 }
 

@@ -21,7 +21,7 @@ struct model {
 
     struct device_matrix *embedding;
     char *blocks;
-    struct device_vector *final_norm;
+    struct norm_weights final_norm;
     struct device_matrix *head; /* NULL if the embedding serves */
     struct device_buffer *head_input, *logits;
     struct device_picks *picks[2]; /* steps take turns; NULL if the device does not pick */
@@ -56,7 +56,7 @@ static void wire(struct model *model, const struct model_config *config) {
     const struct linear_spec head = {.parts = {{"lm_head", config->vocab_size}},
                                      .columns = config->hidden_size};
     loader_set_prefix(loader, "%s", "");
-    loader_add_vector(loader, "model.norm.weight", config->hidden_size, &model->final_norm);
+    loader_add_norm(loader, "model.norm", config->hidden_size, &model->final_norm);
     if (!config->tied_head || loader_stores_another(loader, "lm_head.weight", embedding))
         loader_add_linear(loader, &head, &model->head);
 }
@@ -138,7 +138,7 @@ static void run_blocks(struct model *model, const struct model_input *input) {
         if (i == last) pass_keep_rows(pass, input->output_rows, input->output_count);
         model->architecture->finish(block_at(model, i), pass);
     }
-    pass_add_norm(pass, model->final_norm, pass->config->logit_scale); /* the head is linear */
+    pass_add_norm(pass, &model->final_norm, pass->config->logit_scale); /* the head is linear */
 }
 
 void model_forward(struct model *model, const struct model_input *input) {
