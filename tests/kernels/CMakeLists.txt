@@ -14,8 +14,8 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" OR UPDRAFT_SANITIZE)
   return()
 endif()
 
-file(GLOB device_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/*.c ${cpu}/*.c ${cpu}/portable/*.c
-     ${PROJECT_SOURCE_DIR}/src/checkpoint/tensor_view.c)
+file(GLOB device_sources CONFIGURE_DEPENDS ${cpu}/*.c ${cpu}/portable/*.c ${PROJECT_SOURCE_DIR}/src/device/device.c
+     ${PROJECT_SOURCE_DIR}/src/checkpoint/quant/format.c ${PROJECT_SOURCE_DIR}/src/checkpoint/tensor_view.c)
 file(GLOB base_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/*.c)
 list(FILTER base_sources EXCLUDE REGEX "json[^/]*$")
 
@@ -23,7 +23,7 @@ list(FILTER base_sources EXCLUDE REGEX "json[^/]*$")
 find_path(SIMDE_INCLUDE_DIR simde/x86/avx512/dpbf16.h)
 file(STRINGS /proc/cpuinfo has_avx2 REGEX " avx2 " LIMIT_COUNT 1)
 if(SIMDE_INCLUDE_DIR AND has_avx2)
-  set(emulated_sources ${cpu}/avx512/kernels.c ${cpu}/avx512_bf16/kernels.c)
+  set(emulated_sources ${cpu}/avx512/kernels.c ${cpu}/avx512_vnni/codes.c ${cpu}/avx512_bf16/kernels.c)
   add_executable(checker_avx512 ${checker_sources} ${emulated_sources} ${cpu}/levels.c)
   set_source_files_properties(${emulated_sources} PROPERTIES
     COMPILE_OPTIONS "${avx2_flags};-O1;-g0;-Wno-psabi;-I${CMAKE_CURRENT_SOURCE_DIR}/simde")
@@ -46,11 +46,15 @@ if(ARM_COMPILER AND QEMU_ARM)
   get_directory_property(includes INCLUDE_DIRECTORIES)
   list(TRANSFORM includes PREPEND -I)
   set(checker_neon ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/checker_neon)
-  add_custom_command(OUTPUT ${checker_neon} DEPENDS ${arm_sources} ${arm_headers} VERBATIM
+  set(arm_compile ${ARM_COMPILER} -std=gnu17 -O2 -fno-schedule-insns -D_GNU_SOURCE ${flags} ${includes})
+  add_custom_command(OUTPUT neon_dot.o DEPENDS ${cpu}/neon_dot/codes.c ${arm_headers} VERBATIM
+    COMMAND ${arm_compile} ${neon_dot_flags} -c ${cpu}/neon_dot/codes.c -o neon_dot.o)
+  add_custom_command(OUTPUT ${checker_neon} DEPENDS ${arm_sources} ${arm_headers} neon_dot.o VERBATIM
     COMMENT "Cross-building the checker for Arm"
-    COMMAND ${ARM_COMPILER} -std=gnu17 -O2 -fno-schedule-insns -D_GNU_SOURCE ${flags} ${includes} ${arm_sources} -static -pthread -lm -o ${checker_neon})
+    COMMAND ${arm_compile} ${arm_sources} neon_dot.o -static -pthread -lm -o ${checker_neon})
   add_custom_target(checker_neon_build ALL DEPENDS ${checker_neon})
-  add_test(NAME kernels_neon_emulated COMMAND ${QEMU_ARM} -cpu cortex-a72 ${checker_neon} --cases 60 --only neon --best neon)
+  add_test(NAME kernels_neon_emulated COMMAND ${QEMU_ARM} -cpu neoverse-n1 ${checker_neon} --cases 60 --only neon-dot --best neon-dot)
+  add_test(NAME kernels_without_neon_dot COMMAND ${QEMU_ARM} -cpu cortex-a72 ${checker_neon} --cases 3 --only neon --best neon)
 else()
   add_skipped_test(kernels_neon_emulated "it needs aarch64-linux-gnu-gcc and qemu-aarch64")
 endif()

@@ -12,14 +12,6 @@ struct stack {
     float *weights, *bias;
 };
 
-static struct activation draw_activation(struct trial *trial) {
-    struct activation activation = {.kind = draw_between(trial, ACTIVATION_SWIGLU, ACTIVATION_COUNT - 1)};
-    if (activation.kind == ACTIVATION_SWIGLU || activation.kind == ACTIVATION_GEGLU) return activation;
-    activation.limit = (float)DRAW_FROM(trial, 0, 1, 1, 7, 25, 1000000000);
-    activation.alpha = activation.kind == ACTIVATION_SITU ? (float)DRAW_FROM(trial, 1, 4, 1000000) : 1.702f;
-    return activation;
-}
-
 static struct stack draw_stack(struct trial *trial, bool gated, int groups) {
     struct stack stack = {.groups = groups,
                           .depth = DRAW_FROM(trial, 1, 2, 3, 4, 5, 7, 16, 31, 33, 64, 127, 130, 259, 577)};
@@ -32,7 +24,9 @@ static struct stack draw_stack(struct trial *trial, bool gated, int groups) {
     }
     stack.outputs = stack.rows / (gated ? 2 : 1);
     stack.dtype = draw_between(trial, 0, DTYPE_COUNT - 1);
-    if (gated) stack.activation = draw_activation(trial);
+    if (gated)
+        stack.activation =
+            draw_activation(trial, draw_between(trial, ACTIVATION_SWIGLU, ACTIVATION_COUNT - 1));
     /* Short values are the same in every type, so they also check conversion at load. */
     const bool convert = draw_between(trial, 0, 3) == 0, biased = draw_between(trial, 0, 1);
     stack.weights = draw_values(trial, (size_t)groups * stack.rows * stack.depth, 1, convert);
@@ -67,17 +61,6 @@ static struct outcome dot(const struct stack *stack, int row, const float *input
                             .bound = ((stack->depth + 2) * ROUNDING + input_rounding) * size};
 }
 
-/* No factor has a slope above 1.2. GELU adds a tanh to 1, and so errs in proportion to the gate. */
-static struct outcome activate(struct activation activation, struct outcome gate, struct outcome up) {
-    const double left = formula_of_gate(activation, gate.expected),
-                 right = formula_of_up(activation, up.expected);
-    const double left_range = fabs(left) + (activation.kind == ACTIVATION_GEGLU ? fabs(gate.expected) : 0);
-    const double left_bound = 1.2 * gate.bound + 16 * ROUNDING * left_range + 1e-30;
-    const double right_bound = up.bound + 8 * ROUNDING * fabs(right);
-    return (struct outcome){.expected = left * right,
-                            .bound = left_bound * (fabs(right) + right_bound) + fabs(left) * right_bound};
-}
-
 static void report_row(struct trial *trial, const struct stack *stack, int group, const float *input,
                        bool short_inputs, const float *got) {
     const double rounding = stack->dtype == DTYPE_BF16 && !short_inputs ? 0x1p-8 : 0;
@@ -85,7 +68,8 @@ static void report_row(struct trial *trial, const struct stack *stack, int group
         struct outcome formula = {0};
         if (trial->wants_formula) formula = dot(stack, row, input, rounding);
         if (trial->wants_formula && stack->activation.kind != ACTIVATION_NONE)
-            formula = activate(stack->activation, formula, dot(stack, row + stack->outputs, input, rounding));
+            formula = formula_of_activation(stack->activation, formula,
+                                            dot(stack, row + stack->outputs, input, rounding));
         trial_report(trial, got[i], formula.expected, formula.bound);
     }
 }
@@ -146,14 +130,8 @@ void check_grouped_linear(struct trial *trial) {
     float *got = trial_alloc(trial, (size_t)rows * stack.outputs, sizeof *got);
     reserve_steps(trial, rows, (struct head_shape){0});
     for (int first = 0, count; (count = trial_chunk(trial, rows - first)); first += count) {
-        int64_t list[MAX_GROUPS];
-        for (int group = 0, before = 0; group < stack.groups; group++) {
-            const int end = MIN(MAX(ends[group] - first, 0), count);
-            list[group] = kind == GROUP_LIST_COUNTS ? end - before : end;
-            before = end;
-        }
         trial->device->ops->write_rows(trial->device, in, count, input + (size_t)first * stack.depth);
-        trial->device->ops->write_groups(trial->device, groups, list, kind);
+        write_group_list(trial, groups, ends, stack.groups, first, count, kind);
         trial->device->ops->grouped_linear(trial->device, groups, in, stack.packed, out);
         read_back(trial, out, count, got + (size_t)first * stack.outputs);
     }

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "checkpoint/experts_config.h"
+#include "kernels/trial.h"
 
 static inline double formula_sigmoid(double x) {
     return 1 / (1 + exp(-x));
@@ -28,4 +28,16 @@ static inline double formula_of_up(struct activation activation, double u) {
     if (limit > 0)
         u = activation.kind == ACTIVATION_SITU ? limit * tanh(u / limit) : fmax(-limit, fmin(u, limit));
     return activation.kind == ACTIVATION_SWIGLU_OAI ? u + 1 : u;
+}
+
+/* No factor has a slope above 1.2. GELU adds a tanh to 1, and so errs in proportion to the gate. */
+static inline struct outcome formula_of_activation(struct activation activation, struct outcome gate,
+                                                   struct outcome up) {
+    const double left = formula_of_gate(activation, gate.expected),
+                 right = formula_of_up(activation, up.expected);
+    const double left_range = fabs(left) + (activation.kind == ACTIVATION_GEGLU ? fabs(gate.expected) : 0);
+    const double left_bound = 1.2 * gate.bound + 16 * ROUNDING * left_range + 1e-30;
+    const double right_bound = up.bound + 8 * ROUNDING * fabs(right);
+    return (struct outcome){.expected = left * right,
+                            .bound = left_bound * (fabs(right) + right_bound) + fabs(left) * right_bound};
 }

@@ -8,29 +8,38 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 #include "base/random.h"
 #include "device/cpu/levels.h"
-#include "kernels/trial.h"
+#include "kernels/formats.h"
 
 enum { THREAD_COUNTS = 3 };
 
 static const struct check {
     const char *name;
     void (*run)(struct trial *trial);
-    int share; /* of --cases, in percent */
+    int share;         /* of --cases, in percent */
+    bool every_format; /* it has a case for each, if --cases allows */
+    bool own_formula;  /* which differs by level, so that portable C is no guide */
 } checks[] = {
-    {"linear", check_linear, 100},
-    {"grouped linear", check_grouped_linear, 30},
-    {"routing", check_routing, 50},
-    {"embedding", check_embedding, 10},
-    {"add_norm", check_add_norm, 25},
-    {"split_qkv", check_split_qkv, 40},
-    {"narrowing", check_narrowing, 10},
-    {"paged attention", check_paged_attention, 30},
-    {"long attention", check_long_attention, 2},
-    {"tree attention", check_tree_attention, 15},
-    {"uncached attention", check_uncached_attention, 10},
+    {"linear", check_linear, 100, false, false},
+    {"grouped linear", check_grouped_linear, 30, false, false},
+    {"quantized linear", check_quantized_linear, 80, true, false},
+    {"any format", check_any_format, 40, false, false},
+    {"quantized embedding", check_quantized_embedding, 0, true, false},
+    {"spoiled rows", check_spoiled_rows, 0, true, false},
+    {"activation x format x group list", check_mlp_grid, 0, true, true},
+    {"large MLP", check_large_mlp, 5, false, true},
+    {"routing", check_routing, 50, false, false},
+    {"embedding", check_embedding, 10, false, false},
+    {"add_norm", check_add_norm, 25, false, false},
+    {"split_qkv", check_split_qkv, 40, false, false},
+    {"narrowing", check_narrowing, 10, false, false},
+    {"paged attention", check_paged_attention, 30, false, false},
+    {"long attention", check_long_attention, 2, false, false},
+    {"tree attention", check_tree_attention, 15, false, false},
+    {"uncached attention", check_uncached_attention, 10, false, false},
 };
 
 /* The first is what the others must equal. */
@@ -53,13 +62,14 @@ struct options {
 
 static struct thread_pool *pools[THREAD_COUNTS + 1];
 
-static struct trial run_trial(const struct check *check, uint64_t seed, const char *level, size_t way,
-                              bool wants_formula) {
+static struct trial run_trial(const struct check *check, uint64_t seed, int number, const char *level,
+                              size_t way, bool wants_formula) {
     struct trial trial = {.device = open_device(level, pools[ways[way].threads]),
                           .level = level,
                           .feeding = ways[way].feeding,
                           .wants_formula = wants_formula,
-                          .seed = seed};
+                          .number = number,
+                          .seed = random_at(seed, number)};
     check->run(&trial);
     device_close(trial.device);
     arena_free(&trial.memory);
@@ -88,13 +98,14 @@ static const char *find_fault(const struct trial *trial, const struct trial *por
     return NULL;
 }
 
-static bool check_level(const struct check *check, const struct trial *portable, const char *level) {
-    struct trial first = run_trial(check, portable->seed, level, 0, false);
+static bool check_level(const struct check *check, uint64_t seed, int number, const struct trial *portable,
+                        const char *level) {
+    struct trial first = run_trial(check, seed, number, level, 0, check->own_formula);
     const char *fault = NULL;
     for (size_t way = 0; way < COUNT_OF(ways) && !fault; way++) {
-        struct trial trial = way ? run_trial(check, portable->seed, level, way, false) : first;
+        struct trial trial = way ? run_trial(check, seed, number, level, way, false) : first;
         char detail[256] = "";
-        fault = find_fault(&trial, portable, &first, detail, sizeof detail);
+        fault = find_fault(&trial, check->own_formula ? &first : portable, &first, detail, sizeof detail);
         if (fault)
             printf("FAILED: %s at %s, %s, %s\n  %s\n  %s\n", check->name, level, ways[way].name, fault,
                    trial.description, detail);
@@ -109,12 +120,16 @@ static bool is_chosen(const struct options *options, int level) {
 }
 
 static bool run_check(const struct check *check, const struct options *options, int levels) {
-    const int cases = MAX(1, options->cases * check->share / 100);
+    const int cases = MAX(check->every_format ? MIN(trial_format_count, options->cases) : 1,
+                          options->cases * check->share / 100);
     bool passed = true;
     for (int number = 0; number < cases && passed; number++) {
-        struct trial portable = run_trial(check, random_at(options->seed, number), "portable", 0, true);
+        struct trial portable = check->own_formula
+                                    ? (struct trial){0}
+                                    : run_trial(check, options->seed, number, "portable", 0, true);
         for (int level = 0; level < levels; level++)
-            if (is_chosen(options, level)) passed &= check_level(check, &portable, cpu_levels[level].name);
+            if (is_chosen(options, level))
+                passed &= check_level(check, options->seed, number, &portable, cpu_levels[level].name);
         buffer_free(&portable.outcomes);
     }
     if (passed) printf("ok: %s, %d cases\n", check->name, cases);
@@ -164,6 +179,8 @@ int main(int count, char **arguments) {
         return 1;
     }
 
+    /* Clearing a huge page for each tiny device would take longer than its trial. */
+    if (!options.time) prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     for (int threads = 1; threads <= THREAD_COUNTS; threads++)
         pools[threads] = must(thread_pool_new(threads, &error), &error);
     bool passed = true;

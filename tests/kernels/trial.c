@@ -49,6 +49,14 @@ enum dtype draw_kv_dtype(struct trial *trial) {
     return DRAW_FROM(trial, DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_E4M3);
 }
 
+struct activation draw_activation(struct trial *trial, enum activation_kind kind) {
+    struct activation activation = {.kind = kind};
+    if (activation.kind == ACTIVATION_SWIGLU || activation.kind == ACTIVATION_GEGLU) return activation;
+    activation.limit = (float)DRAW_FROM(trial, 0, 1, 1, 7, 25, 1000000000);
+    activation.alpha = activation.kind == ACTIVATION_SITU ? (float)DRAW_FROM(trial, 1, 4, 1000000) : 1.702f;
+    return activation;
+}
+
 float *draw_values(struct trial *trial, size_t count, float scale, bool short_values) {
     float *values = trial_alloc(trial, count, sizeof *values);
     const int steps = short_values ? 128 : 1 << 23;
@@ -92,6 +100,17 @@ struct device_kv *make_kv(struct trial *trial, const struct kv_layout *layout, i
 void reserve_steps(struct trial *trial, int rows, struct head_shape shape) {
     ud_error error;
     must(trial->device->ops->reserve(trial->device, rows, shape, &error) ? trial : NULL, &error);
+}
+
+void write_group_list(struct trial *trial, struct device_groups *groups, const int *ends, int group_count,
+                      int first, int count, enum group_list_kind kind) {
+    int64_t *list = trial_alloc(trial, group_count, sizeof *list);
+    for (int group = 0, before = 0; group < group_count; group++) {
+        const int end = MIN(MAX(ends[group] - first, 0), count);
+        list[group] = kind == GROUP_LIST_COUNTS ? end - before : end;
+        before = end;
+    }
+    trial->device->ops->write_groups(trial->device, groups, list, kind);
 }
 
 void read_back(struct trial *trial, const struct device_buffer *buffer, int rows, float *values) {

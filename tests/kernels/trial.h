@@ -25,6 +25,7 @@ struct trial {
     const char *level;
     enum feeding feeding;
     bool wants_formula; /* otherwise `expected` and `bound` may be left out */
+    int number;         /* of the case */
     uint64_t seed, draws;
     struct arena memory;
     char description[256];
@@ -48,6 +49,7 @@ int draw_between(struct trial *trial, int least, int most);
     ((const int[]){__VA_ARGS__})[draw_between(trial, 0, COUNT_OF(((int[]){__VA_ARGS__})) - 1)]
 
 enum dtype draw_kv_dtype(struct trial *trial);
+struct activation draw_activation(struct trial *trial, enum activation_kind kind);
 
 /* Uniform within +-scale. `short_values` are exact in both 16-bit types, if the scale is a power of two. */
 float *draw_values(struct trial *trial, size_t count, float scale, bool short_values);
@@ -61,9 +63,19 @@ struct device_kv *make_kv(struct trial *trial, const struct kv_layout *layout, i
 void reserve_steps(struct trial *trial, int rows, struct head_shape shape);
 void read_back(struct trial *trial, const struct device_buffer *buffer, int rows, float *values);
 
+/* The groups of `count` rows from `first`, where all the rows' groups end at `ends`. */
+void write_group_list(struct trial *trial, struct device_groups *groups, const int *ends, int group_count,
+                      int first, int count, enum group_list_kind kind);
+
 /* The cases. */
 void check_linear(struct trial *trial);
 void check_grouped_linear(struct trial *trial);
+void check_quantized_linear(struct trial *trial);
+void check_any_format(struct trial *trial);
+void check_quantized_embedding(struct trial *trial);
+void check_spoiled_rows(struct trial *trial);
+void check_mlp_grid(struct trial *trial);
+void check_large_mlp(struct trial *trial);
 void check_routing(struct trial *trial);
 void check_embedding(struct trial *trial);
 void check_add_norm(struct trial *trial);

@@ -186,6 +186,7 @@ static const struct device_ops ops = {
     .permute = cpu_permute,
     .grouped_linear = cpu_grouped_linear,
     .combine = cpu_combine,
+    .mlp = cpu_mlp,
 };
 
 struct device *cpu_open(const struct device_options *options, ud_error *error) {

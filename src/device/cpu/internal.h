@@ -4,6 +4,17 @@
 #include "base/arena.h"
 #include "device/cpu/kernels.h"
 
+/* Buffers alone decide what float matrices need, so those can come from another device. */
+struct linear_scratch {
+    int max_rows;
+    size_t max_values, halves_bytes; /* of the largest buffer, and what it takes in a 16-bit type */
+    size_t bytes_per_value;          /* the most that a quantized matrix makes of its input */
+    char *prepared[2];               /* inputs: of a product, and of the one that its activation feeds */
+    struct row_block *blocks;
+    char *threads;
+    size_t thread_bytes;
+};
+
 struct cpu_device {
     struct device base;
     struct cpu_kernels kernels;
@@ -11,10 +22,7 @@ struct cpu_device {
     size_t l2_bytes;
     struct arena weights, cache, scratch;
 
-    int max_buffer_rows;
-    size_t prepared_bytes; /* that the largest buffer takes as a kernel's prepared input */
-    char *prepared_rows;
-    struct row_block *row_blocks;
+    struct linear_scratch linear;
     float **head_scratch; /* per thread: two heads */
     struct attention_scratch *attention;
     struct route_scratch *route_scratch;
@@ -54,6 +62,15 @@ static inline size_t padded_row_bytes(size_t bytes) {
     return (DIV_UP(bytes, CACHE_LINE) | 1) * CACHE_LINE;
 }
 
+static inline size_t prepared_halves_stride(int width) {
+    return padded_row_bytes((width + 1) * sizeof(uint16_t));
+}
+
+/* For quantized matrices; NULL until one is loaded. */
+static inline void *cpu_thread_scratch(const struct cpu_device *cpu, int thread) {
+    return cpu->linear.threads ? cpu->linear.threads + thread * cpu->linear.thread_bytes : NULL;
+}
+
 /* Rotates the first `size` values. `angles` holds the cosines and then the sines. */
 static inline void cpu_rotate(const struct cpu_kernels *kernels, float *values, const float *angles, int size,
                               bool interleaved) {
@@ -80,12 +97,14 @@ void cpu_embed(struct device *device, const struct batch *batch, const struct de
 
 /* linear.c */
 void cpu_note_buffer(struct cpu_device *cpu, int rows, int width);
+bool cpu_note_matrix(struct cpu_device *cpu, const struct device_matrix *matrix, ud_error *error);
 bool cpu_reserve_linear(struct cpu_device *cpu, int max_rows, int max_heads, ud_error *error);
 void cpu_linear(struct device *device, int rows, const struct device_buffer *in,
                 const struct device_matrix *matrix, struct device_buffer *out);
 void cpu_grouped_linear(struct device *device, const struct device_groups *groups,
                         const struct device_buffer *in, const struct device_matrix *matrix,
                         struct device_buffer *out);
+void cpu_mlp(struct device *device, int rows, const struct mlp_op *op);
 
 /* route.c */
 bool cpu_reserve_route(struct cpu_device *cpu, ud_error *error);

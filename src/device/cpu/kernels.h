@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/dtype.h"
+#include "device/cpu/code_kernels.h"
 #include "device/device.h"
 
 /* ---- Matrix products ----
@@ -21,6 +22,10 @@
  * instructions; the depth is padded with zeros to a whole group. */
 
 enum { MAX_PANEL_COLUMNS = 32, MAX_TILE_ROWS = 12 };
+
+/* The outputs of an activation that one thread makes together: whole panels, and whole runs of the next
+ * product's input. */
+enum { BAND = MAX_PANEL_COLUMNS };
 
 struct panel_layout {
     enum dtype dtype;
@@ -38,8 +43,12 @@ struct tile {
     float *out;        /* a whole panel's columns are written */
     size_t out_stride; /* in floats */
 
-    /* For each cache line of the panel, `ahead` is prefetched and moved on by `ahead_step` bytes. It is only
-     * a hint, and may point anywhere. */
+    /* For quantized weights, whose `panel` is then the chunks alone. */
+    const struct code_layout *layout;
+    const float *scales;
+
+    /* For each cache line of the panel, unpacked, `ahead` is prefetched and moved on by `ahead_step` bytes.
+     * It is only a hint, and may point anywhere. */
     uintptr_t ahead;
     size_t ahead_step;
 };
@@ -47,7 +56,7 @@ struct tile {
 struct matmul_kernel {
     struct panel_layout layout;
     int tile_rows;
-    void (*multiply)(const struct tile *tile, int rows);
+    tile_function *multiply;
 
     /* Turns a row into at most depth + 1 16-bit values. NULL if the kernel reads floats. */
     void (*prepare)(const float *row, int depth, void *out);
@@ -56,12 +65,11 @@ struct matmul_kernel {
     double (*run_at_peak)(int iterations);
 };
 
-/* The sums of a gated panel. Each row of `pairs` holds `half` gates and then `half` ups, where `half` is half
- * the columns of the level's panels. The first `count` results of each are stored. */
+/* The sums of a gated band, as [rows][BAND] each. The first `count` results of each row are stored. */
 struct gate_block {
     struct activation activation;
-    const float *pairs;
-    int rows, half;
+    const float *gates, *ups;
+    int rows;
     float *out;
     size_t out_stride;
     int count;
@@ -107,7 +115,9 @@ struct softmax_sum {
 
 struct cpu_kernels {
     struct matmul_kernel matmul[DTYPE_COUNT]; /* by the weights' type */
-    struct kv_kernel kv[KV_DTYPE_END];        /* by the cache's type */
+    struct code_kernel codes[CARRIER_COUNT];  /* int16 is only for a level with narrow sums */
+    double (*run_int8_at_peak)(int iterations);
+    struct kv_kernel kv[KV_DTYPE_END]; /* by the cache's type */
 
     void (*gate[ACTIVATION_COUNT])(const struct gate_block *block);
 
@@ -129,10 +139,14 @@ struct cpu_kernels {
 
 /* Each overwrites part of a table that the levels below it have filled. */
 void kernels_add_portable(struct cpu_kernels *kernels);
+void kernels_add_portable_codes(struct cpu_kernels *kernels);
 void kernels_add_avx2(struct cpu_kernels *kernels);
+void kernels_add_avx2_codes(struct cpu_kernels *kernels);
 void kernels_add_avx512(struct cpu_kernels *kernels);
+void kernels_add_avx512_vnni(struct cpu_kernels *kernels);
 void kernels_add_avx512_bf16(struct cpu_kernels *kernels);
 void kernels_add_neon(struct cpu_kernels *kernels);
+void kernels_add_neon_dot(struct cpu_kernels *kernels);
 
 /* How far ahead of a single stream of reads to prefetch, in bytes. */
 enum { STREAM_AHEAD = 2048 };

@@ -17,6 +17,10 @@ static bool has_avx512(void) {
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
 
+static bool has_avx512_vnni(void) {
+    return __builtin_cpu_supports("avx512vnni");
+}
+
 static bool has_avx512_bf16(void) {
     return __builtin_cpu_supports("avx512bf16");
 }
@@ -26,6 +30,12 @@ static bool has_avx512_bf16(void) {
 static bool is_amd(void) {
     return __builtin_cpu_is("amd");
 }
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+static bool has_neon_dot(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+}
 #endif
 
 const struct cpu_level cpu_levels[] = {
@@ -33,9 +43,11 @@ const struct cpu_level cpu_levels[] = {
 #if defined(__x86_64__)
     {"avx2", has_avx2, NULL, kernels_add_avx2},
     {"avx512", has_avx512, NULL, kernels_add_avx512},
+    {"avx512-vnni", has_avx512_vnni, NULL, kernels_add_avx512_vnni},
     {"avx512-bf16", has_avx512_bf16, is_amd, kernels_add_avx512_bf16},
 #elif defined(__aarch64__)
     {"neon", NULL, NULL, kernels_add_neon},
+    {"neon-dot", has_neon_dot, NULL, kernels_add_neon_dot},
 #endif
 };
 const int cpu_level_count = COUNT_OF(cpu_levels);

@@ -1,10 +1,12 @@
 /* Spreads matrix products over the threads: one matrix, an expert's for each run of rows, or a head's for
- * each run of columns. All come down to a list of blocks of rows, and a task is one block times one panel, so
+ * each run of columns. All come down to a list of blocks of rows, and a task is one block times one band, so
  * a busy expert is shared out like any other work. Threads never split the depth, so neither they nor the
  * number of rows can change a sum. */
 #include <stdalign.h>
+#include <stdatomic.h>
 
-#include "device/cpu/matrix.h"
+#include "device/cpu/code_panel.h"
+#include "device/cpu/input.h"
 
 /* A block of input rows stays in the second-level cache while the panels stream past it. */
 enum { MIN_BLOCK_TILES = 4, MAX_BLOCK_ROWS = 144 };
@@ -12,141 +14,282 @@ enum { MIN_BLOCK_TILES = 4, MAX_BLOCK_ROWS = 144 };
 struct row_block {
     int group; /* whose weights */
     int first_row, rows;
+    atomic_int bands_done;
+};
+
+/* A part's input, as its kernel reads it. */
+struct part_rows {
+    char *first;
+    size_t stride;
+    bool prepared;
 };
 
 struct linear_job {
     struct cpu_device *cpu;
     const struct device_matrix *matrix;
+    const struct device_groups *groups; /* or NULL */
+    int rows;
     const struct device_buffer *in, *out;
     int in_step, out_step; /* columns from one group's to the next; 0 where groups share columns */
-
-    char *input; /* as the kernel reads it */
-    size_t input_stride, input_size;
+    struct part_rows inputs[MAX_MATRIX_PARTS];
+    const struct linear_job *next; /* the product whose input this one's activation prepares, or NULL */
     int block_count;
 };
 
-static size_t prepared_stride(int width) {
-    return padded_row_bytes((width + 1) * sizeof(uint16_t));
-}
+/* ---- Memory ---- */
 
 void cpu_note_buffer(struct cpu_device *cpu, int rows, int width) {
-    cpu->prepared_bytes = MAX(cpu->prepared_bytes, rows * prepared_stride(width));
-    cpu->max_buffer_rows = MAX(cpu->max_buffer_rows, rows);
+    struct linear_scratch *scratch = &cpu->linear;
+    scratch->halves_bytes = MAX(scratch->halves_bytes, rows * prepared_halves_stride(width));
+    scratch->max_values = MAX(scratch->max_values, (size_t)rows * width);
+    scratch->max_rows = MAX(scratch->max_rows, rows);
+}
+
+static bool reserve_prepared(struct cpu_device *cpu, ud_error *error) {
+    struct linear_scratch *scratch = &cpu->linear;
+    const size_t bytes = MAX(scratch->halves_bytes, scratch->max_values * scratch->bytes_per_value);
+    return (scratch->prepared[0] = arena_alloc(&cpu->scratch, bytes, 1, "activations", error)) &&
+           (scratch->prepared[1] = arena_alloc(&cpu->scratch, bytes, 1, "activations", error));
+}
+
+bool cpu_note_matrix(struct cpu_device *cpu, const struct device_matrix *matrix, ud_error *error) {
+    struct linear_scratch *scratch = &cpu->linear;
+    size_t row_bytes = 0, thread_bytes = 0;
+    for (const struct matrix_part *part = matrix->parts; part < matrix->parts + matrix->part_count; part++) {
+        row_bytes += input_stride(part, matrix->depth);
+        if (part->floats) continue;
+        const size_t bytes = MAX(code_panel_scratch_bytes(&part->codes), input_scratch_bytes(part));
+        thread_bytes = MAX(thread_bytes, padded_row_bytes(bytes));
+    }
+    if (thread_bytes > scratch->thread_bytes) {
+        char *memory =
+            arena_alloc(&cpu->scratch, thread_pool_size(cpu->pool), thread_bytes, "activations", error);
+        if (!memory) return false;
+        scratch->threads = memory;
+        scratch->thread_bytes = thread_bytes;
+    }
+    if (thread_bytes == 0 || row_bytes <= scratch->bytes_per_value * matrix->depth) return true;
+    scratch->bytes_per_value = DIV_UP(row_bytes, matrix->depth);
+    return !scratch->blocks || reserve_prepared(cpu, error);
 }
 
 bool cpu_reserve_linear(struct cpu_device *cpu, int max_rows, int max_heads, ud_error *error) {
+    struct linear_scratch *scratch = &cpu->linear;
     /* Every block has a row of its own, unless heads share the rows. */
     const size_t blocks =
-        MAX((size_t)cpu->max_buffer_rows, (size_t)max_heads * DIV_UP(max_rows, MIN_BLOCK_TILES));
-    return (cpu->prepared_rows = arena_alloc(&cpu->scratch, cpu->prepared_bytes, 1, "activations", error)) &&
-           (cpu->row_blocks =
-                arena_alloc(&cpu->scratch, blocks, sizeof *cpu->row_blocks, "activations", error));
+        MAX((size_t)scratch->max_rows, (size_t)max_heads * DIV_UP(max_rows, MIN_BLOCK_TILES));
+    return reserve_prepared(cpu, error) &&
+           (scratch->blocks =
+                arena_alloc(&cpu->scratch, blocks, sizeof *scratch->blocks, "activations", error));
 }
 
-static void prepare_row(void *context, int row, int thread) {
-    (void)thread;
+/* ---- Inputs ---- */
+
+static void prepare_row(const struct linear_job *job, int group, int row, int thread) {
+    for (int i = 0; i < job->matrix->part_count; i++) {
+        const struct matrix_part *part = &job->matrix->parts[i];
+        const struct part_rows *rows = &job->inputs[i];
+        if (rows->prepared && part->inputs[group].owner == i)
+            input_prepare(part, &part->inputs[group], buffer_row(job->in, row), job->in->width,
+                          cpu_thread_scratch(job->cpu, thread), rows->first + row * rows->stride);
+    }
+}
+
+static void prepare_any_row(void *context, int row, int thread) {
     const struct linear_job *job = context;
-    job->matrix->kernel->prepare(buffer_row(job->in, row), job->in->width,
-                                 job->input + row * job->input_stride);
+    int group = 0;
+    for (int end = job->groups ? job->groups->count : 0; end - group > 1;) {
+        const int middle = (group + end) / 2;
+        *(job->groups->starts[middle] <= row ? &group : &end) = middle;
+    }
+    prepare_row(job, group, row, thread);
 }
 
-static void multiply_block(void *context, int task, int thread) {
-    (void)thread;
+static bool prepares_rows(const struct linear_job *job) {
+    bool any = false;
+    for (int i = 0; i < job->matrix->part_count; i++) any |= job->inputs[i].prepared;
+    return any;
+}
+
+/* ---- Tasks ---- */
+
+static void multiply_panel(const struct linear_job *job, const struct row_block *block,
+                           const struct matrix_part *part, int panel, float *out, size_t out_stride,
+                           int thread) {
+    const struct part_rows *input = &job->inputs[part->inputs[block->group].owner];
+    const size_t skipped = (size_t)block->group * job->in_step * (input->prepared ? 2 : sizeof(float));
+    const int tiles = DIV_UP(block->rows, part->tile_rows);
+    const bool unpacks = !part->floats && code_panel_unpacks(&part->codes, block->rows);
+    const int passes = tiles + unpacks;
+    struct tile tile = {
+        .input = input->first + block->first_row * input->stride + skipped,
+        .input_stride = input->stride,
+        .panel = part_panel(job->matrix, part, block->group, panel),
+        .depth = job->matrix->depth,
+        .bias = part_bias(part, block->group, panel),
+        .out = out,
+        .out_stride = out_stride,
+        .ahead_step = DIV_UP(CACHE_LINE, passes),
+    };
+    /* One pass prefetches just ahead of itself. Several share the prefetching of the next panel. */
+    tile.ahead =
+        (uintptr_t)tile.panel + (passes == 1 ? part->codes.scale_bytes + STREAM_AHEAD : part->panel_bytes);
+    if (unpacks)
+        tile.ahead_step = DIV_UP(part->panel_bytes * CACHE_LINE,
+                                 (size_t)passes * padded_depth(&part->codes) * part->columns);
+
+    tile_function *multiply = part->floats ? part->floats->multiply
+                                           : code_panel_open(&part->codes, &tile, block->rows,
+                                                             cpu_thread_scratch(job->cpu, thread));
+    if (unpacks) tile.ahead += part->panel_bytes / passes;
+    for (int i = 0; i < tiles; i++) {
+        const int tile_rows = even_share(block->rows, tiles, i);
+        for (int row = 0; out_stride > BAND && row < tile_rows; row++)
+            prefetch((uintptr_t)(tile.out + row * out_stride));
+        multiply(&tile, tile_rows);
+        tile.input = (const char *)tile.input + tile_rows * tile.input_stride;
+        tile.out += tile_rows * out_stride;
+        tile.ahead += part->panel_bytes / passes;
+    }
+}
+
+static float *block_output(const struct linear_job *job, const struct row_block *block, int column) {
+    return buffer_row(job->out, block->first_row) + (size_t)block->group * job->out_step + column;
+}
+
+static void run_plain_band(void *context, int task, int thread) {
     const struct linear_job *job = context;
     const struct device_matrix *matrix = job->matrix;
-    const struct matmul_kernel *kernel = matrix->kernel;
-    const struct row_block block = job->cpu->row_blocks[task / matrix->panel_count];
-    const int columns = kernel->layout.columns, tiles = DIV_UP(block.rows, kernel->tile_rows);
-    const int first_output = task % matrix->panel_count * matrix->panel_outputs;
-    const int outputs = MIN(matrix->panel_outputs, matrix->outputs - first_output);
-    const size_t panel = (size_t)block.group * matrix->panel_count + task % matrix->panel_count;
-
-    /* Sums that still need an activation, or fill only part of the panel, take a detour. */
-    alignas(CACHE_LINE) float sums[MAX_BLOCK_ROWS * MAX_PANEL_COLUMNS];
-    const bool direct = outputs == columns;
-    float *out = buffer_row(job->out, block.first_row) + (size_t)block.group * job->out_step + first_output;
-    struct tile tile = {
-        .input = job->input + block.first_row * job->input_stride +
-                 (size_t)block.group * job->in_step * job->input_size,
-        .input_stride = job->input_stride,
-        .panel = matrix->panels + panel * matrix->panel_bytes,
-        .depth = matrix->depth,
-        .bias = matrix->bias ? matrix->bias + panel * columns : NULL,
-        .out = direct ? out : sums,
-        .out_stride = direct ? job->out->stride : (size_t)columns,
-        .ahead_step = DIV_UP(CACHE_LINE, tiles),
-    };
-    /* One tile prefetches just ahead of itself. Several share the prefetching of the next panel. */
-    tile.ahead = (uintptr_t)tile.panel + (tiles == 1 ? STREAM_AHEAD : matrix->panel_bytes);
-
-    for (int i = 0; i < tiles; i++) {
-        int tile_rows = even_share(block.rows, tiles, i);
-        for (int row = 0; direct && row < tile_rows; row++)
-            prefetch((uintptr_t)(tile.out + row * tile.out_stride));
-        kernel->multiply(&tile, tile_rows);
-        tile.input = (const char *)tile.input + tile_rows * tile.input_stride;
-        tile.out += tile_rows * tile.out_stride;
-        tile.ahead += matrix->panel_bytes / tiles;
+    const struct row_block *block = &job->cpu->linear.blocks[task / matrix->band_count];
+    const int band = task % matrix->band_count;
+    const struct matrix_part *part = &matrix->parts[matrix->part_count - 1];
+    while (band < part->first_band) part--;
+    const int panel = band - part->first_band, first = panel * part->columns;
+    float *out = block_output(job, block, part->first_output + first);
+    if (first + part->columns <= part->rows) {
+        multiply_panel(job, block, part, panel, out, job->out->stride, thread);
+        return;
     }
-
-    if (matrix->activation.kind != ACTIVATION_NONE)
-        job->cpu->kernels.gate[matrix->activation.kind](&(struct gate_block){
-            matrix->activation, sums, block.rows, columns / 2, out, job->out->stride, outputs});
-    else if (!direct)
-        for (int row = 0; row < block.rows; row++)
-            memcpy(out + row * job->out->stride, sums + row * columns, outputs * sizeof *out);
+    alignas(CACHE_LINE) float sums[MAX_BLOCK_ROWS][BAND];
+    multiply_panel(job, block, part, panel, sums[0], BAND, thread);
+    for (int row = 0; row < block->rows; row++)
+        memcpy(out + row * job->out->stride, sums[row], (part->rows - first) * sizeof *out);
 }
 
-static struct linear_job begin_job(struct device *device, int rows, const struct device_buffer *in,
-                                   const struct device_matrix *matrix, struct device_buffer *out) {
+/* The activation writes the next product's input itself if each band can be encoded alone. A scale for the
+ * whole row, or another order of columns, needs all the bands: whoever finishes a block's last one prepares
+ * its rows while they are still in cache, and the other threads go on to the next block. */
+static void activate_band(const struct linear_job *job, struct row_block *block, float (*gates)[BAND],
+                          float (*ups)[BAND], int first, int thread) {
+    const struct device_matrix *matrix = job->matrix;
+    const struct linear_job *next = job->next;
+    const struct matrix_part *down = next && next->matrix->part_count == 1 ? next->matrix->parts : NULL;
+    const bool alone = down && input_takes_bands(down, &down->inputs[block->group]);
+    job->cpu->kernels.gate[matrix->activation.kind](&(struct gate_block){
+        .activation = matrix->activation,
+        .gates = gates[0],
+        .ups = ups[0],
+        .rows = block->rows,
+        .out = alone ? gates[0] : block_output(job, block, first),
+        .out_stride = alone ? BAND : job->out->stride,
+        .count = MIN(BAND, matrix->parts->rows - first),
+    });
+    if (alone)
+        input_prepare_bands(down, &down->inputs[block->group], gates, block->rows, first,
+                            next->inputs->first + block->first_row * next->inputs->stride,
+                            next->inputs->stride);
+    else if (next && atomic_fetch_add(&block->bands_done, 1) == matrix->band_count - 1)
+        for (int row = 0; row < block->rows; row++)
+            prepare_row(next, block->group, block->first_row + row, thread);
+}
+
+static void run_gated_band(void *context, int task, int thread) {
+    const struct linear_job *job = context;
+    const struct device_matrix *matrix = job->matrix;
+    struct row_block *block = &job->cpu->linear.blocks[task / matrix->band_count];
+    const int first = task % matrix->band_count * BAND;
+    alignas(CACHE_LINE) float sums[2][MAX_BLOCK_ROWS][BAND];
+    for (int side = 0; side < 2; side++) {
+        const struct matrix_part *part = &matrix->parts[side];
+        for (int column = 0; column < MIN(BAND, part->rows - first); column += part->columns)
+            multiply_panel(job, block, part, (first + column) / part->columns, sums[side][0] + column, BAND,
+                           thread);
+    }
+    activate_band(job, block, sums[0], sums[1], first, thread);
+}
+
+/* ---- Jobs ---- */
+
+static struct linear_job plan_job(struct device *device, int rows, const struct device_groups *groups,
+                                  const struct device_buffer *in, const struct device_matrix *matrix,
+                                  struct device_buffer *out, char *prepared) {
     struct linear_job job = {.cpu = cpu_of(device),
                              .matrix = matrix,
+                             .groups = groups,
+                             .rows = groups ? groups->starts[groups->count] : rows,
                              .in = in,
-                             .out = out,
-                             .input = (char *)in->values,
-                             .input_stride = in->stride * sizeof(float),
-                             .input_size = sizeof(float)};
-    if (matrix->kernel->prepare) {
-        job.input = job.cpu->prepared_rows;
-        job.input_stride = prepared_stride(in->width);
-        job.input_size = sizeof(uint16_t);
-        cpu_for_rows(job.cpu, rows, in->width, prepare_row, &job);
+                             .out = out};
+    if (!groups && matrix->group_count > 1) {
+        job.in_step = in->width / matrix->group_count;
+        job.out_step = out->width / matrix->group_count;
+    }
+    for (int i = 0; i < matrix->part_count; i++) {
+        if (!matrix->parts[i].owns_input) continue;
+        const size_t stride = input_stride(&matrix->parts[i], in->width);
+        job.inputs[i] = stride ? (struct part_rows){prepared, stride, true}
+                               : (struct part_rows){(char *)in->values, in->stride * sizeof(float), false};
+        prepared += job.rows * stride;
     }
     return job;
 }
 
 /* Cuts a group's rows into blocks of about equal size, in whole tiles. */
 static void add_blocks(struct linear_job *job, int group, int first_row, int rows) {
-    const int tile_rows = job->matrix->kernel->tile_rows, tiles = DIV_UP(rows, tile_rows);
-    const int fitting = (int)(job->cpu->l2_bytes / 2 / (job->matrix->depth * job->input_size)) / tile_rows;
+    if (rows == 0) return;
+    const int tile_rows = job->matrix->parts->tile_rows, tiles = DIV_UP(rows, tile_rows);
+    const size_t row_bytes = job->inputs->stride / (job->groups ? 1 : job->matrix->group_count);
+    const int fitting = (int)(job->cpu->l2_bytes / 2 / row_bytes) / tile_rows;
     const int blocks = DIV_UP(tiles, MIN(MAX(fitting, MIN_BLOCK_TILES), MAX_BLOCK_ROWS / tile_rows));
     for (int i = 0, done = 0; i < blocks; i++) {
         int count = MIN(even_share(tiles, blocks, i) * tile_rows, rows - done);
-        job->cpu->row_blocks[job->block_count++] = (struct row_block){group, first_row + done, count};
+        job->cpu->linear.blocks[job->block_count++] = (struct row_block){group, first_row + done, count, 0};
         done += count;
     }
 }
 
+static void multiply_rows(struct linear_job *job) {
+    const struct device_matrix *matrix = job->matrix;
+    const int *starts = job->groups ? job->groups->starts : NULL;
+    for (int group = 0; group < (starts ? job->groups->count : matrix->group_count); group++)
+        add_blocks(job, group, starts ? starts[group] : 0,
+                   starts ? starts[group + 1] - starts[group] : job->rows);
+    thread_pool_run(job->cpu->pool, job->block_count * matrix->band_count,
+                    matrix->activation.kind == ACTIVATION_NONE ? run_plain_band : run_gated_band, job);
+}
+
 static void run_job(struct linear_job *job) {
-    thread_pool_run(job->cpu->pool, job->block_count * job->matrix->panel_count, multiply_block, job);
+    if (prepares_rows(job)) cpu_for_rows(job->cpu, job->rows, job->in->width, prepare_any_row, job);
+    multiply_rows(job);
 }
 
 void cpu_linear(struct device *device, int rows, const struct device_buffer *in,
                 const struct device_matrix *matrix, struct device_buffer *out) {
-    struct linear_job job = begin_job(device, rows, in, matrix, out);
-    if (matrix->group_count > 1) {
-        job.in_step = in->width / matrix->group_count;
-        job.out_step = out->width / matrix->group_count;
-    }
-    for (int group = 0; group < matrix->group_count; group++) add_blocks(&job, group, 0, rows);
+    struct linear_job job = plan_job(device, rows, NULL, in, matrix, out, cpu_of(device)->linear.prepared[0]);
     run_job(&job);
 }
 
 void cpu_grouped_linear(struct device *device, const struct device_groups *groups,
                         const struct device_buffer *in, const struct device_matrix *matrix,
                         struct device_buffer *out) {
-    struct linear_job job = begin_job(device, groups->starts[groups->count], in, matrix, out);
-    for (int group = 0; group < groups->count; group++)
-        add_blocks(&job, group, groups->starts[group], groups->starts[group + 1] - groups->starts[group]);
+    struct linear_job job = plan_job(device, 0, groups, in, matrix, out, cpu_of(device)->linear.prepared[0]);
     run_job(&job);
+}
+
+void cpu_mlp(struct device *device, int rows, const struct mlp_op *op) {
+    char *const *prepared = cpu_of(device)->linear.prepared;
+    struct linear_job first = plan_job(device, rows, op->groups, op->in, op->gate_up, op->gated, prepared[0]);
+    struct linear_job second = plan_job(device, rows, op->groups, op->gated, op->down, op->out, prepared[1]);
+    if (op->gate_up->activation.kind != ACTIVATION_NONE && prepares_rows(&second)) first.next = &second;
+    run_job(&first);
+    (first.next ? multiply_rows : run_job)(&second);
 }

@@ -4,95 +4,144 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "device/cpu/code_panel.h"
+#include "device/cpu/input.h"
 #include "device/cpu/panel.h"
 
-/* Rows of a source tensor that land in consecutive columns of one panel. */
-struct run {
-    int part, first_row, count, column;
-};
-
-/* Returns how many runs fill the panel. Columns past them stay zero. */
-static int panel_runs(const struct device_matrix *matrix, const struct matrix_source *source, int panel,
-                      struct run runs[MAX_MATRIX_PARTS]) {
-    int first = panel * matrix->panel_outputs, end = MIN(matrix->outputs, first + matrix->panel_outputs);
-    if (matrix->activation.kind != ACTIVATION_NONE) {
-        runs[0] = (struct run){0, first, end - first, 0};
-        runs[1] = (struct run){1, first, end - first, matrix->panel_outputs};
-        return 2;
-    }
-    int count = 0;
-    for (int part = 0, start = 0; part < MAX_MATRIX_PARTS && source->weights[part]; part++) {
-        int rows = (int)source->weights[part]->rows, from = MAX(first, start), to = MIN(end, start + rows);
-        if (from < to) runs[count++] = (struct run){part, from - start, to - from, from - first};
-        start += rows;
-    }
-    return count;
-}
-
 struct pack_job {
+    const struct cpu_device *cpu;
     const struct device_matrix *matrix;
-    const struct matrix_source *source;
-    char *scratch;       /* per thread: a panel's rows as stored, then in the kernel's type */
-    size_t scratch_half; /* in bytes */
+    const struct matrix_part *part;
+    const struct tensor *tensor;
+    int group;
+    char *scratch; /* per thread: a panel's rows as the packer takes them, and as they are stored */
+    size_t row_bytes, scratch_bytes;
+    const char *ones; /* a prepared row of them, if static inputs have a zero point */
     atomic_bool failed;
     ud_error *error;
 };
 
+/* The kernels multiply static inputs as they are, so their zero point's share goes into the bias. */
+static void fold_input_zero(const struct pack_job *job, int panel, int thread) {
+    const struct matrix_part *part = job->part;
+    const struct rounding rounding = part->inputs[job->group].rounding;
+    float sums[MAX_PANEL_COLUMNS], *bias = part_bias(part, job->group, panel);
+    struct tile tile = {
+        .input = job->ones, .panel = part_panel(job->matrix, part, job->group, panel), .out = sums};
+    code_panel_open(&part->codes, &tile, 1, cpu_thread_scratch(job->cpu, thread))(&tile, 1);
+    for (int column = 0; column < part->columns; column++)
+        bias[column] -= sums[column] * rounding.zero * rounding.scale;
+}
+
 static void pack_panel(void *context, int panel, int thread) {
     struct pack_job *job = context;
-    const struct device_matrix *matrix = job->matrix;
-    const struct panel_layout *layout = &matrix->kernel->layout;
-    size_t row_bytes = matrix->depth * dtype_size(layout->dtype);
-    char *stored = job->scratch + 2 * job->scratch_half * thread, *rows = stored + job->scratch_half;
-    if (panel == matrix->panel_count - 1) memset(rows, 0, layout->columns * row_bytes);
+    const struct matrix_part *part = job->part;
+    const struct tensor *tensor = job->tensor;
+    const int first = panel * part->columns, count = MIN(part->columns, part->rows - first);
+    char *rows = job->scratch + thread * job->scratch_bytes, *stored = rows + part->columns * job->row_bytes;
+    if (atomic_load_explicit(&job->failed, memory_order_relaxed)) return;
 
-    struct run runs[MAX_MATRIX_PARTS];
-    for (int i = 0, count = panel_runs(matrix, job->source, panel, runs); i < count; i++) {
-        const struct tensor *tensor = job->source->weights[runs[i].part];
-        char *out = rows + runs[i].column * row_bytes;
-        ud_error error;
-        if (atomic_load_explicit(&job->failed, memory_order_relaxed)) return;
-        if (!cpu_read_rows(tensor, runs[i].first_row, runs[i].count, layout->dtype, out, stored, &error)) {
-            if (!atomic_exchange(&job->failed, true)) *job->error = error;
-            return;
-        }
+    ud_error error;
+    if (part->floats ? !cpu_read_rows(tensor, first, count, part->floats->layout.dtype, rows, stored, &error)
+                     : !tensor->quantization->read_codes(tensor, first, count, rows, &error)) {
+        if (!atomic_exchange(&job->failed, true)) *job->error = error;
+        return;
     }
-    const size_t index = (size_t)job->source->group * matrix->panel_count + panel;
-    panel_pack(layout, matrix->panels + index * matrix->panel_bytes, rows, matrix->depth);
+    memset(rows + count * job->row_bytes, 0, (part->columns - count) * job->row_bytes);
+    char *out = part_panel(job->matrix, part, job->group, panel);
+    if (part->floats)
+        panel_pack(&part->floats->layout, out, rows, job->matrix->depth);
+    else
+        code_panel_pack(&part->codes, out, rows);
+    if (job->ones) fold_input_zero(job, panel, thread);
 }
 
-static bool pack_weights(struct cpu_device *cpu, struct device_matrix *matrix,
-                         const struct matrix_source *source, ud_error *error) {
-    const char *name = source->weights[0]->name;
-    struct pack_job job = {.matrix = matrix, .source = source, .error = error};
-    job.scratch_half = (size_t)matrix->kernel->layout.columns * matrix->depth * sizeof(float);
-    job.scratch = malloc(2 * job.scratch_half * thread_pool_size(cpu->pool));
-    if (!job.scratch) return FAIL_MEMORY(error, name);
-    thread_pool_run(cpu->pool, matrix->panel_count, pack_panel, &job);
-    free(job.scratch);
-    return !atomic_load(&job.failed);
+/* `out` has room for the prepared row, and then for the floats. */
+static void prepare_ones(const struct pack_job *job, char *out) {
+    const int depth = job->matrix->depth;
+    const struct part_input input = {.sources = job->part->inputs[job->group].sources, .rounding.scale = 1};
+    float *ones = (float *)(out + input_stride(job->part, depth));
+    for (int i = 0; i < depth; i++) ones[i] = 1;
+    input_prepare(job->part, &input, ones, depth, cpu_thread_scratch(job->cpu, 0), out);
 }
 
-static bool pack_bias(struct cpu_device *cpu, struct device_matrix *matrix,
-                      const struct matrix_source *source, int part, ud_error *error) {
-    const struct tensor *tensor = source->biases[part];
-    const size_t columns = matrix->kernel->layout.columns, group_size = matrix->panel_count * columns;
-    if (!matrix->bias)
-        matrix->bias =
-            arena_alloc(&cpu->weights, matrix->group_count, group_size * sizeof(float), tensor->name, error);
-    float *values = matrix->bias
-                        ? allocate_zeroed(tensor->rows * tensor->columns, sizeof *values, tensor->name, error)
-                        : NULL;
-    bool read = values && cpu_read_vector(tensor, values, error);
-    for (int panel = 0; read && panel < matrix->panel_count; panel++) {
-        float *bias = matrix->bias + source->group * group_size + panel * columns;
-        struct run runs[MAX_MATRIX_PARTS];
-        for (int i = 0, count = panel_runs(matrix, source, panel, runs); i < count; i++)
-            if (runs[i].part == part)
-                memcpy(bias + runs[i].column, values + runs[i].first_row, runs[i].count * sizeof *values);
+static bool pack_weights(struct pack_job *job) {
+    const struct matrix_part *part = job->part;
+    const size_t depth = job->matrix->depth, threads = thread_pool_size(job->cpu->pool);
+    job->row_bytes = part->floats ? depth * dtype_size(part->floats->layout.dtype)
+                                  : quant_row_bytes(&part->codes.format, depth);
+    job->scratch_bytes = part->columns * (job->row_bytes + (part->floats ? depth * sizeof(float) : 0));
+    job->scratch =
+        malloc(threads * job->scratch_bytes + input_stride(part, (int)depth) + depth * sizeof(float));
+    if (!job->scratch) return FAIL_MEMORY(job->error, job->tensor->name);
+    if (part->inputs[job->group].rounding.zero != 0) {
+        char *ones = job->scratch + threads * job->scratch_bytes;
+        prepare_ones(job, ones);
+        job->ones = ones;
     }
-    free(values);
-    return read;
+    thread_pool_run(job->cpu->pool, DIV_UP(part->rows, part->columns), pack_panel, job);
+    free(job->scratch);
+    return !atomic_load(&job->failed);
+}
+
+static bool load_part(struct cpu_device *cpu, struct device_matrix *matrix, int index,
+                      const struct matrix_source *source, ud_error *error) {
+    struct matrix_part *part = &matrix->parts[index];
+    const struct tensor *tensor = source->weights[index], *bias = source->biases[index];
+    if (!input_plan(matrix, index, source, &cpu->weights, error)) return false;
+    if (!part->bias && (bias || part->inputs[source->group].rounding.zero != 0)) {
+        part->bias = arena_alloc(&cpu->weights, matrix->group_count,
+                                 ROUND_UP(part->rows, BAND) * sizeof(float), tensor->name, error);
+        if (!part->bias) return false;
+    }
+    if (bias && !cpu_read_vector(bias, part_bias(part, source->group, 0), error)) return false;
+    return pack_weights(&(struct pack_job){.cpu = cpu,
+                                           .matrix = matrix,
+                                           .part = part,
+                                           .tensor = tensor,
+                                           .group = source->group,
+                                           .error = error});
+}
+
+static struct matrix_part choose_kernel(const struct cpu_kernels *kernels, const struct matrix_source *source,
+                                        const struct tensor *tensor) {
+    struct matrix_part part = {.rows = (int)tensor->rows};
+    if (tensor->quantization && !source->precise) {
+        part.codes = code_layout_choose(kernels, &tensor->quantization->format, (int)tensor->columns);
+        part.columns = part.codes.kernel->columns;
+        part.tile_rows = part.codes.kernel->tile_rows;
+        part.panel_bytes = part.codes.bytes;
+    } else {
+        part.floats = &kernels->matmul[source->dtype];
+        part.columns = part.floats->layout.columns;
+        part.tile_rows = part.floats->tile_rows;
+        part.panel_bytes = panel_bytes(&part.floats->layout, (int)tensor->columns);
+    }
+    return part;
+}
+
+static void place_stacked(struct device_matrix *matrix) {
+    for (int i = 0, outputs = 0; i < matrix->part_count; outputs += matrix->parts[i++].rows) {
+        struct matrix_part *part = &matrix->parts[i];
+        const int panels = DIV_UP(part->rows, part->columns);
+        part->first_output = outputs;
+        part->first_band = matrix->band_count;
+        part->band_panels = 1;
+        part->offset = matrix->group_bytes;
+        part->band_stride = part->panel_bytes;
+        matrix->band_count += panels;
+        matrix->group_bytes += panels * part->panel_bytes;
+    }
+}
+
+static void place_gated(struct device_matrix *matrix) {
+    struct matrix_part *gate = &matrix->parts[0], *up = &matrix->parts[1];
+    gate->band_panels = BAND / gate->columns;
+    up->band_panels = BAND / up->columns;
+    up->offset = gate->band_panels * gate->panel_bytes;
+    gate->band_stride = up->band_stride = up->offset + up->band_panels * up->panel_bytes;
+    matrix->band_count = DIV_UP(gate->rows, BAND);
+    matrix->group_bytes = matrix->band_count * gate->band_stride;
 }
 
 static struct device_matrix *new_matrix(struct cpu_device *cpu, const struct matrix_source *source,
@@ -100,31 +149,27 @@ static struct device_matrix *new_matrix(struct cpu_device *cpu, const struct mat
     const char *name = source->weights[0]->name;
     struct device_matrix *matrix = arena_alloc(&cpu->weights, 1, sizeof *matrix, name, error);
     if (!matrix) return NULL;
-    int sides = source->activation.kind == ACTIVATION_NONE ? 1 : 2;
-    size_t rows = source->weights[0]->rows;
-    for (int part = 1; part < MAX_MATRIX_PARTS && source->weights[part]; part++)
-        rows += source->weights[part]->rows;
-
-    matrix->kernel = &cpu->kernels.matmul[source->dtype];
     matrix->activation = source->activation;
     matrix->group_count = source->group_count;
-    matrix->outputs = (int)(rows / sides);
     matrix->depth = (int)source->weights[0]->columns;
-    matrix->panel_outputs = matrix->kernel->layout.columns / sides;
-    matrix->panel_count = DIV_UP(matrix->outputs, matrix->panel_outputs);
-    matrix->panel_bytes = panel_bytes(&matrix->kernel->layout, matrix->depth);
-    matrix->panels = arena_alloc(&cpu->weights, (size_t)matrix->group_count * matrix->panel_count,
-                                 matrix->panel_bytes, name, error);
-    return matrix->panels ? matrix : NULL;
+    for (int i = 0; i < MAX_MATRIX_PARTS && source->weights[i]; matrix->part_count = ++i) {
+        struct matrix_part *part = &matrix->parts[i];
+        *part = choose_kernel(&cpu->kernels, source, source->weights[i]);
+        part->inputs = arena_alloc(&cpu->weights, matrix->group_count, sizeof *part->inputs, name, error);
+        if (!part->inputs) return NULL;
+    }
+    (matrix->activation.kind == ACTIVATION_NONE ? place_stacked : place_gated)(matrix);
+    matrix->panels = arena_alloc(&cpu->weights, matrix->group_count, matrix->group_bytes, name, error);
+    return matrix->panels && cpu_note_matrix(cpu, matrix, error) ? matrix : NULL;
 }
 
 bool cpu_load_matrix(struct device *device, const struct matrix_source *source, struct device_matrix **matrix,
                      ud_error *error) {
     struct cpu_device *cpu = cpu_of(device);
     if (source->group == 0 && !(*matrix = new_matrix(cpu, source, error))) return false;
-    for (int part = 0; part < MAX_MATRIX_PARTS; part++)
-        if (source->biases[part] && !pack_bias(cpu, *matrix, source, part, error)) return false;
-    return pack_weights(cpu, *matrix, source, error);
+    for (int i = 0; i < (*matrix)->part_count; i++)
+        if (!load_part(cpu, *matrix, i, source, error)) return false;
+    return true;
 }
 
 struct embed_job {
@@ -140,10 +185,16 @@ static void embed_row(void *context, int row, int thread) {
     (void)thread;
     const struct embed_job *job = context;
     const struct device_matrix *table = job->table;
-    int token = job->tokens[row], columns = table->panel_outputs;
+    const struct matrix_part *part = table->parts;
+    int token = job->tokens[row];
+    while (token >= part->rows) token -= part++->rows;
+
+    const char *panel = part_panel(table, part, 0, token / part->columns);
     float *out = buffer_row(job->out, row);
-    panel_read_column(&table->kernel->layout, table->panels + token / columns * table->panel_bytes,
-                      token % columns, table->depth, out);
+    if (part->floats)
+        panel_read_column(&part->floats->layout, panel, token % part->columns, table->depth, out);
+    else
+        code_panel_read_column(&part->codes, panel, token % part->columns, part->inputs->sources, out);
     if (job->scale != 1) job->kernels->scale(out, out, job->scale, table->depth);
 }
 

@@ -44,6 +44,33 @@ static inline __m512i emulated_cvtepu16_epi32(__m256i values) {
         .integers;
 }
 
+#define EMULATED_BYTE_WIDENING(name, half)                                                                   \
+    static inline __m512i name(__m128i bytes) {                                                              \
+        return (emulated_vector){.integer_halves = {half(bytes), half(_mm_srli_si128(bytes, 8))}}.integers;  \
+    }
+#undef _mm512_cvtepi8_epi32
+#undef _mm512_cvtepu8_epi32
+#define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
+#define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
+EMULATED_BYTE_WIDENING(emulated_cvtepi8_epi32, _mm256_cvtepi8_epi32)
+EMULATED_BYTE_WIDENING(emulated_cvtepu8_epi32, _mm256_cvtepu8_epi32)
+
+#undef _mm512_cvtepi32_ps
+#define _mm512_cvtepi32_ps emulated_cvtepi32_ps
+static inline __m512 emulated_cvtepi32_ps(__m512i words) {
+    emulated_vector all = {.integers = words};
+    for (int i = 0; i < 2; i++) all.halves[i] = _mm256_cvtepi32_ps(all.integer_halves[i]);
+    return all.floats;
+}
+
+#undef _mm512_cvtps_epi32
+#define _mm512_cvtps_epi32 emulated_cvtps_epi32
+static inline __m512i emulated_cvtps_epi32(__m512 vector) {
+    emulated_vector all = {vector};
+    for (int i = 0; i < 2; i++) all.integer_halves[i] = _mm256_cvtps_epi32(all.halves[i]);
+    return all.integers;
+}
+
 #undef _mm512_cvtneps_pbh
 #define _mm512_cvtneps_pbh emulated_cvtneps_pbh
 static inline __m256i emulated_cvtneps_pbh(__m512 vector) {

@@ -95,10 +95,9 @@ ALWAYS_INLINE float activate(enum activation_kind kind, const struct activation 
 
 ALWAYS_INLINE void gate(enum activation_kind kind, const struct gate_block *block) {
     for (int row = 0; row < block->rows; row++) {
-        const float *pair = block->pairs + 2 * row * block->half;
         for (int i = 0; i < block->count; i++)
             block->out[row * block->out_stride + i] =
-                activate(kind, &block->activation, pair[i], pair[block->half + i]);
+                activate(kind, &block->activation, block->gates[row * BAND + i], block->ups[row * BAND + i]);
     }
 }
 
@@ -160,6 +159,7 @@ static float read_stream(const void *memory, size_t bytes) {
 void kernels_add_portable(struct cpu_kernels *kernels) {
     add_typed_kernels(kernels, COLUMNS, TILE_ROWS);
     add_gate_kernels(kernels);
+    kernels_add_portable_codes(kernels);
     kernels->add_scaled = add_scaled;
     kernels->scale = scale;
     kernels->rms_norm = rms_norm;

@@ -39,9 +39,10 @@ ALWAYS_INLINE vec activate(enum activation_kind kind, const struct activation *a
 ALWAYS_INLINE void gate(enum activation_kind kind, const struct gate_block *given) {
     const struct gate_block block = *given; /* which the stores cannot then change */
     for (int row = 0; row < block.rows; row++) {
-        const float *pair = block.pairs + 2 * row * block.half;
-        vec_store_some(block.out + row * block.out_stride,
-                       activate(kind, &block.activation, vec_load(pair), vec_load(pair + block.half)),
-                       block.count);
+        for (int i = 0, at = row * BAND; i < block.count; i += LANES, at += LANES)
+            vec_store_some(
+                block.out + row * block.out_stride + i,
+                activate(kind, &block.activation, vec_load(block.gates + at), vec_load(block.ups + at)),
+                block.count - i);
     }
 }

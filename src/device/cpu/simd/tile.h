@@ -9,33 +9,36 @@
 
 /* Unrolled copies of a sanitizer's checks take minutes to compile, and check nothing more. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || !defined(__OPTIMIZE__)
+#define UNROLLS 0
 #define UNROLLED
-#define WITH_CONSTANT_ROWS(rows, function, ...) function(rows, __VA_ARGS__);
+#define WITH_CONSTANT_ROWS_UP_TO(most, rows, function, ...) function(rows, __VA_ARGS__);
 #else
+#define UNROLLS 1
 #define UNROLLED _Pragma("GCC unroll 16")
 
 /* Calls `function(ROWS, ...)` with the row count as a constant, so that its loops unroll into registers. */
-#define ROWS_CASE(rows, function, ...)                                                                       \
+#define ROWS_CASE(rows, most, function, ...)                                                                 \
     case rows:                                                                                               \
-        if ((rows) <= TILE_ROWS) function(MIN(rows, TILE_ROWS), __VA_ARGS__);                                \
+        if ((rows) <= (most)) function(MIN(rows, most), __VA_ARGS__);                                        \
         break
-#define WITH_CONSTANT_ROWS(rows, ...)                                                                        \
+#define WITH_CONSTANT_ROWS_UP_TO(most, rows, ...)                                                            \
     switch (rows) {                                                                                          \
-        ROWS_CASE(1, __VA_ARGS__);                                                                           \
-        ROWS_CASE(2, __VA_ARGS__);                                                                           \
-        ROWS_CASE(3, __VA_ARGS__);                                                                           \
-        ROWS_CASE(4, __VA_ARGS__);                                                                           \
-        ROWS_CASE(5, __VA_ARGS__);                                                                           \
-        ROWS_CASE(6, __VA_ARGS__);                                                                           \
-        ROWS_CASE(7, __VA_ARGS__);                                                                           \
-        ROWS_CASE(8, __VA_ARGS__);                                                                           \
-        ROWS_CASE(9, __VA_ARGS__);                                                                           \
-        ROWS_CASE(10, __VA_ARGS__);                                                                          \
-        ROWS_CASE(11, __VA_ARGS__);                                                                          \
-        ROWS_CASE(12, __VA_ARGS__);                                                                          \
+        ROWS_CASE(1, most, __VA_ARGS__);                                                                     \
+        ROWS_CASE(2, most, __VA_ARGS__);                                                                     \
+        ROWS_CASE(3, most, __VA_ARGS__);                                                                     \
+        ROWS_CASE(4, most, __VA_ARGS__);                                                                     \
+        ROWS_CASE(5, most, __VA_ARGS__);                                                                     \
+        ROWS_CASE(6, most, __VA_ARGS__);                                                                     \
+        ROWS_CASE(7, most, __VA_ARGS__);                                                                     \
+        ROWS_CASE(8, most, __VA_ARGS__);                                                                     \
+        ROWS_CASE(9, most, __VA_ARGS__);                                                                     \
+        ROWS_CASE(10, most, __VA_ARGS__);                                                                    \
+        ROWS_CASE(11, most, __VA_ARGS__);                                                                    \
+        ROWS_CASE(12, most, __VA_ARGS__);                                                                    \
     default: break;                                                                                          \
     }
 #endif
+#define WITH_CONSTANT_ROWS(...) WITH_CONSTANT_ROWS_UP_TO(TILE_ROWS, __VA_ARGS__)
 
 struct vec_pair {
     vec low, high;

@@ -1,0 +1,7 @@
+#include "device/cpu/avx2/ints.h"
+
+#include "device/cpu/simd/codes.h"
+
+void kernels_add_avx2_codes(struct cpu_kernels *kernels) {
+    add_code_kernels(kernels);
+}

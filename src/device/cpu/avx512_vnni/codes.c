@@ -1,0 +1,7 @@
+#include "device/cpu/avx512_vnni/ints.h"
+
+#include "device/cpu/simd/codes.h"
+
+void kernels_add_avx512_vnni(struct cpu_kernels *kernels) {
+    add_code_kernels(kernels);
+}
