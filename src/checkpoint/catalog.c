@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -77,6 +78,24 @@ void catalog_free(struct catalog *catalog) {
         free(file);
     }
     *catalog = (struct catalog){0};
+}
+
+static void append_shape(struct buffer *text, size_t rank, const uint64_t *shape) {
+    buffer_append_byte(text, '[');
+    for (size_t i = 0; i < MIN(rank, (size_t)KEPT_DIMENSIONS); i++)
+        buffer_printf(text, "%s%" PRIu64, i ? ", " : "", shape[i]);
+    buffer_append_string(text, rank > KEPT_DIMENSIONS ? ", ...]" : "]");
+}
+
+void catalog_reject_shape(const struct stored_tensor *stored, size_t rank, const uint64_t *shape,
+                          ud_error *error) {
+    struct buffer shapes = {0};
+    append_shape(&shapes, stored->rank, stored->shape);
+    buffer_append_string(&shapes, ", but the config calls for ");
+    append_shape(&shapes, rank, shape);
+    error_set(error, UD_ERR_INVALID, "tensor %s in %s has shape %s; " USE_MATCHING_FILES, stored->tensor.name,
+              stored->file->path, buffer_string(&shapes));
+    buffer_free(&shapes);
 }
 
 bool weight_file_read(const struct weight_file *file, uint64_t offset, size_t size, void *out,

@@ -3,6 +3,8 @@
 
 #include "checkpoint/checkpoint.h"
 
+#define USE_MATCHING_FILES "check that config.json and the weights are of the same model"
+
 struct weight_file {
     struct weight_file *next;
     char *path;
@@ -47,6 +49,11 @@ bool catalog_seal(struct catalog *catalog, ud_error *error);
 struct stored_tensor *catalog_find(const struct catalog *catalog, const char *name);
 
 void catalog_free(struct catalog *catalog);
+
+/* Sets the error for a tensor that should have had this shape. */
+void catalog_reject_shape(const struct stored_tensor *stored, size_t rank, const uint64_t *shape,
+                          ud_error *error);
+#define FAIL_SHAPE(...) (catalog_reject_shape(__VA_ARGS__), false)
 
 /* Reads exactly `size` bytes. Files are read, not mapped, so that packed weights are the only copy in the
  * process, and a file that shrinks is an error instead of a signal. */

@@ -96,8 +96,8 @@ bool config_choice(struct config_fields *fields, const char *key, const char *co
     return false;
 }
 
-static bool is_switched_off(const json_t *value, double neutral) {
-    if (!value) return true;
+bool config_is_switched_off(const json_t *value, double neutral) {
+    if (!value || json_is_null(value)) return true;
     if (json_is_boolean(value)) return json_is_true(value) == neutral;
     if (json_is_number(value)) return json_number_value(value) == neutral;
     return !json_is_string(value) && json_array_size(value) + json_object_size(value) == 0;
@@ -107,7 +107,7 @@ bool config_refuse(struct config_fields *fields, const struct refused_key *keys,
                    ud_error *error) {
     for (size_t i = 0; i < count; i++)
         if (json_object_get(fields->unread, keys[i].key) &&
-            !is_switched_off(config_value(fields, keys[i].key), keys[i].neutral))
+            !config_is_switched_off(config_value(fields, keys[i].key), keys[i].neutral))
             return FAIL_KEY(fields, keys[i].key, error, UD_ERR_UNSUPPORTED,
                             "Updraft does not support %s; use a model that does without", keys[i].feature);
     return true;

@@ -40,6 +40,9 @@ bool config_real(struct config_fields *fields, const char *key, double min, doub
 bool config_choice(struct config_fields *fields, const char *key, const char *const *names, size_t count,
                    int *index, ud_error *error);
 
+/* As for a refused key. `value` may be NULL. */
+bool config_is_switched_off(const json_t *value, double neutral);
+
 /* A key that has been read already is let through. */
 bool config_refuse(struct config_fields *fields, const struct refused_key *keys, size_t count,
                    ud_error *error);

@@ -121,6 +121,8 @@ static const char *const inert_keys[] = {
     "id2label", "label2id", "problem_type", "output_router_logits", "ep_size",
     /* What other keys imply */
     "qk_head_dim", "initial_context_length",
+    /* ModelSlim's description has it for each layer */
+    "quantize",
     /* The tokenizer's business */
     "bos_token_id", "pad_token_id", "sep_token_id", "unk_token_id", "tokenizer_class",
     /* Inert in a class that does not read them */
@@ -132,9 +134,7 @@ static const char *const inert_keys[] = {
 /* clang-format on */
 
 static const struct refused_key refused_keys[] = {
-    {"quantization_config", "quantized weights", 0},
-    {"compression_config", "quantized weights", 0},
-    {"quantization", "quantized weights", 0},
+    {"quantization", "MLX's quantized weights", 0},
     {"attn_logit_softcapping", "soft-capping", 0},
     {"final_logit_softcapping", "soft-capping", 0},
     {"clip_qkv", "clipping of queries, keys and values", 0},
@@ -210,8 +210,23 @@ const struct config_class *config_find_class(struct config_fields *top, ud_error
     return NULL;
 }
 
+/* These describe the stored tensors, and checkpoint_open reads them from the file. */
+static bool check_quantization(struct config_fields *top, ud_error *error) {
+    static const char *const keys[] = {"quantization_config", "compression_config"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const json_t *value = config_value(top, keys[i]);
+        if (config_is_switched_off(value, 0)) continue;
+        if (!json_is_object(value)) return FAIL_KEY(top, keys[i], error, UD_ERR_INVALID, "must be an object");
+        if (config_is_overridden(top, keys[i]))
+            return FAIL_KEY(top, keys[i], error, UD_ERR_UNSUPPORTED,
+                            "an override cannot change how the weights are stored; edit config.json, or use "
+                            "--quantization");
+    }
+    return true;
+}
+
 bool config_refuse_features(struct config_fields *top, ud_error *error) {
-    return config_refuse(top, refused_keys, COUNT_OF(refused_keys), error);
+    return check_quantization(top, error) && config_refuse(top, refused_keys, COUNT_OF(refused_keys), error);
 }
 
 bool config_screen_rest(struct config_fields *top, ud_error *error) {

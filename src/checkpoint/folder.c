@@ -1,16 +1,14 @@
 /* A folder of safetensors files, as a checkpoint. */
 #include "checkpoint/checkpoint.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/buffer.h"
+#include "checkpoint/quant/scheme.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/shards.h"
 
-#define USE_UNQUANTIZED "use a release of the model in BF16, F16 or F32"
-#define USE_MATCHING_FILES "check that config.json and the weights are of the same model"
+#define UNDESCRIBED "but no quantization config describes it; " USE_MATCHING_FILES
 
 struct folder_checkpoint {
     struct checkpoint base;
@@ -29,13 +27,12 @@ static bool read_headers(struct folder_checkpoint *checkpoint, json_t *shards, u
     return catalog_seal(&checkpoint->catalog, error);
 }
 
-static bool read_folder(struct folder_checkpoint *checkpoint, const char *folder, ud_error *error) {
+static bool read_folder(struct folder_checkpoint *checkpoint, const char *folder, json_t *present,
+                        ud_error *error) {
     if (!(checkpoint->folder = strdup(folder))) return FAIL_MEMORY(error, "a checkpoint");
-    json_t *present = shards_list_folder(folder, error);
-    json_t *shards = present ? shards_choose(folder, present, folder, error) : NULL;
+    json_t *shards = shards_choose(folder, present, folder, error);
     bool ok = shards && read_headers(checkpoint, shards, error);
     json_decref(shards);
-    json_decref(present);
     return ok;
 }
 
@@ -67,8 +64,7 @@ static void explain_missing(const struct folder_checkpoint *checkpoint, const ch
         char packed[256];
         snprintf(packed, sizeof packed, "%.*s.%s", (int)(dot - name), name, packed_names[i]);
         if (has(&checkpoint->base, packed)) {
-            error_set(error, UD_ERR_UNSUPPORTED,
-                      "tensor %s in %s is quantized, which is not supported; " USE_UNQUANTIZED, packed,
+            error_set(error, UD_ERR_UNSUPPORTED, "tensor %s in %s is quantized, " UNDESCRIBED, packed,
                       checkpoint->folder);
             return;
         }
@@ -77,30 +73,19 @@ static void explain_missing(const struct folder_checkpoint *checkpoint, const ch
               checkpoint->folder);
 }
 
-static void append_shape(struct buffer *text, size_t rank, const uint64_t *shape) {
-    buffer_append_byte(text, '[');
-    for (size_t i = 0; i < MIN(rank, (size_t)KEPT_DIMENSIONS); i++)
-        buffer_printf(text, "%s%" PRIu64, i ? ", " : "", shape[i]);
-    buffer_append_string(text, rank > KEPT_DIMENSIONS ? ", ...]" : "]");
-}
-
 static bool check_stored(const struct stored_tensor *stored, size_t rank, const uint64_t *shape,
                          ud_error *error) {
     const char *name = stored->tensor.name, *path = stored->file->path;
+    if (stored->type->dtype == DTYPE_COUNT && stored->type->bits < 64)
+        return FAIL(error, UD_ERR_UNSUPPORTED, "tensor %s in %s is quantized as %s, " UNDESCRIBED, name, path,
+                    stored->type->name);
     if (stored->type->dtype == DTYPE_COUNT)
         return FAIL(error, UD_ERR_UNSUPPORTED,
-                    "tensor %s in %s is %s as %s, which is not supported; " USE_UNQUANTIZED, name, path,
-                    stored->type->bits < 64 ? "quantized" : "stored", stored->type->name);
-    if (stored->rank == rank && memcmp(stored->shape, shape, rank * sizeof *shape) == 0) return true;
-
-    struct buffer shapes = {0};
-    append_shape(&shapes, stored->rank, stored->shape);
-    buffer_append_string(&shapes, ", but the config calls for ");
-    append_shape(&shapes, rank, shape);
-    error_set(error, UD_ERR_INVALID, "tensor %s in %s has shape %s; " USE_MATCHING_FILES, name, path,
-              buffer_string(&shapes));
-    buffer_free(&shapes);
-    return false;
+                    "tensor %s in %s is stored as %s, which is not supported; use a release of the model in "
+                    "BF16, F16 or F32",
+                    name, path, stored->type->name);
+    return (stored->rank == rank && memcmp(stored->shape, shape, rank * sizeof *shape) == 0) ||
+           FAIL_SHAPE(stored, rank, shape, error);
 }
 
 static const struct tensor *take(struct checkpoint *base, const char *name, struct tensor_shape shape,
@@ -130,7 +115,12 @@ struct checkpoint *checkpoint_open(const char *folder, ud_error *error) {
     struct folder_checkpoint *checkpoint = allocate_zeroed(1, sizeof *checkpoint, "a checkpoint", error);
     if (!checkpoint) return NULL;
     checkpoint->base.ops = &ops;
-    if (read_folder(checkpoint, folder, error)) return &checkpoint->base;
-    close_folder(&checkpoint->base);
-    return NULL;
+    json_t *present = shards_list_folder(folder, error);
+    struct checkpoint *opened = NULL;
+    if (present && read_folder(checkpoint, folder, present, error))
+        opened = scheme_open(&checkpoint->base, &checkpoint->catalog, folder, present, error);
+    else
+        close_folder(&checkpoint->base);
+    json_decref(present);
+    return opened;
 }

@@ -12,6 +12,10 @@
 #define SINGLE_FILE "model.safetensors"
 #define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 #define NUMBERED_SHARD "*-" FIVE_DIGITS "-of-" FIVE_DIGITS ".safetensors"
+#define ANY_FILE "*.safetensors"
+
+/* ModelSlim's files come first, since the index of the model that they were made from may lie beside them. */
+#define MODELSLIM "quant_model_weight"
 
 /* Why a model may have no safetensors to load. */
 static const struct other_format {
@@ -134,16 +138,28 @@ static bool explain_absence(const char *model, json_t *present, ud_error *error)
                 model);
 }
 
+static bool has_modelslim_files(const json_t *present) {
+    const char *name;
+    json_t *value;
+    json_object_foreach((json_t *)present, name, value) {
+        if (matches(name, MODELSLIM ANY_FILE)) return true;
+    }
+    return false;
+}
+
 bool shards_need_index(const json_t *present) {
-    return !json_object_get(present, SINGLE_FILE) && json_object_get(present, SHARDS_INDEX);
+    return !json_object_get(present, SINGLE_FILE) && json_object_get(present, SHARDS_INDEX) &&
+           !has_modelslim_files(present);
 }
 
 static bool choose(const char *model, json_t *present, const char *folder, json_t *chosen, ud_error *error) {
+    const bool modelslim = has_modelslim_files(present);
     if (shards_need_index(present)) return choose_indexed(folder, chosen, error);
-    if (json_object_get(present, SINGLE_FILE)) return add_name(chosen, SINGLE_FILE, error);
-    if (!choose_matching(present, NUMBERED_SHARD, chosen, error)) return false;
+    if (!modelslim && json_object_get(present, SINGLE_FILE)) return add_name(chosen, SINGLE_FILE, error);
+    if (!choose_matching(present, modelslim ? MODELSLIM NUMBERED_SHARD : NUMBERED_SHARD, chosen, error))
+        return false;
     if (json_object_size(chosen)) return check_run_is_whole(model, chosen, error);
-    if (!choose_matching(present, "*.safetensors", chosen, error)) return false;
+    if (!choose_matching(present, modelslim ? MODELSLIM ANY_FILE : ANY_FILE, chosen, error)) return false;
     return json_object_size(chosen) || explain_absence(model, present, error);
 }
 

@@ -15,8 +15,8 @@ json_t *shards_list_folder(const char *folder, ud_error *error);
 bool shards_need_index(const json_t *present);
 
 /* The files to load, as a new set, from among those `present` in `model`, a folder or a hub id. In order of
- * preference they are model.safetensors, the shards that the index in `folder` names, a full run of
- * NAME-00001-of-0000N.safetensors, or every *.safetensors. */
+ * preference they are ModelSlim's quant_model_weight*.safetensors, model.safetensors, the shards that the
+ * index in `folder` names, a full run of NAME-00001-of-0000N.safetensors, or every *.safetensors. */
 json_t *shards_choose(const char *model, json_t *present, const char *folder, ud_error *error);
 
 /* Whether FOLDER/NAME is below FOLDER, going by the name alone. */

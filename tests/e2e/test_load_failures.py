@@ -156,9 +156,9 @@ def test_unknown_architecture(tmp_path):
     assert_fails(folder, "config.json", "MambaForCausalLM", supported)
 
 
-def test_quantized_model(tmp_path):
-    folder = with_keys(quantization_config={"quant_method": "gptq"}).write(tmp_path)
-    assert_fails(folder, "quantization_config", "gptq", "use a model")
+def test_unknown_quantization(tmp_path):
+    folder = with_keys(quantization_config={"quant_method": "hqq"}).write(tmp_path)
+    assert_fails(folder, "quantization_config", "hqq", "use a model")
 
 
 def write_bare_config(folder, **keys):
