@@ -22,12 +22,14 @@ struct command {
     size_t flag_count;
     size_t options_size; /* of the struct that holds their fields */
 
-    bool serves;  /* its help shows the server's flags, and it logs at info rather than QUIET_LOG_LEVEL */
-    bool samples; /* it takes the sampling flags */
+    bool serves; /* its help shows the server's flags, and it logs at info rather than QUIET_LOG_LEVEL */
+    bool model_optional; /* it runs without one too */
+    bool samples;        /* it takes the sampling flags */
 
     /* Optional. A failure here is a usage error. */
     bool (*check)(const struct invocation *invocation, ud_error *error);
     bool (*run)(const struct invocation *invocation, ud_error *error);
 };
 
-extern const struct command serve_command, generate_command, chat_command, bench_command, perplexity_command;
+extern const struct command serve_command, generate_command, chat_command, bench_command, doctor_command,
+    perplexity_command;

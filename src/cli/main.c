@@ -10,8 +10,8 @@
 
 enum { EXIT_USAGE = 2, MAX_FLAG_SETS = 4 };
 
-static const struct command *const commands[] = {&serve_command, &generate_command, &chat_command,
-                                                 &bench_command, &perplexity_command};
+static const struct command *const commands[] = {&serve_command, &generate_command,   &chat_command,
+                                                 &bench_command, &perplexity_command, &doctor_command};
 
 struct general_options {
     char *config;
@@ -88,7 +88,8 @@ static int launch_run(struct launch *launch, char *const *arguments, ud_error *e
         help_print(command, launch->sets, launch->set_count, launch->general.help_all);
         return EXIT_SUCCESS;
     }
-    if (!settings_check(settings, error)) return EXIT_USAGE;
+    if ((settings->model_path || !command->model_optional) && !settings_check(settings, error))
+        return EXIT_USAGE;
     if (command->check && !command->check(&launch->invocation, error)) return EXIT_USAGE;
     if (!settings_read_environment(settings, environ, error)) return EXIT_FAILURE;
     settings_log_inert(settings);

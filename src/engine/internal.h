@@ -19,6 +19,7 @@ struct ud_engine {
 
     struct thread_pool *pool;
     struct device *device;
+    struct fallback *fallback;
     struct model *model;
     struct arena arena;
     struct loop *loop;

@@ -1,27 +1,48 @@
 /* Opening and closing an engine. Whatever is cheap to check comes before whatever is slow to load. */
 #include <stdlib.h>
 
-#include "base/machine.h"
 #include "base/random.h"
 #include "engine/internal.h"
 
 static bool open_device(ud_engine *engine, ud_error *error) {
     const struct settings *settings = &engine->settings;
-    engine->pool = thread_pool_new(settings->threads ? (int)settings->threads : machine_cores(""), error);
+    engine->pool = thread_pool_new(threads_setting(settings), error);
     const struct device_options options = device_options_of(settings, engine->pool, &engine->logger);
     return engine->pool && (engine->device = device_open(&options, error));
 }
 
-static bool load_model(ud_engine *engine, ud_error *error) {
+/* Finds out what the device can do of this model, and then what fits. */
+static bool place_model(ud_engine *engine, ud_error *error) {
+    const struct settings *settings = &engine->settings;
+    const struct device_options options = device_options_of(settings, engine->pool, &engine->logger);
+    const struct model_facts *facts = model_facts(engine->model);
     struct sizes *sizes = &engine->sizes;
-    const struct model_source source = {
-        &engine->config, model_files_open_checkpoint(&engine->files, &engine->config, error), engine->device,
-        &engine->logger, dtype_setting(engine->settings.dtype)};
+    struct case_list cases = {0};
+    const bool placed =
+        sizes_choose_types(&sizes->kv, settings, facts, engine->device, error) &&
+        model_list_cases(engine->model, &cases, error) &&
+        (engine->fallback = fallback_plan(engine->device, &options, &cases, &sizes->kv, error)) &&
+        sizes_choose(sizes, settings, &engine->config, facts, engine->fallback,
+                     thread_pool_size(engine->pool), error);
+    case_list_free(&cases);
+    return placed;
+}
+
+static bool load_weights(ud_engine *engine, ud_error *error) {
+    const struct sizes *sizes = &engine->sizes;
+    while (!model_load(engine->model, fallback_device(engine->fallback), sizes->bounds.rows, &sizes->kv,
+                       sizes->pages, error))
+        if (!fallback_after_refusal(engine->fallback, error)) return false;
+    return true;
+}
+
+static bool load_model(ud_engine *engine, ud_error *error) {
+    const struct model_source source = {&engine->config,
+                                        model_files_open_checkpoint(&engine->files, &engine->config, error),
+                                        &engine->logger, dtype_setting(engine->settings.dtype)};
     bool loaded = source.checkpoint && (engine->model = model_plan(&source, error)) &&
-                  sizes_choose(sizes, &engine->settings, &engine->config, model_facts(engine->model),
-                               engine->device, thread_pool_size(engine->pool), error) &&
-                  model_files_start_text(&engine->files, &engine->text, error) &&
-                  model_load(engine->model, sizes->bounds.rows, &sizes->kv, sizes->pages, error);
+                  place_model(engine, error) &&
+                  model_files_start_text(&engine->files, &engine->text, error) && load_weights(engine, error);
     checkpoint_close(source.checkpoint);
     return loaded && model_files_finish_text(&engine->files, &engine->text, error);
 }
@@ -71,13 +92,13 @@ static void describe(ud_engine *engine, double seconds) {
         .sampling = engine->config.sampling,
     };
     log_line(&engine->logger, LOG_INFO, "loaded %s (%.0f MB of %s) on %s (%s) in %.2f s", info->architecture,
-             facts->weight_bytes / 1e6, facts->formats, info->device, info->device_details, seconds);
+             sizes->weight_bytes / 1e6, facts->formats, info->device, info->device_details, seconds);
     log_line(&engine->logger, LOG_INFO,
              "context of %d tokens; KV pool of %lld tokens (%.0f MB of %s when full, of %.0f MB available) "
              "in pages of %d; up to %d running requests and %d prompt tokens a step",
              info->context_length, (long long)info->max_total_tokens,
              (double)sizes->page_bytes * sizes->pages / 1e6, info->kv_cache_dtype,
-             (double)engine->device->free_memory / 1e6, info->page_size, info->max_running_requests,
+             sizes->available_bytes / 1e6, info->page_size, info->max_running_requests,
              info->chunked_prefill_size);
 }
 
@@ -136,6 +157,7 @@ void ud_engine_close(ud_engine *engine) {
     model_text_free(&engine->text);
     model_files_close(&engine->files);
     model_free(engine->model);
+    fallback_free(engine->fallback);
     device_close(engine->device);
     thread_pool_free(engine->pool);
     model_config_free(&engine->config);

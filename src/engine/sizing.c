@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/machine.h"
 #include "engine/runner.h"
 
 enum {
@@ -16,6 +17,10 @@ enum dtype dtype_setting(const char *name) {
     enum dtype dtype = 0;
     while (dtype < DTYPE_COUNT && strcmp(name, dtype_name(dtype)) != 0) dtype++;
     return dtype;
+}
+
+int threads_setting(const struct settings *settings) {
+    return settings->threads ? (int)settings->threads : machine_cores("");
 }
 
 struct device_options device_options_of(const struct settings *settings, struct thread_pool *pool,
@@ -44,6 +49,24 @@ static struct kv_layout choose_kv_layout(const struct settings *settings, const 
                  (int)settings->page_size, settings->page_size < layout.page_size ? "up" : "down",
                  layout.page_size);
     return layout;
+}
+
+bool sizes_choose_types(struct kv_layout *layout, const struct settings *settings,
+                        const struct model_facts *facts, struct device *device, ud_error *error) {
+    const bool chosen = dtype_setting(settings->dtype) != DTYPE_COUNT;
+    if (device->ops->set_dtype && !device->ops->set_dtype(device, facts->dtype, chosen, error)) return false;
+    *layout = choose_kv_layout(settings, facts, device);
+    return true;
+}
+
+/* For the memory that does not hold the pool. */
+static bool check_fit(double needed, const struct device *device, ud_error *error) {
+    return needed <= (double)device->free_memory ||
+           FAIL(error, UD_ERR_MEMORY,
+                "out of memory: the model needs %.2f GB on %s, but %.2f GB is available there; free some "
+                "memory, or "
+                "use a smaller model",
+                needed / 1e9, device->name, (double)device->free_memory / 1e9);
 }
 
 /* `needed` is all but the pool. */
@@ -76,9 +99,25 @@ static bool choose_pages(struct sizes *sizes, const struct settings *settings, d
     return true;
 }
 
+static bool choose_pool(struct sizes *sizes, const struct settings *settings,
+                        const struct memory_plan *memory, double activation_bytes, double runner_bytes,
+                        ud_error *error) {
+    /* Activations are counted as float32, which leaves an accelerator room for its operators' workspace. */
+    const double on_accelerator = memory->accelerator_bytes + activation_bytes;
+    const double on_host = sizes->weight_bytes - memory->accelerator_bytes + runner_bytes +
+                           (memory->host_computes ? activation_bytes : 0);
+    const struct device *holder = memory->cache_on_host ? memory->host : memory->accelerator;
+    const struct device *other = memory->cache_on_host ? memory->accelerator : memory->host;
+    sizes->available_bytes = (double)holder->free_memory;
+    return (!other || check_fit(memory->cache_on_host ? on_accelerator : on_host, other, error)) &&
+           choose_pages(sizes, settings, memory->cache_on_host ? on_host : on_accelerator, holder, error);
+}
+
 bool sizes_choose(struct sizes *sizes, const struct settings *settings, const struct model_config *config,
-                  const struct model_facts *facts, const struct device *device, int threads,
+                  const struct model_facts *facts, const struct fallback *fallback, int threads,
                   ud_error *error) {
+    const struct device *device = fallback_device(fallback);
+    const struct memory_plan *memory = fallback_memory(fallback);
     struct logger logger = settings_logger(settings);
     sizes->context_length = settings->context_length ? (int)MIN(settings->context_length, MAX_POOL_TOKENS)
                                                      : config->context_length;
@@ -94,16 +133,21 @@ bool sizes_choose(struct sizes *sizes, const struct settings *settings, const st
     int64_t chunk = settings->chunked_prefill_size ? settings->chunked_prefill_size : device->step_rows;
     sizes->prefill_rows =
         (int)MIN(MIN(chunk < 0 ? INT64_MAX : chunk, settings->max_prefill_tokens), MAX_STEP_ROWS);
-    sizes->kv = choose_kv_layout(settings, facts, device);
+    sizes->kv.page_size =
+        ROUND_UP(sizes->kv.page_size, device->page_multiple); /* the CPU may hold the cache */
     sizes->page_bytes = device->ops->page_bytes(device, &sizes->kv);
     sizes->bounds.sequences =
         settings->max_running_requests ? (int)settings->max_running_requests : DEFAULT_MAX_RUNNING;
     sizes->bounds.rows = sizes->prefill_rows + sizes->bounds.sequences;
     sizes->bounds.page_size = sizes->kv.page_size;
 
-    double needed = facts->weight_bytes + (double)facts->row_bytes * sizes->bounds.rows +
-                    (double)facts->fixed_bytes + (double)runner_fixed_bytes(config->vocab_size, threads);
-    if (!choose_pages(sizes, settings, needed, device, error)) return false;
+    sizes->weight_bytes =
+        memory->accelerator ? memory->accelerator_bytes + memory->host_bytes : facts->weight_bytes;
+    const double activation_bytes =
+        (double)facts->row_bytes * sizes->bounds.rows + (double)facts->fixed_bytes;
+    if (!choose_pool(sizes, settings, memory, activation_bytes,
+                     (double)runner_fixed_bytes(config->vocab_size, threads), error))
+        return false;
     sizes->bounds.sequence_pages = MIN(sizes->pages, DIV_UP(sizes->context_length, sizes->kv.page_size));
     return true;
 }

@@ -1,6 +1,7 @@
 /* Chooses the sizes that the settings leave open, from the model and the device's memory. */
 #pragma once
 
+#include "device/fallback.h"
 #include "engine/step.h"
 #include "models/model.h"
 #include "settings/settings.h"
@@ -10,16 +11,26 @@ struct sizes {
     struct kv_layout kv;
     int pages;
     size_t page_bytes;
+    double weight_bytes;    /* as they are kept */
+    double available_bytes; /* where the pool is, before anything was loaded */
     int prefill_rows;
     struct step_bounds bounds;
 };
 
-/* Fails, before any weight is read, if the model cannot fit. */
+/* Tells the device the model's type, from which the cache's follows. */
+bool sizes_choose_types(struct kv_layout *layout, const struct settings *settings,
+                        const struct model_facts *facts, struct device *device, ud_error *error);
+
+/* The rest, once `sizes->kv` is set. Fails, before any weight is read, if the model cannot fit. */
 bool sizes_choose(struct sizes *sizes, const struct settings *settings, const struct model_config *config,
-                  const struct model_facts *facts, const struct device *device, int threads, ud_error *error);
+                  const struct model_facts *facts, const struct fallback *fallback, int threads,
+                  ud_error *error);
 
 struct device_options device_options_of(const struct settings *settings, struct thread_pool *pool,
                                         const struct logger *logger);
+
+/* What --threads says, or else what the machine allows. */
+int threads_setting(const struct settings *settings);
 
 /* The type that --dtype or --kv-cache-dtype names, or DTYPE_COUNT for "auto". */
 enum dtype dtype_setting(const char *name);

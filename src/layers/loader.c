@@ -82,7 +82,9 @@ static const struct tensor *find_bias(struct loader *loader, const char *module,
 
 void loader_add_norm(struct loader *loader, const char *module, int length, struct norm_weights *target) {
     add_vector(loader, loader_find(loader, 0, 0, length, "%s.weight", module), &target->weight);
-    add_vector(loader, find_bias(loader, module, length, false), &target->bias);
+    const struct tensor *bias = find_bias(loader, module, length, false);
+    add_vector(loader, bias, &target->bias);
+    loader->biased_norms |= bias != NULL;
 }
 
 static bool same_format(const struct tensor_slice *a, const struct tensor_slice *b) {

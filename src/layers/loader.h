@@ -15,6 +15,7 @@ struct loader {
     enum dtype dtype; /* of matrices that are not quantized; DTYPE_COUNT keeps each as it is stored */
     ud_error *error;
     bool failed;
+    bool biased_norms; /* some norm has a bias */
 
     char prefix[96]; /* of the names that follow */
     struct pending_load *pending;

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "layers/cases.h"
 #include "models/architecture.h"
 
 /* A config is matched by what it describes, so a new name for known blocks is only a row of the config table.
@@ -71,7 +72,7 @@ static bool plan(struct model *model, const struct model_source *source, ud_erro
     model->blocks = allocate_zeroed(config->layer_count, model->architecture->block_size, "the model", error);
     if (!model->blocks) return false;
 
-    model->pass = (struct pass){.device = source->device, .config = config};
+    model->pass = (struct pass){.config = config};
     model->loader = (struct loader){
         .checkpoint = source->checkpoint, .logger = source->logger, .dtype = source->dtype, .error = error};
     wire(model, config);
@@ -98,6 +99,10 @@ const struct model_facts *model_facts(const struct model *model) {
     return &model->facts;
 }
 
+bool model_list_cases(const struct model *model, struct case_list *cases, ud_error *error) {
+    return cases_of_model(cases, model->pass.config, &model->loader, !model->head, error);
+}
+
 static bool reserve_head(struct model *model, int max_rows, ud_error *error) {
     const struct model_config *config = model->pass.config;
     struct device *device = model->pass.device;
@@ -108,16 +113,20 @@ static bool reserve_head(struct model *model, int max_rows, ud_error *error) {
            (model->logits = device->ops->new_buffer(device, rows, config->vocab_size, false, error));
 }
 
-bool model_load(struct model *model, int max_rows, const struct kv_layout *layout, int pages,
-                ud_error *error) {
+bool model_load(struct model *model, struct device *device, int max_rows, const struct kv_layout *layout,
+                int pages, ud_error *error) {
     struct pass *pass = &model->pass;
-    struct device *device = pass->device;
+    pass_free(pass);
+    *pass = (struct pass){.device = device, .config = pass->config};
+    memset(model->picks, 0, sizeof model->picks);
     model->loader.error = error;
-    bool loaded = loader_run(&model->loader, device);
-    loader_free(&model->loader);
-    return loaded && pass_reserve(pass, max_rows, error) && reserve_head(model, max_rows, error) &&
-           (pass->cache = device->ops->new_kv(device, layout, pages, error)) &&
-           device->ops->reserve(device, max_rows, layout->shape, error);
+    model->loader.failed = false;
+    const bool loaded = loader_run(&model->loader, device) && pass_reserve(pass, max_rows, error) &&
+                        reserve_head(model, max_rows, error) &&
+                        (pass->cache = device->ops->new_kv(device, layout, pages, error)) &&
+                        device->ops->reserve(device, max_rows, layout->shape, error);
+    if (loaded) loader_free(&model->loader);
+    return loaded;
 }
 
 void model_free(struct model *model) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/config.h"
-#include "device/device.h"
+#include "device/cases.h"
 
 /* Logits are made this many rows at a time: 2,048 rows of a 152,000-token vocabulary would be 1.2 GB. */
 enum { LOGIT_SLICE_ROWS = 48 };
@@ -13,7 +13,6 @@ struct model;
 struct model_source {
     const struct model_config *config;
     struct checkpoint *checkpoint;
-    struct device *device;
     const struct logger *logger;
     enum dtype dtype; /* of matrices; DTYPE_COUNT keeps each as it is stored */
 };
@@ -35,9 +34,13 @@ struct model_facts {
 struct model *model_plan(const struct model_source *source, ud_error *error);
 const struct model_facts *model_facts(const struct model *model);
 
-/* Reads the weights, and makes the cache and the buffers for steps of up to `max_rows`. */
-bool model_load(struct model *model, int max_rows, const struct kv_layout *layout, int pages,
-                ud_error *error);
+/* Before it is loaded: adds the operations and shapes that it will ask of a device. */
+bool model_list_cases(const struct model *model, struct case_list *cases, ud_error *error);
+
+/* Reads the weights, and makes the cache and the buffers for steps of up to `max_rows`. The device outlives
+ * the model. After a failure it may be called again. */
+bool model_load(struct model *model, struct device *device, int max_rows, const struct kv_layout *layout,
+                int pages, ud_error *error);
 void model_free(struct model *model);
 
 struct model_input {
