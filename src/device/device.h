@@ -1,10 +1,10 @@
 /* The boundary between models and hardware: a table of coarse operations on opaque device memory.
  *
  * Memory is made at load, belongs to the device and lasts until it is cleared or closed; on the CPU, a matrix
- * may also be used by another device that was opened with the same options. Operations return nothing: they
- * are queued in order, and a read awaits them and reports what went wrong. Host arguments need to live only
- * for the call, and a batch until the last operation that takes it has been queued. One thread at a time uses
- * a device.
+ * with no quantized part may also be used by another device that was opened with the same options. Operations
+ * return nothing: they are queued in order, and a read awaits them and reports what went wrong. Host
+ * arguments need to live only for the call, and a batch until the last operation that takes it has been
+ * queued. One thread at a time uses a device.
  *
  * On the CPU every operation takes every shape, and a row's result never depends on the rows beside it.
  * Another device fails with UD_ERR_UNSUPPORTED at what it cannot do; fallback.h finds that out at start-up.
@@ -150,6 +150,7 @@ struct combine_op {
 struct device_limits {
     double bytes_per_second; /* of reading memory */
     double flops;            /* of the instructions that multiply weights of one type */
+    double int8_operations;  /* a second, of exact products of bytes; 0 if they were not measured */
 };
 
 enum { MAX_REPORTED_OPERATORS = 48 };

@@ -4,11 +4,13 @@
 #include "engine/internal.h"
 
 bool engine_measure_limits(ud_engine *engine, struct engine_work *per_second, ud_error *error) {
-    struct device_limits limits;
+    struct device_limits limits = {0};
     if (!engine->device->ops->measure_limits(engine->device, model_facts(engine->model)->dtype, &limits,
                                              error))
         return false;
-    *per_second = (struct engine_work){limits.bytes_per_second, limits.flops};
+    const bool integers = model_facts(engine->model)->mostly_integers && limits.int8_operations > 0;
+    *per_second =
+        (struct engine_work){limits.bytes_per_second, integers ? limits.int8_operations : limits.flops};
     return true;
 }
 

@@ -134,19 +134,23 @@ static void settle_matrix(struct loader *loader, const struct matrix_role *role)
     struct pending_load *groups = &loader->pending[loader->pending_count - count];
     const bool expanded = !can_keep_codes(loader, groups, count);
     const enum dtype dtype = choose_dtype(loader, groups, count);
-    double values = 0, bytes = 0;
+    double values = 0, integers = 0, bytes = 0;
     for (struct pending_load *group = groups; group < groups + count; group++) {
         group->dtype = dtype;
         for (int i = 0; i < MAX_MATRIX_PARTS && group->spec.weights[i].source; i++) {
             struct tensor_slice *part = &group->spec.weights[i];
             part->expanded = expanded;
-            values += (double)part->count * (double)slice_columns(part);
+            const struct quant_format *format = slice_format(part);
+            const double size = (double)part->count * (double)slice_columns(part);
+            values += size;
+            if (format && format->codes != CODES_E4M3 && format->input != INPUT_MXFP8) integers += size;
             bytes += part_bytes(part, dtype);
         }
     }
     loader->bytes += bytes;
     if (role->groups_per_token) loader->expert_bytes += bytes;
     loader->used_values += role->groups_per_token ? values * role->groups_per_token / count : values;
+    loader->used_integers += role->groups_per_token ? integers * role->groups_per_token / count : integers;
 }
 
 void loader_add_sliced(struct loader *loader, const struct sliced_spec *spec, struct device_matrix **target) {

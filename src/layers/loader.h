@@ -20,9 +20,10 @@ struct loader {
     char prefix[96]; /* of the names that follow */
     struct pending_load *pending;
     size_t pending_count, pending_capacity;
-    double bytes;        /* that the matrices will take */
-    double expert_bytes; /* of those, in matrices of which a token meets only some groups */
-    double used_values;  /* that one token meets */
+    double bytes;         /* that the matrices will take */
+    double expert_bytes;  /* of those, in matrices of which a token meets only some groups */
+    double used_values;   /* that one token meets */
+    double used_integers; /* of those, in formats that are multiplied as integers */
 };
 
 /* How a matrix is used, whatever it is read from. */

@@ -51,6 +51,7 @@ static void wire(struct model *model, const struct model_config *config) {
     }
     /* So far the embedding has stood in for the head, which is of its size. */
     model->facts.dense_bytes = loader->bytes - loader->expert_bytes;
+    model->facts.mostly_integers = 2 * loader->used_integers > loader->used_values;
     model->facts.expert_bytes = loader->expert_bytes;
     model->facts.block_flops = 2 * loader->used_values - model->facts.head_flops;
 

@@ -19,8 +19,9 @@ struct model_source {
 
 /* What the model needs and costs, known before anything is loaded. */
 struct model_facts {
-    enum dtype dtype;  /* of the embedding, which stands for all the matrices */
-    char formats[128]; /* of the matrices, for people */
+    enum dtype dtype;     /* of the embedding, which stands for all the matrices */
+    char formats[128];    /* of the matrices, for people */
+    bool mostly_integers; /* of the products that a token meets */
     double weight_bytes;
     size_t row_bytes, fixed_bytes; /* of activations: for each row of the largest step, and besides */
     int kv_layers;

@@ -51,7 +51,7 @@ static const struct flag flags[] = {
 
     {"device", device, FLAG_CHOICE, APPLIED(device), .choices = "cpu npu", .value_name = "NAME",
      .help = "Where the model runs. Detected if left out."},
-    {"cpu-level", device, FLAG_CHOICE, APPLIED(cpu_level), .choices = "portable avx2 avx512 avx512-bf16 neon",
+    {"cpu-level", device, FLAG_CHOICE, APPLIED(cpu_level), .choices = "portable avx2 avx512 avx512-vnni avx512-bf16 neon neon-dot",
      .value_name = "LEVEL", .help = "Instruction set to use, instead of the processor's best."},
     {"threads", device, FLAG_INTEGER, APPLIED(threads), .min = 0, .max = 4096,
      .help = "Compute threads, instead of what the affinity mask and the cgroup quota allow."},

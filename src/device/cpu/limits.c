@@ -12,7 +12,7 @@ static const size_t BYTES_PER_THREAD = (size_t)512 << 20, MAX_BYTES = (size_t)8 
 
 struct probe {
     const struct cpu_kernels *kernels;
-    enum dtype weights;
+    double (*run_at_peak)(int iterations);
     char *memory;
     size_t task_bytes;
     _Atomic uint64_t amount; /* of bytes or operations */
@@ -34,8 +34,7 @@ static void read_memory(void *context, int task, int thread) {
 static void multiply(void *context, int task, int thread) {
     (void)task, (void)thread;
     struct probe *probe = context;
-    atomic_fetch_add(&probe->amount,
-                     (uint64_t)probe->kernels->matmul[probe->weights].run_at_peak(PEAK_ITERATIONS));
+    atomic_fetch_add(&probe->amount, (uint64_t)probe->run_at_peak(PEAK_ITERATIONS));
 }
 
 static double best_rate(struct thread_pool *pool, int tasks, task_function *function, struct probe *probe) {
@@ -57,13 +56,16 @@ bool cpu_measure_limits(struct device *device, enum dtype weights, struct device
     size_t spare = machine_free_memory("") / 2,
            bytes = MIN(MIN(threads * BYTES_PER_THREAD, MAX_BYTES), spare);
     struct arena arena = {.huge_pages = true};
-    struct probe probe = {
-        .kernels = &cpu->kernels, .weights = weights, .task_bytes = ROUND_UP(bytes / tasks + 1, 4096)};
+    struct probe probe = {.kernels = &cpu->kernels,
+                          .run_at_peak = cpu->kernels.matmul[weights].run_at_peak,
+                          .task_bytes = ROUND_UP(bytes / tasks + 1, 4096)};
     probe.memory = arena_alloc(&arena, tasks, probe.task_bytes, "the bandwidth measurement", error);
     if (!probe.memory) return false;
     thread_pool_run(cpu->pool, tasks, touch, &probe);
     limits->bytes_per_second = best_rate(cpu->pool, tasks, read_memory, &probe);
     limits->flops = best_rate(cpu->pool, tasks, multiply, &probe);
+    probe.run_at_peak = cpu->kernels.run_int8_at_peak;
+    limits->int8_operations = best_rate(cpu->pool, tasks, multiply, &probe);
     arena_free(&arena);
     return true;
 }
