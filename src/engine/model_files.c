@@ -61,13 +61,13 @@ struct checkpoint *model_files_open_checkpoint(struct model_files *files, const 
 bool model_files_start_text(const struct model_files *files, struct model_text *text, ud_error *error) {
     const struct settings *settings = files->settings;
     if (settings->tokenizer_path)
-        text->folder = locate(files, settings->tokenizer_path, HUB_TOKENIZER, error);
+        text->path = locate(files, settings->tokenizer_path, HUB_TOKENIZER, error);
     else if (!files->gguf_path)
-        text->folder = locate(files, settings->model_path, HUB_TOKENIZER | HUB_NO_GGUF, error);
-    else if (!(text->folder = strdup(files->gguf_path)))
+        text->path = locate(files, settings->model_path, HUB_TOKENIZER | HUB_NO_GGUF, error);
+    else if (!(text->path = strdup(files->gguf_path)))
         error_set_memory(error, "a path");
     text->template_choice = settings->chat_template;
-    return text->folder && model_text_start_loading(text, error);
+    return text->path && model_text_start_loading(text, error);
 }
 
 bool model_files_finish_text(const struct model_files *files, struct model_text *text, ud_error *error) {

@@ -7,7 +7,7 @@
 #include "checkpoint/gguf/gguf.h"
 
 static void load_embedded(struct model_text *text) {
-    struct gguf *gguf = gguf_open(text->folder, &text->tokenizer_error);
+    struct gguf *gguf = gguf_open(text->path, &text->tokenizer_error);
     if (!gguf) {
         text->template_error = text->tokenizer_error;
         return;
@@ -18,13 +18,13 @@ static void load_embedded(struct model_text *text) {
 }
 
 static void load_files(struct model_text *text) {
-    text->tokenizer = tokenizer_load(text->folder, &text->tokenizer_error);
-    text->template = chat_template_load(text->folder, text->template_choice, &text->template_error);
+    text->tokenizer = tokenizer_load(text->path, &text->tokenizer_error);
+    text->template = chat_template_load(text->path, text->template_choice, &text->template_error);
 }
 
 static void *load(void *argument) {
     struct model_text *text = argument;
-    (folder_exists(text->folder) ? load_files : load_embedded)(text);
+    (folder_exists(text->path) ? load_files : load_embedded)(text);
     return NULL;
 }
 
@@ -42,5 +42,5 @@ void model_text_free(struct model_text *text) {
     model_text_await(text);
     tokenizer_free(text->tokenizer);
     chat_template_free(text->template);
-    free(text->folder);
+    free(text->path);
 }

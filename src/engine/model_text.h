@@ -12,13 +12,13 @@ struct model_text {
     struct chat_template *template;
     ud_error tokenizer_error, template_error;
 
-    char *folder; /* owned: a folder, or a GGUF file */
+    char *path; /* owned: a folder, or a GGUF file */
     const char *template_choice;
     pthread_t thread;
     bool loading;
 };
 
-/* Set `folder` and `template_choice` first. */
+/* Set `path` and `template_choice` first. */
 bool model_text_start_loading(struct model_text *text, ud_error *error);
 void model_text_await(struct model_text *text);
 void model_text_free(struct model_text *text);

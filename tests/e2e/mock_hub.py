@@ -12,17 +12,18 @@ import threading
 import urllib.parse
 
 Request = collections.namedtuple("Request", "method path headers")
+LARGE = (".safetensors", ".gguf")
 
 
 def blob_hash(name, data):
-    if name.endswith(".safetensors"):
+    if name.endswith(LARGE):
         return hashlib.sha256(data).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
 
 def tree_item(name, data):
     item = {"type": "file", "path": name, "size": len(data), "oid": blob_hash("", data)}
-    if name.endswith(".safetensors"):
+    if name.endswith(LARGE):
         item["lfs"] = {"oid": blob_hash(name, data), "size": len(data), "pointerSize": 130}
     return item
 

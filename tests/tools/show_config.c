@@ -1,7 +1,8 @@
-/* show_config FOLDER [OVERRIDES]: prints, as JSON, the description that a model's config files give. */
+/* show_config MODEL [OVERRIDES]: prints, as JSON, the config of a model's folder or GGUF file. */
 #include <stdio.h>
 
-#include "checkpoint/config.h"
+#include "base/file.h"
+#include "checkpoint/gguf/gguf.h"
 
 static json_t *describe_rope(const struct rope_config *rope) {
     json_t *frequencies = json_array();
@@ -84,15 +85,24 @@ static json_t *describe(const struct model_config *config) {
     return description;
 }
 
+static bool load(struct model_config *config, const char *path, json_t *overrides, ud_error *error) {
+    const struct logger logger = {LOG_WARNING};
+    if (!file_exists(path)) return model_config_load(config, path, overrides, &logger, error);
+    struct gguf *gguf = gguf_open(path, error);
+    bool ok = gguf && gguf_read_config(gguf, config, overrides, &logger, error);
+    gguf_close(gguf);
+    return ok;
+}
+
 int main(int argc, char **argv) {
     json_t *overrides = argc == 3 ? json_loads(argv[2], 0, NULL) : NULL;
     if (argc != 2 && !overrides) {
-        fputs("usage: show_config FOLDER [OVERRIDES]\n", stderr);
+        fputs("usage: show_config MODEL [OVERRIDES]\n", stderr);
         return 2;
     }
-    struct model_config config;
+    struct model_config config = {0};
     ud_error error;
-    bool ok = model_config_load(&config, argv[1], overrides, &(struct logger){LOG_WARNING}, &error);
+    bool ok = load(&config, argv[1], overrides, &error);
     if (ok) {
         json_t *description = describe(&config);
         json_dumpf(description, stdout, JSON_INDENT(1));

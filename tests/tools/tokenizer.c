@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checkpoint/gguf/gguf.h"
 #include "text/text_stream.h"
 
 struct driver {
@@ -48,9 +49,19 @@ static json_t *take_text(struct buffer *text) {
     return string ? string : json_null();
 }
 
+static struct tokenizer *load_embedded(const char *path, ud_error *error) {
+    struct gguf *gguf = gguf_open(path, error);
+    struct tokenizer *tokenizer = gguf ? gguf_load_tokenizer(gguf, error) : NULL;
+    gguf_close(gguf);
+    return tokenizer;
+}
+
 static json_t *load(struct driver *driver, const json_t *request) {
     tokenizer_free(driver->tokenizer);
-    driver->tokenizer = tokenizer_load(text_of(json_object_get(request, "folder")).data, &driver->error);
+    const char *folder = text_of(json_object_get(request, "folder")).data;
+    driver->tokenizer = folder
+                            ? tokenizer_load(folder, &driver->error)
+                            : load_embedded(text_of(json_object_get(request, "gguf")).data, &driver->error);
     if (!driver->tokenizer) return NULL;
     return json_pack("{sisi}", "size", tokenizer_vocab_size(driver->tokenizer), "eos",
                      tokenizer_eos_id(driver->tokenizer));

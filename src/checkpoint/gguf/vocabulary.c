@@ -292,22 +292,22 @@ static bool describe_pieces(struct reader *reader) {
 /* ---- The whole ---- */
 
 static bool describe_tokenizer(struct reader *reader) {
-    static const char *const models[] = {"gpt2", "llama"};
     static const struct refused_key refused[] = {
         {PREFIX "normalizer.lowercase", "lower-casing", 0},
         {PREFIX "normalizer.strip_accents", "stripping accents", 0},
         {PREFIX "suppress_tokens", "suppressed tokens", 0},
     };
-    int model = -1;
     if (reader->header->lists[LIST_TOKENS].count == 0)
         return FAIL(reader->error, UD_ERR_NOT_FOUND, "it holds no tokenizer");
     if (!(reader->source.description = json_object())) return FAIL_MEMORY(reader->error, "the tokenizer");
     if (!config_fields_open(&reader->fields, reader->header->metadata, NULL, reader->error) ||
-        !config_choice(&reader->fields, PREFIX "model", models, COUNT_OF(models), &model, reader->error) ||
         !config_refuse(&reader->fields, refused, COUNT_OF(refused), reader->error))
         return false;
     reader->source.eos_token = role_text(reader->header, END);
-    return has_pieces(reader->header) ? describe_pieces(reader) : describe_bytes(reader);
+    if (has_pieces(reader->header)) return describe_pieces(reader);
+    if (config_is_word(config_value(&reader->fields, PREFIX "model"), "gpt2")) return describe_bytes(reader);
+    return FAIL_KEY(&reader->fields, PREFIX "model", reader->error, UD_ERR_UNSUPPORTED,
+                    "must be \"gpt2\" or \"llama\"");
 }
 
 struct tokenizer *gguf_load_tokenizer(const struct gguf *gguf, ud_error *error) {
