@@ -1,4 +1,4 @@
-"""Writes the tiny models as llama.cpp's converter would, with the `gguf` package's writer and tensor names."""
+"""Writes the tiny models as llama.cpp's converter would, with the `gguf` package's writer and names."""
 
 import dataclasses
 import re
@@ -241,6 +241,8 @@ def lost_keys(model):
     if config["model_type"] != "gpt_oss":
         lost += ["sliding_window", "use_sliding_window", "max_window_layers", "layer_types"]
     overrides = {key: value for key, value in (config | scaling).items() if key in lost}
+    if config["model_type"] == "qwen3_moe" and not config.get("norm_topk_prob"):
+        overrides["norm_topk_prob"] = False
     if "attention_factor" in scaling or scaling.get("mscale") != scaling.get("mscale_all_dim"):
         overrides["rope_scaling"] = scaling
     return overrides

@@ -1,4 +1,4 @@
-"""Every architecture as a GGUF file: its config, and its logprobs against transformers' for the same weights."""
+"""Every architecture as a GGUF file: its config, and its logprobs against those of transformers."""
 
 import dataclasses
 import json
@@ -11,6 +11,7 @@ from gguf_kit import Type, convert, lost_keys, stored
 from harness import failure, run, serve, tool
 from test_accuracy import FP32, FP32_BOUND, TINY_BOUND, TINY_REFERENCE, gaps
 from tiny_models import MODELS
+from tiny_shapes import expert_count
 
 
 def check(path, name, file, overrides=None, **options):
@@ -105,8 +106,10 @@ def test_drafting_layers_and_unstated_widths(tmp_path):
     ],
 )
 def test_quantized_model_follows_its_dequantized_copy(tmp_path, name, kind, sizes):
-    sizes = sizes | {"hidden_size": 64, "intermediate_size": 96}
-    sizes |= {"moe_intermediate_size": 32} if "deepseek" in name else {}
+    """Every expert is chosen, so that rounding the inputs cannot change the routing."""
+    every = expert_count(MODELS[name].config)
+    sizes = sizes | {"hidden_size": 64, "intermediate_size": 96, "num_experts_per_tok": every}
+    sizes |= {"moe_intermediate_size": 32, "topk_group": 3} if "deepseek" in name else {}
     model = dataclasses.replace(MODELS[name], config=MODELS[name].config | sizes)
     file = convert(model, kind)
     plain = file.changed(

@@ -1,11 +1,11 @@
-"""The tokenizer in a GGUF file against the `tokenizers` package on the tokenizer.json that it came from, and the
-chat templates beside it."""
+"""A GGUF file's tokenizer against the tokenizer.json that it came from, and its chat templates."""
 
 import json
 
 import pytest
 from gguf_kit import File, convert, tokenizer_keys
 from harness import SMOLLM2, failure, run, serve
+from test_accuracy import GRANITE
 from test_tokenizer import compare
 from tiny_models import MODELS
 from tokenizer_kit import (
@@ -36,8 +36,10 @@ def driver(tmp_path_factory):
         yield opened
 
 
-def load(driver, keys, **more):
-    file = File("llama", keys, {}).changed({f"tokenizer.ggml.{key}": value for key, value in more.items()})
+def load(driver, keys, architecture="llama", **more):
+    file = File(architecture, keys, {}).changed(
+        {f"tokenizer.ggml.{key}": value for key, value in more.items()}
+    )
     return driver.call("load", gguf=str(file.write(driver.folder / "m.gguf")))
 
 
@@ -48,9 +50,12 @@ def check(driver, description, pre, rounds=100, **more):
     compare(driver, reference, rounds)
 
 
-def test_published_tokenizer(driver, hub_folder):
-    folder = hub_folder(SMOLLM2, "tokenizer.json", "tokenizer_config.json")
-    check(driver, json.loads((folder / "tokenizer.json").read_text()), "smollm", 300)
+@pytest.mark.parametrize(
+    "model, architecture, pre", [(SMOLLM2, "llama", "smollm"), (GRANITE, "granitemoe", "refact")]
+)
+def test_published_tokenizer(driver, hub_folder, model, architecture, pre):
+    folder = hub_folder(model, "tokenizer.json", "tokenizer_config.json")
+    check(driver, json.loads((folder / "tokenizer.json").read_text()), pre, 300, architecture=architecture)
 
 
 DEEPSEEK_SCRIPTS = "[一-龥ࠀ-一가-퟿]+"

@@ -54,11 +54,19 @@ static const struct named_pre_tokenizer pre_tokenizers[] = {
 };
 /* clang-format on */
 
-const struct named_pre_tokenizer *pre_tokenizer_named(const json_t *name) {
+/* The converter picks a name by the ids of a test text, which do not show that Granite 3 lacks Refact's cut
+ * around digits. */
+static bool is_misnamed(const json_t *metadata, const char *name) {
+    const char *architecture = json_string_value(json_object_get(metadata, "general.architecture"));
+    return strcmp(name, "refact") == 0 && architecture && strstr(architecture, "granite");
+}
+
+const struct named_pre_tokenizer *pre_tokenizer_named(const json_t *metadata) {
+    const json_t *name = json_object_get(metadata, "tokenizer.ggml.pre");
     const char *text = json_string_value(name);
     char word[64];
     if (!text || strcspn(text, " ") != json_string_length(name) ||
-        snprintf(word, sizeof word, " %s ", text) >= (int)sizeof word)
+        snprintf(word, sizeof word, " %s ", is_misnamed(metadata, text) ? "gpt-2" : text) >= (int)sizeof word)
         return NULL;
     for (size_t i = 0; i < COUNT_OF(pre_tokenizers); i++)
         if (strstr(pre_tokenizers[i].names, word)) return &pre_tokenizers[i];

@@ -21,5 +21,5 @@ struct named_pre_tokenizer {
     const char *splits[MAX_SPLITS];
 };
 
-/* `name` is the value of tokenizer.ggml.pre, or NULL. Returns NULL if it is not known. */
-const struct named_pre_tokenizer *pre_tokenizer_named(const json_t *name);
+/* The one that a file's tokenizer.ggml.pre names, or NULL if it is not known. */
+const struct named_pre_tokenizer *pre_tokenizer_named(const json_t *metadata);

@@ -181,8 +181,7 @@ static bool add_step(struct reader *reader, json_t *step) {
 }
 
 static bool describe_bytes(struct reader *reader) {
-    const struct named_pre_tokenizer *named =
-        pre_tokenizer_named(config_value(&reader->fields, PREFIX "pre"));
+    const struct named_pre_tokenizer *named = pre_tokenizer_named(reader->header->metadata);
     if (!named)
         return FAIL_KEY(&reader->fields, PREFIX "pre", reader->error, UD_ERR_UNSUPPORTED,
                         "must name a known way of cutting text into words");
