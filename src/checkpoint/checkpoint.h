@@ -27,6 +27,7 @@ struct tensor_shape {
 /* A way of storing tensors, or a layer over another checkpoint, starts with one of these. */
 struct checkpoint {
     const struct checkpoint_ops *ops;
+    const char *method; /* of quantization, as its files declare it, such as "awq" or "gguf"; or NULL */
 };
 
 /* As the functions below. */

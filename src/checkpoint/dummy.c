@@ -112,6 +112,6 @@ static const char *next_unused(const struct checkpoint *checkpoint, size_t *curs
 struct checkpoint *checkpoint_open_dummy(enum dtype dtype, ud_error *error) {
     static const struct checkpoint_ops ops = {close_dummy, has, take, next_unused};
     struct dummy_checkpoint *checkpoint = allocate_zeroed(1, sizeof *checkpoint, "a checkpoint", error);
-    if (checkpoint) *checkpoint = (struct dummy_checkpoint){{&ops}, dtype, NULL};
+    if (checkpoint) *checkpoint = (struct dummy_checkpoint){{.ops = &ops}, dtype, NULL};
     return (struct checkpoint *)checkpoint;
 }

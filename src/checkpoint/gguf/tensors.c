@@ -334,7 +334,7 @@ struct checkpoint *gguf_into_checkpoint(struct gguf *gguf, ud_error *error) {
         free(checkpoint);
         return NULL;
     }
-    checkpoint->base.ops = &ops;
+    checkpoint->base = (struct checkpoint){&ops, "gguf"};
     checkpoint->gguf = gguf;
     return &checkpoint->base;
 }

@@ -245,7 +245,10 @@ struct checkpoint *scheme_open(struct checkpoint *stored, const struct catalog *
     *scheme = (struct scheme_checkpoint){.base.ops = &ops, .stored = stored, .catalog = catalog};
     plane_cache_init(&scheme->cache);
     const bool found = find_config(scheme, folder, present, error), plain = found && !scheme->config.object;
-    if (found && !plain && read_config(scheme, error)) return &scheme->base;
+    if (found && !plain && read_config(scheme, error)) {
+        scheme->base.method = scheme->method->name;
+        return &scheme->base;
+    }
     if (plain) scheme->stored = NULL;
     close_scheme(&scheme->base);
     return plain ? stored : NULL;
