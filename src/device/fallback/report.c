@@ -24,19 +24,24 @@ static const char *fate_of(const struct finding *finding) {
     return !trial_failed(&finding->result) ? "" : is_optional(finding) ? "out of use: " : "on the CPU: ";
 }
 
+/* Disagreements of one kind are alike whatever their sizes. */
 static bool alike(const struct findings *findings, const struct finding *a, const struct finding *b) {
     const char *first = remark_on(findings, a), *second = remark_on(findings, b);
-    return first && second && strcmp(first, second) == 0 && strcmp(fate_of(a), fate_of(b)) == 0;
+    if (!first || !second || a->result.verdict != b->result.verdict || is_optional(a) != is_optional(b))
+        return false;
+    return a->result.verdict == VERDICT_DISAGREES ? a->op.kind == b->op.kind : strcmp(first, second) == 0;
 }
 
 /* One line for this case and all that are like it, unless an earlier one had that line. */
 static void log_remark(const struct findings *findings, const struct finding *finding,
                        const struct device *device, const struct logger *logger) {
     struct buffer names = {0};
+    const struct finding *worst = finding;
     int count = 0;
     for (const struct finding *other = findings->items; other < findings->items + findings->count; other++) {
         if (!alike(findings, finding, other)) continue;
         if (other < finding) break;
+        if (other->result.error > worst->result.error) worst = other;
         char text[CASE_TEXT_SIZE];
         case_describe(&other->op, text);
         if (count++ < CASES_NAMED) buffer_printf(&names, "%s%s", count > 1 ? "; " : "", text);
@@ -44,7 +49,7 @@ static void log_remark(const struct findings *findings, const struct finding *fi
     if (count > CASES_NAMED) buffer_printf(&names, "; and %d more", count - CASES_NAMED);
     if (count)
         log_line(logger, *fate_of(finding) ? LOG_WARNING : LOG_INFO, "%s: %s%s: %s", device->name,
-                 fate_of(finding), buffer_string(&names), remark_on(findings, finding));
+                 fate_of(finding), buffer_string(&names), remark_on(findings, worst));
     buffer_free(&names);
 }
 

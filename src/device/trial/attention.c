@@ -234,7 +234,7 @@ void try_split(struct run *run) {
     add(&scene, fresh_pages, 2, 1);
     store(&scene);
     run_record(run, &scene.queries, 1, false);
-    run_take_work(run);
+    run_close_detour(run);
 
     add(&scene, fresh_pages, 3, 1);
     add(&scene, short_pages, SEVERAL_ROWS - 2, 1);
@@ -254,7 +254,7 @@ void try_copy_kv(struct run *run) {
     run->ops->copy_kv(run->device, place->cache, from, to, 3);
     run->ops->copy_kv(run->device, place->cache, from + SHORT_ROWS - 1, to + 3, 1);
     run_read(run, &scene.queries, 0);
-    run_take_work(run);
+    run_close_detour(run);
     for (place->layer = 0; place->layer < LAYERS; place->layer++) {
         add(&scene, fresh_pages, 4, 1);
         add(&scene, short_pages, SHORT_ROWS, 1);

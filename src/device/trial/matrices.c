@@ -33,10 +33,16 @@ static bool takes(const struct matrix_case *matrix, enum quant_input input) {
     return any;
 }
 
+bool may_take_mxfp8(const struct matrix_case *matrix) {
+    bool any = takes(matrix, INPUT_MXFP8);
+    for (int i = 0; i < MAX_MATRIX_PARTS; i++) any |= matrix->formats[i].scales == SCALES_E8M0;
+    return any;
+}
+
 /* Inputs lose little or nothing when they are quantized, so a device that expands the weights agrees too.
  * Every other row is small, which keeps its sums where a clamped activation still bends. */
 static void write_inputs(struct run *run, const struct matrix_case *matrix, const struct rows *in, int rows) {
-    const bool coarse = takes(matrix, INPUT_MXFP8);
+    const bool coarse = may_take_mxfp8(matrix);
     const float small = gain_of(matrix) > 1 && !takes(matrix, INPUT_INT8_STATIC) ? 0.25f : 1;
     run_fill(run, in->values, (size_t)rows * in->width, 0, 1);
     for (size_t i = 0; i < (size_t)rows * in->width; i++) {

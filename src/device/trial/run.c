@@ -109,7 +109,7 @@ void run_record(struct run *run, const struct rows *rows, int count, bool exact)
         run_record_row(run, rows->values + (size_t)row * rows->width, rows->width, exact);
 }
 
-void run_take_work(struct run *run) {
-    if (!run->work_taken && run->ops->report_work) run->ops->report_work(run->device, &run->work);
-    run->work_taken = true;
+void run_close_detour(struct run *run) {
+    if (run->ops->report_work) run->ops->report_work(run->device, &run->work);
+    run->detour_closed = true;
 }

@@ -31,7 +31,7 @@ struct run {
     ud_error error;
     struct buffer values, rows; /* floats, and a struct recorded_row for each run of them */
     double started;             /* moved on by the time that goes into drawing inputs */
-    bool work_taken;
+    bool detour_closed;
     struct work_report work;
     double matrix_share; /* of the case's rows, those that were loaded */
 };
@@ -98,8 +98,11 @@ void run_record_row(struct run *run, const float *values, int width, bool exact)
 /* Reads and records. */
 void run_record(struct run *run, const struct rows *rows, int count, bool exact);
 
-/* Keeps the work report as it is now, so that what only serves to observe a result is not in it. */
-void run_take_work(struct run *run);
+/* What follows only serves to observe a result, so its detours are not the case's. */
+void run_close_detour(struct run *run);
+
+/* Whether a device may round a product's inputs to MXFP8: hardware for MX weights takes nothing else. */
+bool may_take_mxfp8(const struct matrix_case *matrix);
 
 typedef void trial_script(struct run *run);
 

@@ -41,7 +41,7 @@ static double tolerance_of(const struct op_case *op) {
     /* Rounding a row to int8 costs about as much again. */
     if (matrix_case_is_quantized(matrix) && op->kind != OP_EMBED) tolerance += 0.02;
     /* Gated rows cannot be chosen to suit a type with three bits of fraction. */
-    if (op->kind == OP_FUSED_MLP && matrix->formats[0].input == INPUT_MXFP8) tolerance += 0.06;
+    if (op->kind == OP_FUSED_MLP && may_take_mxfp8(matrix)) tolerance += 0.06;
     return tolerance;
 }
 
@@ -84,7 +84,9 @@ static double perform(struct run *run, const struct trial_bench *bench, const st
     const double seconds = clock_seconds() - run->started;
     if (!run->failed && (run->values.failed || run->rows.failed))
         run_check(run, FAIL_MEMORY(&run->error, "a trial"));
-    run_take_work(run);
+    const struct work_report earlier = run->work;
+    if (device->ops->report_work) device->ops->report_work(device, &run->work);
+    if (run->detour_closed) memcpy(run->work.detour, earlier.detour, sizeof earlier.detour);
     device->ops->clear(device);
     arena_free(&run->arena);
     return seconds;
@@ -102,7 +104,7 @@ static void judge(const struct run *tried, const struct run *reference, struct t
         snprintf(result->reason, sizeof result->reason, "it disagrees with the CPU");
     else
         snprintf(result->reason, sizeof result->reason,
-                 "it disagrees with the CPU by %.2g, where %.2g is allowed", result->error, tolerance);
+                 "it disagrees with the CPU by up to %.2g, where %.2g is allowed", result->error, tolerance);
 }
 
 bool trial_run(const struct trial_bench *bench, const struct op_case *op, struct trial_result *result,
