@@ -21,6 +21,7 @@ struct ud_engine {
     struct device *device;
     struct fallback *fallback;
     struct model *model;
+    struct model *draft; /* or NULL */
     struct arena arena;
     struct loop *loop;
 };

@@ -46,6 +46,7 @@ struct step {
 struct step_bounds {
     int sequences, rows;
     int page_size, sequence_pages;
+    int pages; /* in the pool */
 };
 
 bool step_reserve(struct step *step, const struct step_bounds *bounds, struct arena *arena, ud_error *error);

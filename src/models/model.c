@@ -81,12 +81,19 @@ static bool plan(struct model *model, const struct model_source *source, ud_erro
     model->facts.row_bytes = pass_row_bytes(config);
     model->facts.fixed_bytes =
         LOGIT_SLICE_ROWS * sizeof(float) * ((size_t)config->vocab_size + config->hidden_size);
+    model->facts.logit_count = config->vocab_size;
+    model->facts.context_length = config->context_length;
     model->facts.kv_layers = config->layer_count;
     model->facts.kv_shape = config_head_shape(config);
     if (!loader_check(&model->loader, config->layer_count, config->layer_count + config->spare_layers))
         return false;
     loader_name_formats(&model->loader, model->facts.formats, sizeof model->facts.formats);
     return true;
+}
+
+const int32_t *model_token_map(const struct model *model) {
+    (void)model;
+    return NULL;
 }
 
 struct model *model_plan(const struct model_source *source, ud_error *error) {

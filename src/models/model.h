@@ -24,6 +24,8 @@ struct model_facts {
     bool mostly_integers; /* of the products that a token meets */
     double weight_bytes;
     size_t row_bytes, fixed_bytes; /* of activations: for each row of the largest step, and besides */
+    int logit_count;               /* of each output */
+    int context_length;            /* its own */
     int kv_layers;
     struct head_shape kv_shape;
 
@@ -44,11 +46,19 @@ bool model_load(struct model *model, struct device *device, int max_rows, const 
                 int pages, ud_error *error);
 void model_free(struct model *model);
 
+/* The target's token for each of a draft's logits, or NULL if they are the same. Once it is loaded. */
+const int32_t *model_token_map(const struct model *model);
+
 struct model_input {
     struct batch batch;
     const int32_t *positions;   /* per row, for RoPE */
     const int32_t *output_rows; /* the rows whose logits are wanted, ascending */
     int output_count;
+
+    /* For an EAGLE head, whose row also takes features: those of this row of the target's last batch, or of
+     * this output of its own last step. */
+    const int32_t *feature_rows;
+    bool own_features;
 };
 
 void model_forward(struct model *model, const struct model_input *input);

@@ -19,6 +19,19 @@ struct hub_settings {
     bool offline;   /* HF_HUB_OFFLINE */
 };
 
+enum { MAX_DRAFT_NODES = 128, MAX_DRAFT_TOP_K = 32 };
+
+/* A size of 0 follows from the others; see speculation.h. */
+struct speculation_settings {
+    char *algorithm; /* EAGLE, EAGLE3, STANDALONE, NGRAM; NULL: none */
+    char *model_path, *revision, *quantization, *load_format;
+    int64_t steps, top_k, nodes;
+    bool fixed_tree;
+
+    char *ngram_match_type; /* BFS, PROB */
+    int64_t ngram_min_match, ngram_max_match, ngram_min_breadth, ngram_max_breadth, ngram_capacity;
+};
+
 /* Strings are owned, and NULL when unset. A choice is kept as its canonical spelling. */
 struct settings {
     /* Model */
@@ -57,6 +70,8 @@ struct settings {
     bool disable_overlap_schedule;
     bool audit_kv_pool;
     double log_interval; /* seconds between lines of statistics */
+
+    struct speculation_settings speculation;
 
     /* Sampling and text */
     int64_t random_seed;     /* -1: drawn at start-up */

@@ -8,7 +8,8 @@
 #define COUNT_FROM(least) .min = (least), .max = INT32_MAX
 
 static const char model[] = "Model", device[] = "Device", memory[] = "Memory and scheduling",
-                  sampling[] = "Sampling and text", logging[] = "Logging";
+                  sampling[] = "Sampling and text", speculation[] = "Speculative decoding",
+                  logging[] = "Logging";
 const char settings_server_group[] = "Server";
 #define server settings_server_group
 
@@ -17,8 +18,9 @@ static const char needless[] = "needless in Updraft", kernels[] = "choice of ker
                   diagnostics[] = "detail of logs";
 
 static const char parallelism[] = "parallelism", placement[] = "device placement",
-                  experts[] = "expert parallelism", speculation[] = "speculative decoding",
-                  parsers[] = "output parsers", tracing[] = "tracing", images[] = "images", lora[] = "LoRA",
+                  experts[] = "expert parallelism",
+                  drafts[] = "drafts that change the output or the vocabulary", parsers[] = "output parsers",
+                  tracing[] = "tracing", images[] = "images", lora[] = "LoRA",
                   disaggregation[] = "disaggregation", offloading[] = "offloading",
                   protocols[] = "TLS and gRPC", outputs[] = "outputs other than text",
                   requests[] = "this way of handling requests", loaders[] = "other loaders and tokenizers";
@@ -90,6 +92,44 @@ static const struct flag flags[] = {
     {"audit-kv-pool", memory, FLAG_SWITCH, APPLIED(audit_kv_pool),
      .help = "Check the KV cache's accounts after every step. Slow; for tests."},
 
+    {"speculative-algorithm", speculation, FLAG_CHOICE, APPLIED(speculation.algorithm),
+     .aliases = "speculative-algo", .choices = "EAGLE=NEXTN EAGLE3 STANDALONE NGRAM", .value_name = "NAME",
+     .help = "How tokens are guessed. The output does not change."},
+    {"speculative-draft-model-path", speculation, FLAG_TEXT, APPLIED(speculation.model_path),
+     .aliases = "speculative-draft-model", .value_name = "MODEL",
+     .help = "The EAGLE head, or the small model."},
+    {"speculative-draft-model-revision", speculation, FLAG_TEXT, APPLIED(speculation.revision),
+     .value_name = "NAME", .help = "As --revision, for the draft."},
+    {"speculative-draft-model-quantization", speculation, FLAG_TEXT, APPLIED(speculation.quantization),
+     .value_name = "SCHEME", .help = "As --quantization, for the draft."},
+    {"speculative-draft-load-format", speculation, FLAG_CHOICE, APPLIED(speculation.load_format),
+     .choices = "auto safetensors gguf dummy", .value_name = "FORMAT",
+     .help = "As --load-format, for the draft. A dummy model has a dummy draft."},
+    {"speculative-num-steps", speculation, FLAG_INTEGER, APPLIED(speculation.steps), .min = 1,
+     .max = MAX_DRAFT_NODES - 1, .help = "Greatest depth of a model's draft; 3 if left out."},
+    {"speculative-eagle-topk", speculation, FLAG_INTEGER, APPLIED(speculation.top_k), .min = 1,
+     .max = MAX_DRAFT_TOP_K, .help = "Branches at each step of a model's draft; 1, a chain, if left out."},
+    {"speculative-num-draft-tokens", speculation, FLAG_INTEGER, APPLIED(speculation.nodes), .min = 2,
+     .max = MAX_DRAFT_NODES,
+     .help = "Most tokens verified in a round, the last real one included; 12 for NGRAM if left out."},
+    {"speculative-fixed-tree", speculation, FLAG_SWITCH, APPLIED(speculation.fixed_tree),
+     .help = "Always draft and verify the full tree, whatever it costs."},
+    {"speculative-ngram-match-type", speculation, FLAG_CHOICE, APPLIED(speculation.ngram_match_type),
+     .initial = "BFS", .choices = "BFS PROB", .value_name = "TYPE",
+     .help = "Prefer the most recent continuation, or the most frequent."},
+    {"speculative-ngram-min-match-window-size", speculation, FLAG_INTEGER,
+     APPLIED(speculation.ngram_min_match), .initial = "1", .min = 1, .max = 256,
+     .help = "Fewest tokens that must match."},
+    {"speculative-ngram-max-trie-depth", speculation, FLAG_INTEGER, APPLIED(speculation.ngram_max_match),
+     .aliases = "speculative-ngram-max-match-window-size", .initial = "18", .min = 1, .max = 256,
+     .help = "Most tokens that are matched."},
+    {"speculative-ngram-min-bfs-breadth", speculation, FLAG_INTEGER, APPLIED(speculation.ngram_min_breadth),
+     .initial = "1", .min = 1, .max = MAX_DRAFT_NODES, .help = "Most branches after the shortest match."},
+    {"speculative-ngram-max-bfs-breadth", speculation, FLAG_INTEGER, APPLIED(speculation.ngram_max_breadth),
+     .initial = "10", .min = 1, .max = MAX_DRAFT_NODES, .help = "Most branches after the longest match."},
+    {"speculative-ngram-capacity", speculation, FLAG_INTEGER, APPLIED(speculation.ngram_capacity),
+     .initial = "10000000", .min = 1, .max = 1 << 30, .help = "Bound on the recent text that is remembered."},
+
     {"random-seed", sampling, FLAG_INTEGER, APPLIED(random_seed), .initial = "-1", .min = -1, .max = INT64_MAX,
      .help = "Seeds the requests that bring no seed. With -1 it is drawn at start-up."},
     {"sampling-defaults", sampling, FLAG_CHOICE, APPLIED(sampling_defaults), .initial = "model",
@@ -149,6 +189,7 @@ static const struct flag flags[] = {
     {"prefill-attention-backend", kernels, FLAG_TEXT, INERT},
     {"decode-attention-backend", kernels, FLAG_TEXT, INERT},
     {"mm-attention-backend", kernels, FLAG_TEXT, INERT},
+    {"speculative-ngram-branch-length", kernels, FLAG_INTEGER, INERT},
     {"speculative-attention-mode", kernels, FLAG_TEXT, INERT},
     {"speculative-draft-attention-backend", kernels, FLAG_TEXT, INERT},
     {"sampling-backend", kernels, FLAG_TEXT, INERT},
@@ -220,8 +261,6 @@ static const struct flag flags[] = {
     {"mm-io-worker-num", tuning, FLAG_INTEGER, INERT},
     {"enable-tokenizer-batch-encode", tuning, FLAG_SWITCH, INERT},
     {"enable-dynamic-batch-tokenizer", tuning, FLAG_SWITCH, INERT},
-    {"speculative-ngram-max-bfs-breadth", tuning, FLAG_INTEGER, INERT},
-    {"speculative-ngram-max-trie-depth", tuning, FLAG_INTEGER, INERT},
 
     {"log-level-http", diagnostics, FLAG_TEXT, INERT},
     {"log-requests-level", diagnostics, FLAG_INTEGER, INERT},
@@ -249,15 +288,9 @@ static const struct flag flags[] = {
     {"deepep-mode", experts, FLAG_TEXT, REFUSED, .initial = "auto"},
     {"enable-eplb", experts, FLAG_SWITCH, REFUSED},
 
-    {"speculative-algorithm", speculation, FLAG_TEXT, REFUSED, .aliases = "speculative-algo"},
-    {"speculative-draft-model-path", speculation, FLAG_TEXT, REFUSED, .aliases = "speculative-draft-model"},
-    {"speculative-draft-model-quantization", speculation, FLAG_TEXT, REFUSED},
-    {"speculative-num-steps", speculation, FLAG_INTEGER, REFUSED},
-    {"speculative-eagle-topk", speculation, FLAG_INTEGER, REFUSED},
-    {"speculative-num-draft-tokens", speculation, FLAG_INTEGER, REFUSED},
-    {"speculative-token-map", speculation, FLAG_TEXT, REFUSED},
-    {"speculative-accept-threshold-single", speculation, FLAG_REAL, REFUSED, .initial = "1.0"},
-    {"speculative-accept-threshold-acc", speculation, FLAG_REAL, REFUSED, .initial = "1.0"},
+    {"speculative-token-map", drafts, FLAG_TEXT, REFUSED},
+    {"speculative-accept-threshold-single", drafts, FLAG_REAL, REFUSED, .initial = "1.0"},
+    {"speculative-accept-threshold-acc", drafts, FLAG_REAL, REFUSED, .initial = "1.0"},
 
 
     {"tool-call-parser", parsers, FLAG_TEXT, REFUSED},

@@ -189,7 +189,7 @@ static void bad_command_lines(void **state) {
         {{"--log-requests=maybe"}, "takes true or false"},
         {{"--tp", "2"},
          "--tp-size is refused: Updraft does not support parallelism; leave the flag out or set it to 1"},
-        {{"--speculative-algo", "EAGLE"}, "--speculative-algorithm is refused"},
+        {{"--speculative-algo", "DFLASH"}, "takes EAGLE, EAGLE3, STANDALONE or NGRAM, not"},
         {{"--enable-trace"}, "--enable-trace is refused"},
         {{"--api-key", ""}, "--api-key is empty"},
         {{"--api-key " SECRET}, "--api-key is followed by ' '"},

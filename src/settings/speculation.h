@@ -1,0 +1,27 @@
+/* What the flags of speculative decoding come to. */
+#pragma once
+
+#include "settings/settings.h"
+
+enum draft_algorithm { DRAFT_NONE, DRAFT_EAGLE, DRAFT_EAGLE3, DRAFT_STANDALONE, DRAFT_NGRAM };
+
+/* The largest tree. Without an algorithm it is its root alone. */
+struct draft_shape {
+    enum draft_algorithm algorithm;
+    int steps; /* its depth */
+    int top_k; /* nodes that a model expands at each step, and children of each */
+    int nodes; /* that are verified, the root included */
+};
+
+/* Of settings that speculation_check has passed. */
+struct draft_shape speculation_shape(const struct settings *settings);
+bool speculation_check(const struct settings *settings, ud_error *error);
+
+static inline bool draft_has_model(struct draft_shape shape) {
+    return shape.algorithm != DRAFT_NONE && shape.algorithm != DRAFT_NGRAM;
+}
+
+/* The most rows that one sequence has in a pass, of the target or of the draft. */
+static inline int draft_rows(struct draft_shape shape) {
+    return MAX(shape.nodes, shape.top_k);
+}
