@@ -7,7 +7,8 @@
 
 #define ATTENTION_TENSORS(X)                                                                                 \
     X(TENSOR, query, HALVES)                                                                                 \
-    X(LIST, key, HALVES) X(LIST, value, HALVES) UNMODELLED(X, pseShift)                                      \
+    X(LIST, key, HALVES)                                                                                     \
+    X(LIST, value, HALVES) UNMODELLED(X, pseShift)                                                           \
         X(TENSOR, attenMask, ONLY(BOOL) | ONLY(I8) | ONLY(U8), OPTIONAL)                                     \
             X(ARRAY, actualSeqLengths, 0, OPTIONAL) X(ARRAY, actualSeqLengthsKv, 0, OPTIONAL)                \
                 UNMODELLED(X, deqScale1) UNMODELLED(X, quantScale1) UNMODELLED(X, deqScale2)                 \
@@ -22,13 +23,13 @@
                                                     X(TENSOR, keyRope, HALVES, OPTIONAL)                     \
                                                         UNMODELLED(X, keyRopeAntiquantScale)
 #define ATTENTION_V4_TENSORS(X)                                                                              \
-    ATTENTION_TENSORS(X) UNMODELLED(X, dequantScaleQuery) X(TENSOR, learnableSink, ONLY(BF16), OPTIONAL)
+    ATTENTION_TENSORS(X) UNMODELLED(X, dequantScaleQuery) X(TENSOR, learnableSink, HALVES, OPTIONAL)
 #define ATTENTION_ATTRIBUTES(X)                                                                              \
     X(INT64, numHeads)                                                                                       \
-    X(REAL, scaleValue) X(INT64, preTokens) X(INT64, nextTokens) X(TEXT, inputLayout)                        \
-        X(INT64, numKeyValueHeads) X(INT64, sparseMode) X(INT64, innerPrecise) X(INT64, blockSize)           \
-            X(INT64, antiquantMode) X(FLAG, softmaxLseFlag) X(INT64, keyAntiquantMode)                       \
-                X(INT64, valueAntiquantMode)
+    X(REAL, scaleValue)                                                                                      \
+    X(INT64, preTokens) X(INT64, nextTokens) X(TEXT, inputLayout) X(INT64, numKeyValueHeads)                 \
+        X(INT64, sparseMode) X(INT64, innerPrecise) X(INT64, blockSize) X(INT64, antiquantMode)              \
+            X(FLAG, softmaxLseFlag) X(INT64, keyAntiquantMode) X(INT64, valueAntiquantMode)
 #define ATTENTION_OUTPUTS(X)                                                                                 \
     X(TENSOR, attentionOut, HALVES, OUT) X(TENSOR, softmaxLse, ONLY(F32), OPTIONAL | EMPTY | OUT)
 
@@ -37,8 +38,9 @@
     ATTENTION_V4_TENSORS(X) ATTENTION_ATTRIBUTES(X) X(INT64, queryQuantMode) ATTENTION_OUTPUTS(X)
 #define ATTENTION_V5(X)                                                                                      \
     ATTENTION_V4_TENSORS(X)                                                                                  \
-    X(ARRAY, qStartIdx, 0, ABSENT) X(ARRAY, kvStartIdx, 0, ABSENT) ATTENTION_ATTRIBUTES(X)                   \
-        X(INT64, queryQuantMode) X(INT64, pseType) ATTENTION_OUTPUTS(X)
+    X(ARRAY, qStartIdx, 0, ABSENT)                                                                           \
+    X(ARRAY, kvStartIdx, 0, ABSENT) ATTENTION_ATTRIBUTES(X) X(INT64, queryQuantMode) X(INT64, pseType)       \
+        ATTENTION_OUTPUTS(X)
 ARGUMENTS(attention, ATTENTION_V5);
 
 enum layout { TND, BSH, BSND, BNSD };
@@ -49,7 +51,7 @@ struct geometry {
     enum layout layout;
     int64_t batch, heads, kv_heads, head_size, value_size;
     int64_t query_room, kv_room; // positions of one sequence; in TND without pages, of all
-    bool decoding;               // the kernel for one position, which knows only full masks
+    bool decoding;               // A2's and A3's kernel for one position, which knows only full masks
 };
 
 struct sequence {

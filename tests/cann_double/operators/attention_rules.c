@@ -54,7 +54,7 @@ struct geometry attention_geometry(const struct attention *a) {
     g.value_size = dim(a->value, -1) / (cache == BSH ? g.kv_heads : 1);
     g.query_room = positions_in(g.layout, a->query);
     g.kv_room = a->blockTable ? dim(a->blockTable, 1) * CACHE_BLOCK : positions_in(cache, a->key);
-    g.decoding = g.layout != TND && g.query_room == 1 && !a->queryRope;
+    g.decoding = g.layout != TND && g.query_room == 1 && !a->queryRope && !on_950();
     return g;
 }
 
@@ -108,6 +108,8 @@ static void check_latent(const struct attention *a, const struct geometry *g) {
     expect_range("the value size with a latent cache", g->value_size, LATENT_SIZE, LATENT_SIZE);
     expect(g->heads <= 128 && (g->heads & (g->heads - 1)) == 0,
            "numHeads must be a power of two up to 128 with a latent cache");
+    expect(a->sparseMode == DEFAULT_MASK || a->sparseMode >= CAUSAL_FROM_END,
+           "a latent cache takes sparseMode 0, 3 or 4");
     if (on_950()) return;
     expect_present(a->blockTable, "blockTable", "with a latent cache");
     expect(!a->softmaxLseFlag, "softmaxLseFlag must be false with a latent cache");
@@ -134,12 +136,25 @@ static void check_packed_on_910(const struct attention *a, const struct geometry
            g->head_size, g->value_size);
 }
 
+static void check_sink(const struct attention *a, const struct geometry *g) {
+    expect_type(a->learnableSink, ONLY(on_950() ? a->query->type : BF16));
+    expect(g->layout == TND || on_950(), "learnableSink needs TND");
+    expect(g->value_size == 64 || g->value_size == 128, "learnableSink needs a value size of 64 or 128");
+    expect_range("innerPrecise with learnableSink", a->innerPrecise, 0, 0);
+}
+
+static void check_unequal_sizes_on_950(const struct attention *a, const struct geometry *g) {
+    expect((g->head_size <= 128 && g->value_size <= 128) || (g->head_size == 192 && g->value_size == 128),
+           "the head size and the value size may differ only up to 128, or as 192 and 128");
+    expect(!a->blockTable && a->sparseMode != FULL_MASK && a->sparseMode != BAND,
+           "when the head size and the value size differ, there is no blockTable and no sparseMode 1 or 4");
+}
+
 static void check_heads(const struct attention *a, const struct geometry *g) {
     expect_multiple("numHeads", g->heads, g->kv_heads);
     expect_range("the head size", g->head_size, 1, 512);
     expect(!a->queryRope == !a->keyRope, "queryRope and keyRope go together");
-    expect(!a->learnableSink || (g->layout == TND && (g->value_size == 64 || g->value_size == 128)),
-           "learnableSink needs TND and a value size of 64 or 128");
+    if (a->learnableSink) check_sink(a, g);
     if (is_latent(a, g)) {
         check_latent(a, g);
         return;
@@ -147,9 +162,7 @@ static void check_heads(const struct attention *a, const struct geometry *g) {
     expect(!a->queryRope || (g->head_size == 128 && (g->layout == TND || on_950())),
            "a separate rope needs a head size of 512, or of 128 in TND");
     if (on_950()) {
-        expect(g->head_size == g->value_size || (g->head_size <= 128 && g->value_size <= 128) ||
-                   (g->head_size == 192 && g->value_size == 128),
-               "the head size and the value size may differ only up to 128, or as 192 and 128");
+        if (g->head_size != g->value_size) check_unequal_sizes_on_950(a, g);
         return;
     }
     expect_range("numHeads over numKeyValueHeads", g->heads / g->kv_heads, 1, 64);
@@ -162,7 +175,7 @@ static void check_heads(const struct attention *a, const struct geometry *g) {
 }
 
 static void check_full_mask(const struct tensor *mask, const struct geometry *g) {
-    expect_rank(mask, 2, 4);
+    expect_rank(mask, on_950() ? 3 : 2, 4);
     bool fits = dim(mask, -1) >= g->kv_room && (rank(mask) < 4 || dim(mask, 1) == 1);
     if (g->decoding)
         fits &= dim(mask, 0) == g->batch && mask->count == g->batch * dim(mask, -1);
@@ -183,12 +196,11 @@ static void check_mask(const struct attention *a, const struct geometry *g) {
     if (!g->decoding && a->sparseMode != DEFAULT_MASK)
         expect(mask, "sparseMode %" PRId64 " needs attenMask", a->sparseMode);
     if (!mask) return;
+    expect_rank(mask, 2, 4);
     if (g->decoding || a->sparseMode <= FULL_MASK) {
-        if (g->layout != TND) check_full_mask(mask, g);
-        expect_rank(mask, 2, 4);
+        if (g->layout != TND) check_full_mask(mask, g); // in TND, against each sequence's lengths
         return;
     }
-    expect_rank(mask, 2, 4);
     expect(dim(mask, -1) == COMPRESSED_MASK && dim(mask, -2) == COMPRESSED_MASK &&
                mask->count == COMPRESSED_MASK * COMPRESSED_MASK,
            "attenMask is %s, but sparseMode %" PRId64 " takes [2048, 2048]", shape_text(mask->shape),
@@ -241,7 +253,7 @@ void attention_check(const struct attention *a) {
     struct geometry g = attention_geometry(a);
     expect_range("the number of sequences", g.batch, 1, g.layout == TND && !on_950() ? 4096 : 65536);
     if (g.layout == TND) expect_range("the number of tokens", g.query_room, 1, 1 << 20);
-    expect_range("innerPrecise", a->innerPrecise, 0, g.decoding && !on_950() ? 1 : 3);
+    expect_range("innerPrecise", a->innerPrecise, 0, g.decoding ? 1 : 3);
     expect(!(a->antiquantMode | a->keyAntiquantMode | a->valueAntiquantMode | a->queryQuantMode | a->pseType),
            "every quantization mode, and pseType, must be 0");
     check_heads(a, &g);

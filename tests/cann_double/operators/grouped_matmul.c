@@ -4,7 +4,8 @@
 #define OPERAND_TYPES (FLOATS | ONLY(I8) | INT4S | FP8 | ONLY(E2M1))
 #define INPUTS(X)                                                                                            \
     X(LIST, x, OPERAND_TYPES, EMPTY)                                                                         \
-    X(LIST, weight, OPERAND_TYPES, TRANSPOSED) X(LIST, bias, FLOATS | ONLY(I32), OPTIONAL)                   \
+    X(LIST, weight, OPERAND_TYPES, TRANSPOSED)                                                               \
+    X(LIST, bias, FLOATS | ONLY(I32), OPTIONAL)                                                              \
         X(LIST, scale, ONLY(F32) | ONLY(BF16) | WORDS_64 | ONLY(E8M0), OPTIONAL | STRIDED)                   \
             X(LIST, offset, ONLY(F32), OPTIONAL) X(LIST, antiquantScale, HALVES, OPTIONAL)                   \
                 X(LIST, antiquantOffset, HALVES, OPTIONAL)                                                   \

@@ -109,7 +109,7 @@ static void run_matmul(const struct matmul *a) {
 }
 
 static void run_batch_matmul(const struct matmul *a) {
-    run_products(a, a->out->type == F32 && !settings.old_release ? F32 : operand_type(a));
+    run_products(a, a->out->type == F32 ? F32 : operand_type(a));
 }
 
 static void run_addmm(const struct matmul *a) {

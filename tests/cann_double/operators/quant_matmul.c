@@ -9,13 +9,15 @@
 #define RESULT(X) X(TENSOR, out, FLOATS | ONLY(I8) | ONLY(I32), OUT)
 #define QUANT_MATMUL_V5(X)                                                                                   \
     OPERANDS(X)                                                                                              \
-    X(TENSOR, x1Scale, ONLY(F32) | ONLY(E8M0), OPTIONAL) X(TENSOR, x2Scale, SCALES)                          \
-        X(TENSOR, yScale, 0, ABSENT) X(TENSOR, x1Offset, 0, ABSENT) X(TENSOR, x2Offset, ONLY(F32), OPTIONAL) \
-            X(TENSOR, yOffset, ONLY(F32), OPTIONAL) BIAS_AND_FLAGS(X) X(INT64, groupSize) RESULT(X)
+    X(TENSOR, x1Scale, ONLY(F32) | ONLY(E8M0), OPTIONAL)                                                     \
+    X(TENSOR, x2Scale, SCALES) X(TENSOR, yScale, 0, ABSENT) X(TENSOR, x1Offset, 0, ABSENT)                   \
+        X(TENSOR, x2Offset, ONLY(F32), OPTIONAL) X(TENSOR, yOffset, ONLY(F32), OPTIONAL) BIAS_AND_FLAGS(X)   \
+            X(INT64, groupSize) RESULT(X)
 #define QUANT_MATMUL_V4(X)                                                                                   \
     OPERANDS(X)                                                                                              \
-    X(TENSOR, x2Scale, SCALES & ~ONLY(E8M0)) X(TENSOR, x2Offset, ONLY(F32), OPTIONAL)                        \
-        X(TENSOR, x1Scale, ONLY(F32), OPTIONAL) BIAS_AND_FLAGS(X) RESULT(X)
+    X(TENSOR, x2Scale, SCALES & ~ONLY(E8M0))                                                                 \
+    X(TENSOR, x2Offset, ONLY(F32), OPTIONAL) X(TENSOR, x1Scale, ONLY(F32), OPTIONAL) BIAS_AND_FLAGS(X)       \
+        RESULT(X)
 ARGUMENTS(quant_matmul, QUANT_MATMUL_V5);
 
 #define INT8S ONLY(I8), ONLY(I8)
@@ -173,7 +175,8 @@ OPERATOR(QuantMatmulV5, quant_matmul, QUANT_MATMUL_V5, check_quant_matmul, run_q
 
 #define WEIGHT_QUANT(X)                                                                                      \
     X(TENSOR, x, HALVES, TRANSPOSED)                                                                         \
-    X(TENSOR, weight, QUANTIZED, TRANSPOSED) X(TENSOR, antiquantScale, HALVES | ONLY(E8M0), TRANSPOSED)      \
+    X(TENSOR, weight, QUANTIZED, TRANSPOSED)                                                                 \
+    X(TENSOR, antiquantScale, HALVES | ONLY(E8M0), TRANSPOSED)                                               \
         X(TENSOR, antiquantOffset, HALVES, OPTIONAL | TRANSPOSED) X(TENSOR, quantScale, 0, ABSENT)           \
             X(TENSOR, quantOffset, 0, ABSENT) X(TENSOR, bias, FLOATS, OPTIONAL) X(INT32, antiquantGroupSize) \
                 X(TENSOR, y, HALVES, OUT)

@@ -67,8 +67,8 @@ static struct tensor expect_quantized_like(const struct tensor *out, const struc
 
 #define DYNAMIC_QUANT(X)                                                                                     \
     X(TENSOR, x, HALVES, VIEW)                                                                               \
-    X(TENSOR, smoothScales, HALVES, OPTIONAL | STRIDED) X(TENSOR, yOut, QUANTIZED, VIEW | OUT)               \
-        X(TENSOR, scaleOut, ONLY(F32), VIEW | OUT)
+    X(TENSOR, smoothScales, HALVES, OPTIONAL | STRIDED)                                                      \
+    X(TENSOR, yOut, QUANTIZED, VIEW | OUT) X(TENSOR, scaleOut, ONLY(F32), VIEW | OUT)
 ARGUMENTS(dynamic_quant, DYNAMIC_QUANT);
 
 static void check_dynamic_quant(const struct dynamic_quant *a) {
@@ -94,8 +94,9 @@ OPERATOR(DynamicQuant, dynamic_quant, DYNAMIC_QUANT, check_dynamic_quant, run_dy
 
 #define STATIC_QUANT(X)                                                                                      \
     X(TENSOR, x, FLOATS, VIEW)                                                                               \
-    X(TENSOR, scale, FLOATS, STRIDED) X(TENSOR, offset, FLOATS, OPTIONAL | STRIDED) X(FLAG, sqrtMode)        \
-        X(TEXT, roundMode) X(INT32, dstType) X(INT32, axis) X(TENSOR, y, QUANTIZED, VIEW | OUT)
+    X(TENSOR, scale, FLOATS, STRIDED)                                                                        \
+    X(TENSOR, offset, FLOATS, OPTIONAL | STRIDED) X(FLAG, sqrtMode) X(TEXT, roundMode) X(INT32, dstType)     \
+        X(INT32, axis) X(TENSOR, y, QUANTIZED, VIEW | OUT)
 ARGUMENTS(static_quant, STATIC_QUANT);
 
 typedef double (*rounding)(double);
@@ -142,7 +143,8 @@ OPERATOR(AscendQuantV3, static_quant, STATIC_QUANT, check_static_quant, run_stat
 
 #define MX_QUANT(X)                                                                                          \
     X(TENSOR, x, HALVES, STRIDED)                                                                            \
-    X(INT64, axis) X(TEXT, roundMode, 0, OPTIONAL) X(INT64, dstType) X(INT64, blocksize) X(INT64, scaleAlg)  \
+    X(INT64, axis)                                                                                           \
+    X(TEXT, roundMode, 0, OPTIONAL) X(INT64, dstType) X(INT64, blocksize) X(INT64, scaleAlg)                 \
         X(TENSOR, yOut, FP8 | FP4, OUT) X(TENSOR, mxscaleOut, ONLY(E8M0), OUT)
 ARGUMENTS(mx_quant, MX_QUANT);
 
@@ -175,7 +177,7 @@ OPERATOR(DynamicMxQuant, mx_quant, MX_QUANT, check_mx_quant, run_mx_quant, RECEN
 ARGUMENTS(quant_param, QUANT_PARAM);
 
 static void check_quant_param(const struct quant_param *a) {
-    expect_rank(a->scale, 1, settings.old_release ? 1 : 2);
+    expect_rank(a->scale, 1, 2);
     struct shape shape = a->scale->shape;
     if (a->offset) {
         expect_rank(a->offset, 1, 2);
@@ -203,11 +205,11 @@ OPERATOR(TransQuantParamV2, quant_param, QUANT_PARAM, check_quant_param, run_qua
 
 #define SWIGLU_QUANT(X)                                                                                      \
     X(TENSOR, x, HALVES | ONLY(I32))                                                                         \
-    X(TENSOR, weightScale, ONLY(F32), OPTIONAL) X(TENSOR, activationScale, ONLY(F32), OPTIONAL)              \
-        X(TENSOR, bias, FLOATS | ONLY(I32), OPTIONAL) X(TENSOR, quantScale, ONLY(F32), OPTIONAL)             \
-            X(TENSOR, quantOffset, 0, ABSENT) X(TENSOR, groupIndex, ONLY(I64), OPTIONAL)                     \
-                X(FLAG, activateLeft) X(TEXT, quantMode) X(TENSOR, yOut, ONLY(I8), OUT)                      \
-                    X(TENSOR, scaleOut, ONLY(F32), OUT)
+    X(TENSOR, weightScale, ONLY(F32), OPTIONAL)                                                              \
+    X(TENSOR, activationScale, ONLY(F32), OPTIONAL) X(TENSOR, bias, FLOATS | ONLY(I32), OPTIONAL)            \
+        X(TENSOR, quantScale, ONLY(F32), OPTIONAL) X(TENSOR, quantOffset, 0, ABSENT)                         \
+            X(TENSOR, groupIndex, ONLY(I64), OPTIONAL) X(FLAG, activateLeft) X(TEXT, quantMode)              \
+                X(TENSOR, yOut, ONLY(I8), OUT) X(TENSOR, scaleOut, ONLY(F32), OUT)
 ARGUMENTS(swiglu_quant, SWIGLU_QUANT);
 
 static int64_t bytes_of(const struct tensor *tensor) {
@@ -215,15 +217,15 @@ static int64_t bytes_of(const struct tensor *tensor) {
 }
 
 static void expect_row_per_group(const struct tensor *tensor, const struct tensor *groups, int64_t width) {
-    expect_either_shape(tensor, SHAPE(groups ? groups->count : 1, width),
-                        groups ? SHAPE(groups->count, width) : SHAPE(width));
+    expect_shape(tensor, groups ? SHAPE(groups->count, width) : SHAPE(width));
 }
 
 static void check_swiglu_quant(const struct swiglu_quant *a) {
     expect_text("quantMode", a->quantMode, "dynamic");
     expect_rank(a->x, 2, MAX_RANK);
     expect_rank(a->groupIndex, 1, 1);
-    int64_t width = dim(a->x, -1), groups = a->groupIndex ? a->groupIndex->count : 1;
+    if (!on_950()) expect_absent(a->groupIndex, "except on the 950");
+    int64_t width = dim(a->x, -1);
     expect_multiple("the last dimension", width, 2);
     expect_shape(a->yOut, shape_with(a->x->shape, -1, width / 2));
     expect_shape(a->scaleOut, shape_without(a->x->shape, -1));
@@ -237,12 +239,12 @@ static void check_swiglu_quant(const struct swiglu_quant *a) {
     expect_row_per_group(a->weightScale, a->groupIndex, width);
     expect_row_per_group(a->bias, a->groupIndex, width);
     expect_row_per_group(a->quantScale, a->groupIndex, width / 2);
-    expect_either_shape(a->activationScale, a->scaleOut->shape, shape_with(a->x->shape, -1, 1));
+    expect_shape(a->activationScale, on_950() ? a->scaleOut->shape : shape_with(a->x->shape, -1, 1));
     if (on_950()) {
         expect_range("the last dimension of yOut", width / 2, 1, 5120);
         return;
     }
-    int64_t bytes = (bytes_of(a->weightScale) + bytes_of(a->bias) + bytes_of(a->quantScale)) / groups +
+    int64_t bytes = bytes_of(a->weightScale) + bytes_of(a->bias) + bytes_of(a->quantScale) +
                     (bytes_of(a->activationScale) + bytes_of(a->scaleOut)) / 40 +
                     10 * width * type_bits(a->x->type) / 8;
     require(bytes < 192 * 1024, NN_TILING, "a core would need %" PRId64 " bytes, and has 192 KB", bytes);

@@ -76,8 +76,8 @@ OPERATOR(Softplus, softplus, SOFTPLUS, check_softplus, run_softplus, .absent_fro
 
 #define CLAMP(X)                                                                                             \
     X(TENSOR, self, NUMBERS, VIEW)                                                                           \
-    X(SCALAR, clipValueMin, NUMBERS, OPTIONAL) X(SCALAR, clipValueMax, NUMBERS, OPTIONAL)                    \
-        X(TENSOR, out, NUMBERS, VIEW | OUT)
+    X(SCALAR, clipValueMin, NUMBERS, OPTIONAL)                                                               \
+    X(SCALAR, clipValueMax, NUMBERS, OPTIONAL) X(TENSOR, out, NUMBERS, VIEW | OUT)
 ARGUMENTS(clamp, CLAMP);
 
 static void check_clamp(const struct clamp *a) {
