@@ -171,7 +171,7 @@ def test_older_and_rarer_keys_of_rope(tmp_path):
         )["rope"]
 
     assert rope(scale_linear=4.0)["frequencies"][0] == rope(scaling__factor=4.0)["frequencies"][0] == 0.25
-    assert rope(scaling__type="none", scaling__factor=4.0) == rope()
+    assert rope(scaling__type="none", scaling__factor=4.0) == rope(freq_base_swa=1e6) == rope()
     yarn = {"scaling__type": "yarn", "scaling__factor": 4.0}
     assert rope(**yarn, scaling__yarn_attn_factor=0.5)["scale"] == rope(**yarn)["scale"] / 2
 
@@ -203,6 +203,7 @@ def test_unknown_keys_are_named_once(tmp_path):
         ("llama-tied", {"*.final_logit_softcapping": 30.0}, "llama.final_logit_softcapping is 30"),
         ("llama-tied", {"*.residual_scale": 0.5}, "residual_multiplier is 0.5"),
         ("llama-tied", {"*.rope.freq_base": float("nan")}, 'rope_theta is "NaN"'),
+        ("llama-tied", {"*.rope.freq_base_swa": 10.0}, "llama.rope.freq_base_swa is 10"),
         ("llama-tied", {"*.rope.dimension_count": 7}, "llama.rope.dimension_count is 7"),
         ("llama-tied", {"*.rope.scaling.type": "longrope"}, 'llama.rope.scaling.type is "longrope"'),
         ("llama-tied", {"*.rope.scaling.attn_factor": 1.5}, "llama.rope.scaling.attn_factor is 1.5"),

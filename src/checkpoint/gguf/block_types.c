@@ -149,24 +149,18 @@ static void decode_iq4_xs(const uint8_t *in, size_t count, struct quant_row row)
 
 /* ---- The table ---- */
 
-#define PLAIN(text, type, size)                                                                              \
-    { .format = {.name = text, .block = 1}, .bytes = size, .dtype = type }
-#define BLOCKS(text, kind, bits, zero, block, group, scales, bytes, decode, scale_at, minimum_at, adds)      \
-    {                                                                                                        \
-        {text,     kind,  bits,   zero,                                                                      \
-         block,    group, scales, (minimum_at) == NO_FIELD ? OFFSET_NONE : OFFSET_MINIMUM,                   \
-         INPUT_ANY},                                                                                         \
-            bytes, decode, scale_at, minimum_at, DTYPE_F32, adds                                             \
-    }
-#define REFUSED(text)                                                                                        \
-    { .format.name = text }
-
 /* clang-format off */
+#define PLAIN(text, type, size) {.format = {.name = (text), .block = 1}, .bytes = (size), .dtype = (type)}
+#define REFUSED(text) {.format.name = (text)}
+#define BLOCKS(name, codes, bits, zero, block, group, scales, bytes, decode, scale_at, minimum_at, adds) \
+    {{name, codes, bits, zero, block, group, scales, (minimum_at) == NO_FIELD ? OFFSET_NONE : OFFSET_MINIMUM, \
+      INPUT_ANY}, bytes, decode, scale_at, minimum_at, DTYPE_F32, adds}
+
 static const struct block_type types[] = {
     [0]  = PLAIN("F32", DTYPE_F32, 4),
     [1]  = PLAIN("F16", DTYPE_F16, 2),
     [30] = PLAIN("BF16", DTYPE_BF16, 2),
-    /*            name      codes      bits zero block group scales       bytes   decoder        scale minimum */
+    /*            name      codes      bits zero block group scales       bytes   decoder        scale minimum, added */
     [2]  = BLOCKS("Q4_0",   CODES_LINEAR, 4, 8,   SMALL, 0,  SCALES_F16,  Q4_0,   decode_q4_0,   0,   NO_FIELD, false),
     [3]  = BLOCKS("Q4_1",   CODES_LINEAR, 4, 0,   SMALL, 0,  SCALES_F16,  Q4_1,   decode_q4_1,   0,   2,        true),
     [6]  = BLOCKS("Q5_0",   CODES_LINEAR, 5, 16,  SMALL, 0,  SCALES_F16,  Q5_0,   decode_q5_0,   0,   NO_FIELD, false),

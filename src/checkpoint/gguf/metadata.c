@@ -2,45 +2,8 @@
  * What the metadata leaves unsaid, such as biases, shows in the tensors. */
 #include <limits.h>
 #include <math.h>
-#include <stdlib.h>
 
-#include "checkpoint/config_readers.h"
-#include "checkpoint/gguf/internal.h"
-
-enum traits {
-    PAIRS_ROWS = 1, /* the converter interleaves the halves of each query and key head */
-    WINDOWS = 2,
-    MULTIPLIERS = 4,
-    LATENT = 8,
-    LISTS_DENSE_LAYERS = 16,
-};
-
-/* clang-format off */
-#define DEEPSEEK_KEYS "\"n_routed_experts\": 1, \"num_experts_per_tok\": 1, \"n_shared_experts\": 0," \
-                      "\"first_k_dense_replace\": 0, \"num_nextn_predict_layers\": 0, \"n_group\": 1," \
-                      "\"topk_group\": 1, \"scoring_func\": \"softmax\", \"norm_topk_prob\": false," \
-                      "\"routed_scaling_factor\": 1"
-
-static const struct architecture {
-    const char *name;
-    const char *dense_type, *sparse_type; /* model_type without experts, and with them */
-    unsigned traits;
-    const char *keys;  /* what GGUF implies, where the class's defaults differ */
-    int window_period; /* all but the last layer of each period slide; 0 is every layer */
-} architectures[] = {
-    {"llama",         "llama",       "mixtral",     PAIRS_ROWS | WINDOWS, "{}", 0},
-    {"qwen2",         "qwen2",       "qwen2",       WINDOWS, "{}", 0},
-    {"qwen3",         "qwen3",       "qwen3",       WINDOWS, "{}", 0},
-    {"qwen2moe",      "qwen2_moe",   "qwen2_moe",   WINDOWS | LISTS_DENSE_LAYERS, "{}", 0},
-    {"qwen3moe",      "qwen3_moe",   "qwen3_moe",   WINDOWS | LISTS_DENSE_LAYERS, "{\"norm_topk_prob\": true}", 0},
-    {"granite",       "granite",     "granitemoe",  PAIRS_ROWS | MULTIPLIERS, "{}", 0},
-    {"granitemoe",    "granite",     "granitemoe",  PAIRS_ROWS | MULTIPLIERS, "{}", 0},
-    {"gpt-oss",       "gpt_oss",     "gpt_oss",     WINDOWS, "{\"rope_scaling\": {\"truncate\": false}}", 2},
-    {"deepseek",      "deepseek",    "deepseek",    PAIRS_ROWS, "{" DEEPSEEK_KEYS "}", 0},
-    {"deepseek2",     "deepseek_v2", "deepseek_v2", LATENT, "{" DEEPSEEK_KEYS ", \"q_lora_rank\": null}", 0},
-    {"deepseek2-ocr", "deepseek_v2", "deepseek_v2", 0, "{" DEEPSEEK_KEYS ", \"use_mla\": false}", 0},
-};
-/* clang-format on */
+#include "checkpoint/gguf/translation.h"
 
 /* Keys that differ only in name. A 0 stands for a key that is left out. */
 struct renamed_key {
@@ -121,115 +84,6 @@ static const char *const inert_keys[] = {
     "attention.temperature_length", "attention.sliding_window_pattern", "rope.scaling.finetuned",
     "rope.scaling.original_context_length", "rope.scaling.yarn_log_multiplier"};
 
-struct translation {
-    const struct gguf *gguf;
-    const struct architecture *architecture;
-    json_t *own_keys;            /* those that start with the architecture's name, without it */
-    struct config_fields fields; /* of those */
-    struct gguf_layout layout;
-    int rotary_size, value_size;
-    json_t *config, *scaling; /* the second is part of the first */
-    ud_error *error;
-};
-
-/* ---- The architecture and its layout ---- */
-
-static bool find_architecture(struct translation *t) {
-    struct config_fields top = {.object = t->gguf->header.metadata};
-    const json_t *name = config_value(&top, "general.architecture"),
-                 *type = config_value(&top, "general.type");
-    if (type && !config_is_word(type, "model"))
-        return FAIL_KEY(&top, "general.type", t->error, UD_ERR_UNSUPPORTED,
-                        "only a \"model\" can be served; give the file of the model itself");
-    for (size_t i = 0; i < COUNT_OF(architectures); i++)
-        if (config_is_word(name, architectures[i].name)) t->architecture = &architectures[i];
-    if (t->architecture) return true;
-
-    struct buffer list = {0};
-    for (size_t i = 0; i < COUNT_OF(architectures); i++)
-        buffer_printf(&list, "%s%s", i ? ", " : "", architectures[i].name);
-    config_reject(&top, "general.architecture", t->error, UD_ERR_UNSUPPORTED,
-                  "the supported architectures are %s; use a model of one of them", buffer_string(&list));
-    buffer_free(&list);
-    return false;
-}
-
-static bool open_own_keys(struct translation *t) {
-    const char *name = t->architecture->name, *key;
-    const size_t length = strlen(name);
-    json_t *value;
-    bool ok = (t->own_keys = json_object()) != NULL;
-    json_object_foreach(t->gguf->header.metadata, key, value) {
-        if (ok && strncmp(key, name, length) == 0 && key[length] == '.')
-            ok = json_object_set(t->own_keys, key + length + 1, value) == 0;
-    }
-    return ok ? config_fields_open(&t->fields, t->own_keys, name, t->error)
-              : FAIL_MEMORY(t->error, "the model's config");
-}
-
-static bool require(struct translation *t, const char *key) {
-    return json_number_value(json_object_get(t->own_keys, key)) > 0 ||
-           FAIL_KEY(&t->fields, key, t->error, UD_ERR_INVALID, "must be one number above 0");
-}
-
-static bool read_int(struct translation *t, const char *key, int min, int max, int *value) {
-    return config_int(&t->fields, key, min, max, value, t->error);
-}
-
-static bool require_int(struct translation *t, const char *key, int max, int *value) {
-    return require(t, key) && read_int(t, key, 1, max, value);
-}
-
-/* With latent attention split for the cache, the plain lengths are the cache's, and the others a head's. */
-static bool read_head_sizes(struct translation *t, int hidden_size) {
-    struct gguf_layout *layout = &t->layout;
-    const bool latent = t->architecture->traits & LATENT;
-    t->value_size = layout->head_size = MAX(hidden_size / layout->head_count, 1);
-    if (!read_int(t, "attention.key_length", 1, MAX_HEAD_SIZE, &layout->head_size) ||
-        !read_int(t, "attention.value_length", 1, MAX_HEAD_SIZE, &t->value_size) ||
-        (latent && (!read_int(t, "attention.key_length_mla", 1, MAX_HEAD_SIZE, &layout->head_size) ||
-                    !read_int(t, "attention.value_length_mla", 1, MAX_HEAD_SIZE, &t->value_size) ||
-                    !require(t, "attention.kv_lora_rank") || !require(t, "rope.dimension_count"))) ||
-        !read_int(t, "rope.dimension_count", 0, layout->head_size, &t->rotary_size))
-        return false;
-    if (!latent && t->value_size != layout->head_size)
-        return FAIL_KEY(&t->fields, "attention.value_length", t->error, UD_ERR_UNSUPPORTED,
-                        "values must be as long as keys, %d", layout->head_size);
-    if (t->rotary_size % 2)
-        return FAIL_KEY(&t->fields, "rope.dimension_count", t->error, UD_ERR_INVALID, "must be even");
-    if (!t->rotary_size) t->rotary_size = layout->head_size;
-    if (t->architecture->traits & PAIRS_ROWS) layout->paired_rows = t->rotary_size & ~1;
-    return true;
-}
-
-static bool begin(struct translation *t) {
-    struct gguf_layout *layout = &t->layout;
-    int blocks = 0, hidden_size = 0;
-    if (!find_architecture(t) || !open_own_keys(t) || !require_int(t, "block_count", MAX_LAYERS, &blocks) ||
-        !read_int(t, "nextn_predict_layers", 0, blocks - 1, &layout->spare_layers) ||
-        !require_int(t, "embedding_length", MAX_WIDTH, &hidden_size) ||
-        !require_int(t, "attention.head_count", MAX_WIDTH, &layout->head_count))
-        return false;
-    layout->layer_count = blocks - layout->spare_layers;
-    layout->kv_head_count = layout->head_count;
-    return read_int(t, "attention.head_count_kv", 1, MAX_WIDTH, &layout->kv_head_count) &&
-           read_head_sizes(t, hidden_size);
-}
-
-static void end(struct translation *t) {
-    config_fields_close(&t->fields);
-    json_decref(t->own_keys);
-    json_decref(t->config);
-}
-
-bool gguf_read_layout(const struct gguf *gguf, struct gguf_layout *layout, ud_error *error) {
-    struct translation t = {.gguf = gguf, .error = error};
-    const bool ok = begin(&t) || FAIL_IN(error, "%s", gguf->path);
-    *layout = t.layout;
-    end(&t);
-    return ok;
-}
-
 /* ---- Writing the config ---- */
 
 /* Takes over `keys`, which is NULL after a failed allocation. */
@@ -242,7 +96,7 @@ static bool add(const struct translation *t, json_t *object, json_t *keys) {
 
 static bool rename_keys(struct translation *t, const struct renamed_key *keys, size_t count, json_t *object) {
     for (const struct renamed_key *row = keys; row < keys + count; row++) {
-        if (row->required && !require(t, row->stored)) return false;
+        if (row->required && !translation_require(t, row->stored)) return false;
         json_t *value = config_value(&t->fields, row->stored);
         const bool left_out = !value || (json_is_number(value) && json_number_value(value) == 0);
         if (!left_out && !add(t, object, json_pack("{sO}", row->key, value))) return false;
@@ -262,7 +116,7 @@ static bool write_sizes(struct translation *t) {
     const enum dtype dtype = embedding && !embedding->type->decode ? embedding->type->dtype : DTYPE_BF16;
     int vocab_size = (int)MIN(embedding ? embedding->shape[1] : t->gguf->header.lists[LIST_TOKENS].count,
                               (uint64_t)INT_MAX);
-    if (!read_int(t, "vocab_size", 1, INT_MAX, &vocab_size) ||
+    if (!translation_int(t, "vocab_size", 1, INT_MAX, &vocab_size) ||
         !SET(t, "{si si si si si ss sb so sf}", "vocab_size", vocab_size, "num_hidden_layers",
              layout->layer_count, "num_attention_heads", layout->head_count, "num_key_value_heads",
              layout->kv_head_count, "head_dim", layout->head_size, "dtype", dtype_name(dtype),
@@ -299,11 +153,11 @@ static bool write_windows(struct translation *t) {
     const char *const pattern_key = "attention.sliding_window_pattern";
     int window = 0, period = t->architecture->window_period;
     if (!(t->architecture->traits & WINDOWS)) return true;
-    if (!read_int(t, "attention.sliding_window", 0, INT_MAX, &window)) return false;
+    if (!translation_int(t, "attention.sliding_window", 0, INT_MAX, &window)) return false;
     if (!window) return SET(t, "{sn}", "sliding_window");
 
     const json_t *pattern = config_value(&t->fields, pattern_key);
-    if (!json_is_array(pattern) && !read_int(t, pattern_key, 0, INT_MAX, &period)) return false;
+    if (!json_is_array(pattern) && !translation_int(t, pattern_key, 0, INT_MAX, &period)) return false;
     if (json_is_array(pattern) && json_array_size(pattern) < (size_t)t->layout.layer_count)
         return FAIL_KEY(&t->fields, pattern_key, t->error, UD_ERR_INVALID, "must cover all %d layers",
                         t->layout.layer_count);
@@ -354,6 +208,9 @@ static bool write_scaling(struct translation *t) {
         !config_real(&t->fields, "rope.scaling.factor", 0, 1e6, &factor, t->error) ||
         (!json_object_get(t->config, "rope_scaling") && !SET(t, "{s{}}", "rope_scaling")))
         return false;
+    if (json_equal(json_object_get(t->own_keys, "rope.freq_base_swa"),
+                   json_object_get(t->config, "rope_theta")))
+        config_value(&t->fields, "rope.freq_base_swa");
     t->scaling = json_object_get(t->config, "rope_scaling");
     if (kind != YARN) json_object_clear(t->scaling);
     if (kind == NONE || factor == 0)
@@ -369,8 +226,8 @@ static bool write_routing(struct translation *t) {
     enum { SOFTMAX_OF_THE_CHOSEN = 3 };
     int scoring = 0;
     const bool grouped = json_integer_value(json_object_get(t->config, "n_group")) > 1;
-    return require(t, "expert_used_count") &&
-           read_int(t, "expert_gating_func", 0, COUNT_OF(scorings) - 1, &scoring) &&
+    return translation_require(t, "expert_used_count") &&
+           translation_int(t, "expert_gating_func", 0, COUNT_OF(scorings) - 1, &scoring) &&
            (!scoring || SET(t, "{ss}", "scoring_func", scorings[scoring])) &&
            (scoring != SOFTMAX_OF_THE_CHOSEN || SET(t, "{sb}", "norm_topk_prob", true)) &&
            SET(t, "{ss}", "topk_method",
@@ -396,11 +253,12 @@ static bool write_qwen_layout(struct translation *t) {
 }
 
 static bool write_experts(struct translation *t, bool sparse) {
-    const struct architecture *architecture = t->architecture;
+    const struct gguf_architecture *architecture = t->architecture;
     const bool has_dense_layers =
         (architecture->traits & LISTS_DENSE_LAYERS) || json_object_get(t->config, "first_k_dense_replace");
     int width = 0;
-    return read_int(t, "expert_feed_forward_length", 0, MAX_WIDTH, &width) && (!sparse || write_routing(t)) &&
+    return translation_int(t, "expert_feed_forward_length", 0, MAX_WIDTH, &width) &&
+           (!sparse || write_routing(t)) &&
            (!width || !sparse ||
             SET(t, "{si}", has_dense_layers ? "moe_intermediate_size" : "intermediate_size", width));
 }
@@ -445,7 +303,7 @@ bool gguf_read_config(const struct gguf *gguf, struct model_config *config, json
                       const struct logger *logger, ud_error *error) {
     *config = (struct model_config){0};
     struct translation t = {.gguf = gguf, .error = error};
-    json_t *generation = begin(&t) && write_config(&t, overrides) ? write_generation(&t) : NULL;
+    json_t *generation = translation_begin(&t) && write_config(&t, overrides) ? write_generation(&t) : NULL;
     const bool ok =
         generation ? model_config_read(config, t.config, generation, gguf->path, overrides, logger, error)
                    : FAIL_IN(error, "%s", gguf->path);
@@ -455,6 +313,6 @@ bool gguf_read_config(const struct gguf *gguf, struct model_config *config, json
         log_line(logger, LOG_WARNING, "%s: ignoring unknown keys: %s", gguf->path, buffer_string(&unknown));
     buffer_free(&unknown);
     json_decref(generation);
-    end(&t);
+    translation_end(&t);
     return ok;
 }

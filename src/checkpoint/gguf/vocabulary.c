@@ -256,8 +256,10 @@ static bool derive_merges(struct reader *reader) {
             ok = add_cuts(reader, &pieces, source->tokens[i], &cuts);
     ok = ok && (source->merges =
                     allocate_zeroed(cuts.count + 1, sizeof *source->merges, "the merges", reader->error));
-    if (ok && cuts.items) qsort(cuts.items, cuts.count, sizeof *cuts.items, compare_cuts);
-    for (size_t i = 0; ok && i < cuts.count; i++) source->merges[source->merge_count++] = cuts.items[i].merge;
+    if (ok && cuts.items) {
+        qsort(cuts.items, cuts.count, sizeof *cuts.items, compare_cuts);
+        for (size_t i = 0; i < cuts.count; i++) source->merges[source->merge_count++] = cuts.items[i].merge;
+    }
     free(cuts.items);
     vocabulary_free(&pieces);
     return ok;
