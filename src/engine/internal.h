@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/draft_files.h"
 #include "engine/loop.h"
 #include "engine/model_files.h"
 #include "engine/sizing.h"
@@ -11,6 +12,7 @@ struct ud_engine {
     struct model_files files;
     struct model_config config;
     struct model_text text;
+    struct draft_files draft_files;
     struct sizes sizes;
 
     int32_t end_tokens[MAX_END_TOKENS + 1];

@@ -3,12 +3,23 @@
 
 #include "base/random.h"
 #include "engine/internal.h"
+#include "settings/speculation.h"
 
 static bool open_device(ud_engine *engine, ud_error *error) {
     const struct settings *settings = &engine->settings;
     engine->pool = thread_pool_new(threads_setting(settings), error);
     const struct device_options options = device_options_of(settings, engine->pool, &engine->logger);
     return engine->pool && (engine->device = device_open(&options, error));
+}
+
+/* A chain is attended to as any other rows are. */
+static bool list_tree_cases(struct case_list *cases, struct draft_shape shape, ud_error *error) {
+    for (size_t i = 0; (shape.algorithm == DRAFT_NGRAM || shape.top_k > 1) && i < cases->count; i++) {
+        struct op_case op = cases->cases[i];
+        op.form = ATTENTION_TREE;
+        if (op.kind == OP_ATTENTION && !case_list_add(cases, &op, error)) return false;
+    }
+    return true;
 }
 
 /* Finds out what the device can do of this model, and then what fits. */
@@ -21,6 +32,7 @@ static bool place_model(ud_engine *engine, ud_error *error) {
     const bool placed =
         sizes_choose_types(&sizes->kv, settings, facts, engine->device, error) &&
         model_list_cases(engine->model, &cases, error) &&
+        list_tree_cases(&cases, speculation_shape(settings), error) &&
         (engine->fallback = fallback_plan(engine->device, &options, &cases, &sizes->kv, error)) &&
         sizes_choose(sizes, settings, &engine->config, facts, engine->fallback,
                      thread_pool_size(engine->pool), error);
@@ -36,13 +48,25 @@ static bool load_weights(ud_engine *engine, ud_error *error) {
     return true;
 }
 
+static bool plan_draft(ud_engine *engine, ud_error *error) {
+    return !engine->settings.speculation.model_path ||
+           (engine->draft = draft_files_plan(&engine->draft_files, engine->model, error));
+}
+
+static bool check_draft_text(ud_engine *engine, ud_error *error) {
+    return !engine->draft ||
+           draft_files_check_text(&engine->draft_files, &engine->config, &engine->text, error);
+}
+
 static bool load_model(ud_engine *engine, ud_error *error) {
     const struct model_source source = {&engine->config,
                                         model_files_open_checkpoint(&engine->files, &engine->config, error),
                                         &engine->logger, dtype_setting(engine->settings.dtype)};
     bool loaded = source.checkpoint && (engine->model = model_plan(&source, error)) &&
-                  place_model(engine, error) &&
-                  model_files_start_text(&engine->files, &engine->text, error) && load_weights(engine, error);
+                  plan_draft(engine, error) && place_model(engine, error) &&
+                  model_files_start_text(&engine->files, &engine->text, error) &&
+                  check_draft_text(engine, error) && load_weights(engine, error);
+    draft_files_close_weights(&engine->draft_files);
     checkpoint_close(source.checkpoint);
     return loaded && model_files_finish_text(&engine->files, &engine->text, error);
 }
@@ -66,6 +90,18 @@ static void set_rules(ud_engine *engine) {
         .end_tokens = engine->end_tokens,
         .end_token_count = count,
     };
+}
+
+static void describe_draft(const ud_engine *engine) {
+    const struct model_facts *facts = model_facts(engine->draft);
+    log_line(
+        &engine->logger, LOG_INFO,
+        "loaded the %s draft %s (%.0f MB of %s): %d layer%s, %d/%d heads of %d, %d logits, context of %d "
+        "tokens",
+        engine->settings.speculation.algorithm, engine->settings.speculation.model_path,
+        facts->weight_bytes / 1e6, facts->formats, facts->kv_layers, facts->kv_layers == 1 ? "" : "s",
+        facts->kv_shape.heads, facts->kv_shape.kv_heads, facts->kv_shape.key_size, facts->logit_count,
+        facts->context_length);
 }
 
 static void describe(ud_engine *engine, double seconds) {
@@ -93,6 +129,7 @@ static void describe(ud_engine *engine, double seconds) {
     };
     log_line(&engine->logger, LOG_INFO, "loaded %s (%.0f MB of %s) on %s (%s) in %.2f s", info->architecture,
              sizes->weight_bytes / 1e6, facts->formats, info->device, info->device_details, seconds);
+    if (engine->draft) describe_draft(engine);
     log_line(&engine->logger, LOG_INFO,
              "context of %d tokens; KV pool of %lld tokens (%.0f MB of %s when full, of %.0f MB available) "
              "in pages of %d; up to %d running requests and %d prompt tokens a step",
@@ -136,6 +173,7 @@ static bool open_parts(ud_engine *engine, const struct settings *settings, ud_er
     engine->logger = settings_logger(settings);
     if (!open_device(engine, error) ||
         !model_files_open(&engine->files, &engine->settings, &engine->logger, &engine->config, error) ||
+        !draft_files_open(&engine->draft_files, &engine->settings, &engine->logger, error) ||
         !load_model(engine, error) || !start_loop(engine, error))
         return false;
     set_rules(engine);
@@ -156,6 +194,8 @@ void ud_engine_close(ud_engine *engine) {
     arena_free(&engine->arena);
     model_text_free(&engine->text);
     model_files_close(&engine->files);
+    model_free(engine->draft);
+    draft_files_close(&engine->draft_files);
     model_free(engine->model);
     fallback_free(engine->fallback);
     device_close(engine->device);

@@ -130,6 +130,7 @@ void pass_add_norm(struct pass *pass, const struct norm_weights *norm, float gai
 }
 
 void pass_attend(struct pass *pass, int layer, const struct device_vector *sinks) {
+    if (pass->only_caches) return;
     const struct attention_op op = {
         .shape = config_head_shape(pass->config),
         .queries = pass->queries,

@@ -23,8 +23,9 @@ struct pass {
     float *host_angles;
 
     const struct batch *batch;
-    int rows;       /* that are still being computed */
-    bool has_delta; /* false until the first block has run */
+    int rows;         /* that are still being computed */
+    bool has_delta;   /* false until the first block has run */
+    bool only_caches; /* the layer is to write its KV, and nothing will read what it attends */
 };
 
 struct head_shape config_head_shape(const struct model_config *config);

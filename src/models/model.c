@@ -27,6 +27,10 @@ struct model {
     struct device_buffer *head_input, *logits;
     struct device_picks *picks[2]; /* steps take turns; NULL if the device does not pick */
     int turn;
+
+    struct model *draft, *target; /* at most one is set */
+    struct batch batch;           /* a draft's, with tokens that it knows */
+    int32_t *known_tokens;
 };
 
 static void *block_at(const struct model *model, int index) {
@@ -103,66 +107,119 @@ struct model *model_plan(const struct model_source *source, ud_error *error) {
     return NULL;
 }
 
+struct model *model_plan_draft(const struct model_source *source, struct model *target, ud_error *error) {
+    struct model *model = model_plan(source, error);
+    if (!model) return NULL;
+    model->target = target;
+    target->draft = model;
+    target->facts.draft = &model->facts;
+    return model;
+}
+
 const struct model_facts *model_facts(const struct model *model) {
     return &model->facts;
 }
 
 bool model_list_cases(const struct model *model, struct case_list *cases, ud_error *error) {
-    return cases_of_model(cases, model->pass.config, &model->loader, !model->head, error);
+    for (; model; model = model->draft)
+        if (!cases_of_model(cases, model->pass.config, &model->loader, !model->head, error)) return false;
+    return true;
 }
 
 static bool reserve_head(struct model *model, int max_rows, ud_error *error) {
     const struct model_config *config = model->pass.config;
     struct device *device = model->pass.device;
-    const int rows = device->ops->new_picks ? PICK_SLICE_ROWS : LOGIT_SLICE_ROWS;
-    for (size_t i = 0; device->ops->new_picks && i < COUNT_OF(model->picks); i++)
+    const bool picks = device->ops->new_picks && !model->target;
+    const int rows = picks ? PICK_SLICE_ROWS : LOGIT_SLICE_ROWS;
+    for (size_t i = 0; picks && i < COUNT_OF(model->picks); i++)
         if (!(model->picks[i] = device->ops->new_picks(device, max_rows, error))) return false;
     return (model->head_input = device->ops->new_buffer(device, rows, config->hidden_size, false, error)) &&
            (model->logits = device->ops->new_buffer(device, rows, config->vocab_size, false, error));
 }
 
-bool model_load(struct model *model, struct device *device, int max_rows, const struct kv_layout *layout,
-                int pages, ud_error *error) {
+static bool reserve_tokens(struct model *model, int max_rows, ud_error *error) {
+    if (!model->target || model->pass.config->vocab_size >= model->target->pass.config->vocab_size)
+        return true;
+    free(model->known_tokens);
+    model->known_tokens = allocate_zeroed(max_rows, sizeof *model->known_tokens, "the draft", error);
+    return model->known_tokens != NULL;
+}
+
+static bool load_one(struct model *model, struct device *device, int max_rows, struct kv_layout layout,
+                     int pages, ud_error *error) {
     struct pass *pass = &model->pass;
     pass_free(pass);
     *pass = (struct pass){.device = device, .config = pass->config};
     memset(model->picks, 0, sizeof model->picks);
     model->loader.error = error;
     model->loader.failed = false;
-    const bool loaded = loader_run(&model->loader, device) && pass_reserve(pass, max_rows, error) &&
-                        reserve_head(model, max_rows, error) &&
-                        (pass->cache = device->ops->new_kv(device, layout, pages, error)) &&
-                        device->ops->reserve(device, max_rows, layout->shape, error);
-    if (loaded) loader_free(&model->loader);
-    return loaded;
+    layout.layers = model->facts.kv_layers;
+    layout.shape = model->facts.kv_shape;
+    return loader_run(&model->loader, device) && pass_reserve(pass, max_rows, error) &&
+           reserve_head(model, max_rows, error) && reserve_tokens(model, max_rows, error) &&
+           (pass->cache = device->ops->new_kv(device, &layout, pages, error));
+}
+
+static struct head_shape widest_heads(const struct model *model) {
+    const struct head_shape a = model->facts.kv_shape, b = model->draft ? model->draft->facts.kv_shape : a;
+    return (struct head_shape){MAX(a.heads, b.heads), MAX(a.kv_heads, b.kv_heads),
+                               MAX(a.key_size, b.key_size), MAX(a.value_size, b.value_size),
+                               a.value_in_key && b.value_in_key};
+}
+
+bool model_load(struct model *model, struct device *device, int max_rows, const struct kv_layout *layout,
+                int pages, ud_error *error) {
+    if (!load_one(model, device, max_rows, *layout, pages, error)) return false;
+    if (model->draft && !load_one(model->draft, device, max_rows, *layout, pages, error))
+        return FAIL_IN(error, "the draft model");
+    if (!device->ops->reserve(device, max_rows, widest_heads(model), error)) return false;
+    for (; model; model = model->draft) loader_free(&model->loader);
+    return true;
 }
 
 void model_free(struct model *model) {
     if (!model) return;
     loader_free(&model->loader);
     pass_free(&model->pass);
+    free(model->known_tokens);
     free(model->blocks);
     free(model);
 }
 
 static void run_blocks(struct model *model, const struct model_input *input) {
     struct pass *pass = &model->pass;
-    pass->device->ops->embed(pass->device, &input->batch, model->embedding, pass->config->embedding_scale,
+    pass->has_delta = false; /* this runs again after a recording that failed */
+    pass->device->ops->embed(pass->device, pass->batch, model->embedding, pass->config->embedding_scale,
                              pass->residual);
     for (int i = 0, last = pass->config->layer_count - 1; i <= last; i++) {
-        model->architecture->attend(block_at(model, i), pass);
         /* Once the last KV is written, a row matters only for its own logits. */
+        pass->only_caches = i == last && input->output_count == 0;
+        model->architecture->attend(block_at(model, i), pass);
+        if (pass->only_caches) return;
         if (i == last) pass_keep_rows(pass, input->output_rows, input->output_count);
         model->architecture->finish(block_at(model, i), pass);
     }
     pass_add_norm(pass, &model->final_norm, pass->config->logit_scale); /* the head is linear */
 }
 
+/* A target's vocabulary may be padded further than its draft's. A pick that is still on the device could be
+ * any token, so it too counts as unknown. */
+static const struct batch *known_batch(struct model *model, const struct batch *batch) {
+    if (!model->known_tokens) return batch;
+    for (int row = 0; row < batch->row_count; row++) {
+        const int32_t token = batch->tokens[row];
+        model->known_tokens[row] = token >= 0 && token < model->pass.config->vocab_size ? token : 0;
+    }
+    model->batch = *batch;
+    model->batch.tokens = model->known_tokens;
+    return &model->batch;
+}
+
 void model_forward(struct model *model, const struct model_input *input) {
     struct device *device = model->pass.device;
-    const struct batch *batch = &input->batch;
-    const bool repeats = device->ops->begin_repeat && batch->row_count == batch->sequence_count &&
-                         input->output_count == batch->row_count;
+    const struct batch *batch = known_batch(model, &input->batch);
+    const bool repeats = device->ops->begin_repeat && !model->target &&
+                         batch->row_count == batch->sequence_count && input->output_count == batch->row_count;
     pass_begin(&model->pass, batch, input->positions);
     if (repeats && device->ops->begin_repeat(device, batch)) return;
     run_blocks(model, input);

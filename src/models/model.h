@@ -31,11 +31,19 @@ struct model_facts {
 
     double dense_bytes, expert_bytes; /* of the weights that every step reads, and of all routed experts */
     double block_flops, head_flops;   /* for each row that goes through the blocks, and through the head */
+
+    const struct model_facts *draft; /* of the model that drafts for this one, or NULL */
 };
 
 /* Wires the model and checks its tensors against the config. */
 struct model *model_plan(const struct model_source *source, ud_error *error);
 const struct model_facts *model_facts(const struct model *model);
+
+/* Plans a model that drafts for `target`, which is not yet loaded. From then on the two functions below serve
+ * both, when they are given the target: the draft gets the same device, and a cache with the same slots. It
+ * is run and freed by itself. It does not pick, and takes a token that is not in its vocabulary as token 0.
+ */
+struct model *model_plan_draft(const struct model_source *source, struct model *target, ud_error *error);
 
 /* Before it is loaded: adds the operations and shapes that it will ask of a device. */
 bool model_list_cases(const struct model *model, struct case_list *cases, ud_error *error);
@@ -49,6 +57,7 @@ void model_free(struct model *model);
 /* The target's token for each of a draft's logits, or NULL if they are the same. Once it is loaded. */
 const int32_t *model_token_map(const struct model *model);
 
+/* With no outputs, a step does only what it takes to fill the cache. */
 struct model_input {
     struct batch batch;
     const int32_t *positions;   /* per row, for RoPE */

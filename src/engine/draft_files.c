@@ -1,0 +1,104 @@
+#include "engine/draft_files.h"
+
+#include <stdlib.h>
+
+#include "engine/sizing.h"
+
+#define THE_DRAFT "the draft model"
+#define USE_SAME_TOKENIZER "use a draft with the target's tokenizer"
+
+/* Models of one family differ in a few added tokens, and in how far they pad their embeddings. */
+enum { MAX_ADDED_TOKENS = 128, MAX_PADDING = 512 };
+
+static struct settings settings_of_draft(const struct settings *target) {
+    const struct speculation_settings *given = &target->speculation;
+    struct settings draft = *target;
+    draft.model_path = given->model_path;
+    draft.hub.revision = given->revision;
+    draft.quantization = given->quantization;
+    draft.load_format = given->load_format                          ? given->load_format
+                        : strcmp(target->load_format, "dummy") == 0 ? "dummy"
+                                                                    : "auto";
+    draft.tokenizer_path = draft.chat_template = NULL;
+    draft.json_model_override_args = NULL;
+    return draft;
+}
+
+bool draft_files_open(struct draft_files *draft, const struct settings *settings, const struct logger *logger,
+                      ud_error *error) {
+    *draft = (struct draft_files){0};
+    if (!settings->speculation.model_path) return true;
+    draft->settings = settings_of_draft(settings);
+    return model_files_open(&draft->files, &draft->settings, logger, &draft->config, error) ||
+           FAIL_IN(error, THE_DRAFT);
+}
+
+struct model *draft_files_plan(struct draft_files *draft, struct model *target, ud_error *error) {
+    draft->checkpoint = model_files_open_checkpoint(&draft->files, &draft->config, error);
+    const struct model_source source = {&draft->config, draft->checkpoint, draft->files.logger,
+                                        dtype_setting(draft->settings.dtype)};
+    struct model *model = draft->checkpoint ? model_plan_draft(&source, target, error) : NULL;
+    if (!model) error_prefix(error, THE_DRAFT);
+    return model;
+}
+
+/* Fine-tunes rename the special tokens that their base model had reserved, so only the others count. */
+static ud_text ordinary_token(const struct tokenizer *tokenizer, int32_t id) {
+    return tokenizer_is_special(tokenizer, id) ? (ud_text){"", 0} : tokenizer_token_bytes(tokenizer, id);
+}
+
+static bool compare_tokens(const struct tokenizer *draft, const struct tokenizer *target, ud_error *error) {
+    const int32_t draft_size = tokenizer_vocab_size(draft), target_size = tokenizer_vocab_size(target);
+    int unmatched = 0;
+    for (int32_t id = 0; id < MAX(draft_size, target_size); id++) {
+        const ud_text ours = ordinary_token(draft, id), theirs = ordinary_token(target, id);
+        if (!ours.length || !theirs.length)
+            unmatched += ours.length != theirs.length;
+        else if (ours.length != theirs.length || memcmp(ours.data, theirs.data, ours.length) != 0)
+            return FAIL(
+                error, UD_ERR_INVALID,
+                "its tokenizer has %d tokens and the target's %d, and token %d is \"%.*s\" in its own "
+                "but \"%.*s\" in the target's; " USE_SAME_TOKENIZER,
+                draft_size, target_size, id, (int)MIN(ours.length, 64), ours.data,
+                (int)MIN(theirs.length, 64), theirs.data);
+    }
+    return unmatched <= MAX_ADDED_TOKENS ||
+           FAIL(
+               error, UD_ERR_INVALID,
+               "its tokenizer has %d tokens and the target's %d, and %d are in only one; " USE_SAME_TOKENIZER,
+               draft_size, target_size, unmatched);
+}
+
+static bool compare_sizes(int draft, int target, ud_error *error) {
+    return abs(draft - target) <= MAX_PADDING ||
+           FAIL(error, UD_ERR_INVALID, "its vocab_size is %d, but the target's is %d; " USE_SAME_TOKENIZER,
+                draft, target);
+}
+
+bool draft_files_check_text(const struct draft_files *draft, const struct model_config *target,
+                            struct model_text *target_text, ud_error *error) {
+    struct model_text text = {0};
+    bool suits = model_files_start_text(&draft->files, &text, error);
+    model_text_await(&text);
+    model_text_await(target_text);
+    if (suits && !text.tokenizer && text.tokenizer_error.status != UD_ERR_NOT_FOUND) {
+        *error = text.tokenizer_error;
+        suits = false;
+    }
+    suits = suits && (text.tokenizer && target_text->tokenizer
+                          ? compare_tokens(text.tokenizer, target_text->tokenizer, error)
+                          : compare_sizes(draft->config.vocab_size, target->vocab_size, error));
+    model_text_free(&text);
+    return suits || FAIL_IN(error, THE_DRAFT);
+}
+
+void draft_files_close_weights(struct draft_files *draft) {
+    checkpoint_close(draft->checkpoint);
+    draft->checkpoint = NULL;
+}
+
+void draft_files_close(struct draft_files *draft) {
+    draft_files_close_weights(draft);
+    model_files_close(&draft->files);
+    model_config_free(&draft->config);
+}
