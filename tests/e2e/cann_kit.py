@@ -1,7 +1,7 @@
 """Calls the CANN double through ctypes, as a back end would.
 
-The double reads its variables once, and under AddressSanitizer it needs the runtime preloaded. So a test that is
-marked with `on_card` runs in a process of its own, forked from one helper, which is this file run as a program.
+The double reads its variables once, and under AddressSanitizer it needs the runtime preloaded. So a test that
+is marked with `on_card` runs in a process of its own, forked from one that runs `serve`.
 """
 
 import atexit
@@ -220,7 +220,7 @@ class Card:
         return self.peek(tensor)
 
     def describe(self, value):
-        """The descriptor for a Tensor, a Scalar, a list of tensors or a tuple of integers, and what destroys it."""
+        """The descriptor for a Tensor, a Scalar, a list of tensors or a tuple of integers, and its kind."""
         if isinstance(value, Tensor):
             shape = (
                 _int64s(value.shape),
@@ -262,7 +262,7 @@ class Card:
             )
 
     def expect(self, tensor, wanted, slack=0.0):
-        """Within one rounding to the tensor's type, and `slack` times the largest value for roundings on the way."""
+        """Allows one rounding to the tensor's type, and `slack` times the largest value for earlier ones."""
         wanted = np.asarray(wanted, "f8")
         step = {F32: 2**-20, F16: 2**-11, BF16: 2**-8}.get(tensor.dtype, 0)
         assert tensor.shape == wanted.shape, (tensor.shape, wanted.shape)
@@ -271,31 +271,32 @@ class Card:
 
 
 @functools.cache
-def _helper():
+def _forker():
     needed = subprocess.run(
         ["ldd", HOME / "libcann_double.so"], capture_output=True, text=True, check=True
     ).stdout
     env = {name: value for name, value in os.environ.items() if not name.startswith(("CANN_", "ASCEND_"))}
     env |= {"OPENBLAS_NUM_THREADS": "1", "ASAN_OPTIONS": "detect_leaks=0"}  # Python's own leaks
+    env["UPDRAFT_BUILD"] = str(BUILD)
     env["LD_PRELOAD"] = " ".join(re.findall(r"=> (\S*libasan\S*)", needed))
     program = [sys.executable, "-c", "import cann_kit; cann_kit.serve()"]
-    helper = subprocess.Popen(
+    forker = subprocess.Popen(
         program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=os.path.dirname(__file__), env=env
     )
-    atexit.register(helper.communicate)
-    return helper
+    atexit.register(forker.communicate)
+    return forker
 
 
 def run_apart(function, *arguments, opened=True, **variables):
-    """Calls function(card, *arguments) in a new process. Returns its exit status and what it wrote to stderr."""
+    """Calls function(card, *arguments) in a new process. Returns its exit status and its output."""
     env = {f"CANN_DOUBLE_{name.upper()}": str(value) for name, value in variables.items()}
-    pickle.dump((function.__module__, function.__name__, arguments, opened, env), _helper().stdin)
-    _helper().stdin.flush()
-    return pickle.load(_helper().stdout)
+    pickle.dump((function.__module__, function.__name__, arguments, opened, env), _forker().stdin)
+    _forker().stdin.flush()
+    return pickle.load(_forker().stdout)
 
 
 def on_card(*cases, **variables):
-    """Makes a test of a function of a Card. Each case is a value for its second parameter, `chip` if so named."""
+    """Makes a test of function(card, case). A second parameter that is named `chip` also picks the chip."""
 
     def decorate(function):
         def test():
