@@ -61,9 +61,10 @@ def encode(values, dtype):
     if dtype == BF16:
         fraction, exponent = np.frexp(values.astype("f4"))
         return (np.ldexp(np.rint(fraction * 256), exponent - 8).view("u4") >> 16).astype("u2").tobytes()
-    distances = np.nan_to_num(abs(values.reshape(-1, 1) - CODES[dtype]), nan=np.inf, posinf=np.inf)
+    distinct, places = np.unique(values.ravel(), return_inverse=True)
+    distances = np.nan_to_num(abs(distinct[:, None] - CODES[dtype]), nan=np.inf, posinf=np.inf)
     nearest = distances == distances.min(1, keepdims=True)
-    codes = (nearest * (2 - np.arange(len(CODES[dtype])) % 2)).argmax(1).astype("u1")  # ties to even
+    codes = (nearest * (2 - np.arange(len(CODES[dtype])) % 2)).argmax(1).astype("u1")[places]  # ties to even
     return (codes[::2] | codes[1::2] << 4 if dtype in (I4, E2M1) else codes).tobytes()
 
 

@@ -264,15 +264,20 @@ def test_microscaling(card, dtype):
         dense(card, x, weight.view((6, 128)), tokens, scale.view((6, 2, 2)), F32, 6, group=MX_GROUPS),
         real_x @ real[0].T,
     )
-    for scale_view in [scale, scale.view((3, 2, 6, 2), (24, 2, 4, 1))]:
-        out = grouped(card, x, weight.transposed(), F32, 6, scale=scale_view, token_scale=tokens)
-        card.expect(out, through_experts(real_x, real.swapaxes(1, 2)))
+    strided = scale.view((3, 2, 6, 2), (24, 2, 4, 1))
+    out = grouped(card, x, weight.transposed(), F32, 6, scale=strided, token_scale=tokens)
+    card.expect(out, through_experts(real_x, real.swapaxes(1, 2)))
+    with refused(161002, "scale must be transposed if weight is"):
+        grouped(card, x, weight.transposed(), F32, 6, scale=scale.view((3, 2, 6, 2)), token_scale=tokens)
 
 
 @on_card(chip="950")
 def test_fp8_in_blocks(card):
     x, tokens = card.normal(E4M3, 5, 200), scales_of(card, F32, 5, 2)
-    weight, scale = card.normal(E4M3, 3, 200, 130), scales_of(card, F32, 3, 2, 2)
+    weight, scale = (
+        card.tensor(E4M3, card.random.integers(-8, 8, (3, 200, 130)) / 4),
+        scales_of(card, F32, 3, 2, 2),
+    )
     real_x = x.values * tokens.values.repeat(128, 1)[:, :200]
     real = weight.values * scale.values.repeat(128, 1).repeat(128, 2)[:, :200, :130]
     card.expect(

@@ -29,10 +29,10 @@ enum parameter_flag {
 
 struct parameter {
     const char *name;
-    enum parameter_kind kind;
     size_t offset;
     uint64_t types;
     unsigned flags;
+    enum parameter_kind kind;
 };
 
 struct operation {
@@ -90,7 +90,8 @@ typedef double REAL_type;
 #define AS_FIELD(sort, title, ...) sort##_type title;
 #define AS_PARAMETER(sort, title, ...) sort##_type title,
 #define AS_INITIALIZER(sort, title, ...) .title = (title),
-#define AS_ROW(sort, title, ...) {.name = #title, KIND_##sort, offsetof(bound, title), __VA_ARGS__},
+#define AS_ROW(sort, title, ...)                                                                             \
+    {.name = #title, .kind = KIND_##sort, .offset = offsetof(bound, title), __VA_ARGS__},
 
 #define ARGUMENTS(tag, PARAMETERS)                                                                           \
     struct tag {                                                                                             \

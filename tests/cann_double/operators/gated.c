@@ -33,8 +33,8 @@ OPERATOR(SwiGlu, swiglu, SWIGLU, check_swiglu, run_swiglu)
 #define GEGLU(X)                                                                                             \
     X(TENSOR, self, FLOATS, VIEW)                                                                            \
     X(INT64, dim)                                                                                            \
-    X(INT64, approximate) X(FLAG, activateLeft) X(TENSOR, out, FLOATS, VIEW | OUT)                           \
-        X(TENSOR, outGelu, FLOATS, VIEW | OUT)
+    X(INT64, approximate)                                                                                    \
+    X(FLAG, activateLeft) X(TENSOR, out, FLOATS, VIEW | OUT) X(TENSOR, outGelu, FLOATS, VIEW | OUT)
 ARGUMENTS(geglu, GEGLU);
 
 static void check_geglu(const struct geglu *a) {
@@ -59,8 +59,7 @@ OPERATOR(GeGluV3, geglu, GEGLU, check_geglu, run_geglu)
 #define CLIPPED(X)                                                                                           \
     X(TENSOR, x, FLOATS)                                                                                     \
     X(TENSOR, groupIndex, ONLY(I64), OPTIONAL)                                                               \
-    X(INT64, dim) X(REAL, alpha) X(REAL, limit) X(REAL, bias) X(FLAG, interleaved)                           \
-        X(TENSOR, out, FLOATS, OUT)
+    X(INT64, dim) X(REAL, alpha) X(REAL, limit) X(REAL, bias) X(FLAG, interleaved) X(TENSOR, out, FLOATS, OUT)
 ARGUMENTS(clipped, CLIPPED);
 
 static void check_clipped(const struct clipped *a) {

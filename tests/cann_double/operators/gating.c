@@ -12,7 +12,8 @@ static void check_choice(const struct tensor *x, int64_t k, const struct tensor 
 #define SOFTMAX_GATE(X)                                                                                      \
     X(TENSOR, x, FLOATS, STRIDED)                                                                            \
     X(TENSOR, finished, ONLY(BOOL), OPTIONAL | STRIDED)                                                      \
-    X(INT64, k) X(INT64, renorm) X(FLAG, outputSoftmaxResultFlag) X(TENSOR, yOut, FLOATS, OUT)               \
+    X(INT64, k)                                                                                              \
+    X(INT64, renorm) X(FLAG, outputSoftmaxResultFlag) X(TENSOR, yOut, FLOATS, OUT)                           \
         X(TENSOR, expertIdxOut, ONLY(I32), OUT)                                                              \
             X(TENSOR, softmaxResultOut, ONLY(F32), OPTIONAL | EMPTY | OUT)
 ARGUMENTS(softmax_gate, SOFTMAX_GATE);
@@ -55,10 +56,10 @@ OPERATOR(MoeGatingTopKSoftmaxV2, softmax_gate, SOFTMAX_GATE, check_softmax_gate,
 #define GROUP_GATE(X)                                                                                        \
     X(TENSOR, x, FLOATS, STRIDED)                                                                            \
     X(TENSOR, bias, FLOATS, OPTIONAL | STRIDED)                                                              \
-    X(INT64, k) X(INT64, kGroup) X(INT64, groupCount) X(INT64, groupSelectMode) X(INT64, renorm)             \
-        X(INT64, normType) X(FLAG, outFlag) X(REAL, routedScalingFactor) X(REAL, eps)                        \
-            X(TENSOR, yOut, FLOATS, OUT) X(TENSOR, expertIdxOut, ONLY(I32), OUT)                             \
-                X(TENSOR, normOut, ONLY(F32), OUT)
+    X(INT64, k)                                                                                              \
+    X(INT64, kGroup) X(INT64, groupCount) X(INT64, groupSelectMode) X(INT64, renorm) X(INT64, normType)      \
+        X(FLAG, outFlag) X(REAL, routedScalingFactor) X(REAL, eps) X(TENSOR, yOut, FLOATS, OUT)              \
+            X(TENSOR, expertIdxOut, ONLY(I32), OUT) X(TENSOR, normOut, ONLY(F32), OUT)
 ARGUMENTS(group_gate, GROUP_GATE);
 
 enum { MAX_EXPERTS = 2048 };

@@ -6,14 +6,13 @@
     X(LIST, x, OPERAND_TYPES, EMPTY)                                                                         \
     X(LIST, weight, OPERAND_TYPES, TRANSPOSED)                                                               \
     X(LIST, bias, FLOATS | ONLY(I32), OPTIONAL)                                                              \
-        X(LIST, scale, ONLY(F32) | ONLY(BF16) | WORDS_64 | ONLY(E8M0), OPTIONAL | STRIDED)                   \
-            X(LIST, offset, ONLY(F32), OPTIONAL) X(LIST, antiquantScale, HALVES, OPTIONAL)                   \
-                X(LIST, antiquantOffset, HALVES, OPTIONAL)                                                   \
-                    X(LIST, perTokenScale, ONLY(F32) | ONLY(E8M0), OPTIONAL | EMPTY)                         \
-                        X(TENSOR, groupList, ONLY(I64)) X(LIST, activationInput, 0, ABSENT)                  \
-                            X(LIST, activationQuantScale, 0, ABSENT)                                         \
-                                X(LIST, activationQuantOffset, 0, ABSENT) X(INT64, splitItem)                \
-                                    X(INT64, groupType) X(INT64, groupListType) X(INT64, actType)
+    X(LIST, scale, ONLY(F32) | ONLY(BF16) | WORDS_64 | ONLY(E8M0), OPTIONAL | STRIDED)                       \
+    X(LIST, offset, ONLY(F32), OPTIONAL)                                                                     \
+    X(LIST, antiquantScale, HALVES, OPTIONAL) X(LIST, antiquantOffset, HALVES, OPTIONAL)                     \
+        X(LIST, perTokenScale, ONLY(F32) | ONLY(E8M0), OPTIONAL | EMPTY) X(TENSOR, groupList, ONLY(I64))     \
+            X(LIST, activationInput, 0, ABSENT) X(LIST, activationQuantScale, 0, ABSENT)                     \
+                X(LIST, activationQuantOffset, 0, ABSENT) X(INT64, splitItem) X(INT64, groupType)            \
+                    X(INT64, groupListType) X(INT64, actType)
 #define OUTPUTS(X)                                                                                           \
     X(LIST, out, FLOATS | ONLY(I8) | ONLY(I32), EMPTY | OUT)                                                 \
     X(LIST, activationFeatureOut, 0, ABSENT) X(LIST, dynQuantScaleOut, 0, ABSENT)
@@ -59,18 +58,9 @@ static const struct form forms[] = {
 // experts first.
 struct experts {
     struct product product;
-    struct tensor x, weight, scale;
+    struct tensor x, weight;
     int64_t count, m, k, n;
 };
-
-// A transposed weight's scales are transposed too: by their strides, or else by their shape.
-static struct tensor scale_by_rows(const struct grouped *a, int rank_wanted) {
-    expect_rank(a->scale, rank_wanted, rank_wanted);
-    struct tensor swapped = tensor_swapped(a->scale, 1, 2);
-    bool transposed = !a->weight->contiguous;
-    expect(a->scale->contiguous || (transposed && swapped.contiguous), "scale must be laid out as weight is");
-    return transposed && a->scale->contiguous ? swapped : *a->scale;
-}
 
 static void describe(const struct grouped *a, struct experts *e) {
     struct product *p = &e->product;
@@ -103,8 +93,7 @@ static void describe(const struct grouped *a, struct experts *e) {
         p->scheme = BLOCKS;
     if (p->scheme == MX || p->scheme == BLOCKS) {
         p->group = p->scheme == MX ? MX_BLOCK : BLOCK;
-        e->scale = scale_by_rows(a, p->scheme == MX ? 4 : 3);
-        p->scale = &e->scale;
+
     } else if (by_group) {
         expect_multiple("k", e->k, dim(p->scale, 1));
         p->group = e->k / dim(p->scale, 1);
@@ -144,6 +133,15 @@ static void check_weight_only(const struct grouped *a, const struct experts *e) 
     expect(!a->weight->contiguous, "FP8 weights must be transposed");
 }
 
+// The page gives a transposed weight's scales in the shape that they have in memory, but the operator's own
+// checks want them described as the weight is: K first, and transposed by strides.
+static void check_block_scales(const struct grouped *a, struct shape shape) {
+    expect_present(a->scale, "scale", "for weights in blocks");
+    expect_shape(a->scale, shape);
+    expect(a->weight->contiguous ? a->scale->contiguous : tensor_swapped(a->scale, 1, 2).contiguous,
+           "scale must be transposed if weight is, and only then");
+}
+
 static void check_scales(const struct grouped *a, const struct experts *e) {
     const struct product *p = &e->product;
     struct shape token_scales = SHAPE(e->m);
@@ -157,18 +155,19 @@ static void check_scales(const struct grouped *a, const struct experts *e) {
         expect_shape(a->scale, p->group ? SHAPE(e->count, e->k / p->group, e->n) : SHAPE(e->count, e->n));
         break;
     case BLOCKS:
-        expect_shape(p->scale, SHAPE(e->count, ceil_div(e->k, BLOCK), ceil_div(e->n, BLOCK)));
+        check_block_scales(a, SHAPE(e->count, ceil_div(e->k, BLOCK), ceil_div(e->n, BLOCK)));
         token_scales = SHAPE(e->m, ceil_div(e->k, BLOCK));
         break;
     case MX:
         if (a->x->type == E2M1) expect_range("k", e->k, 3, INT32_MAX);
-        expect_shape(p->scale, SHAPE(e->count, ceil_div(e->k, 2 * MX_BLOCK), e->n, 2));
+        check_block_scales(a, SHAPE(e->count, ceil_div(e->k, 2 * MX_BLOCK), e->n, 2));
         token_scales = SHAPE(e->m, ceil_div(e->k, 2 * MX_BLOCK), 2);
         break;
     default: expect_shape(a->scale, SHAPE(e->count, e->n));
     }
     expect_shape(a->perTokenScale, token_scales);
-    expect(!a->scale || p->scale != a->scale || a->scale->contiguous, "scale must be contiguous");
+    expect(!a->scale || a->scale->contiguous || p->scheme == MX || p->scheme == BLOCKS,
+           "scale must be contiguous");
     if (p->scheme != W4A8) expect_absent(a->offset, "except for INT8 times INT4");
 }
 

@@ -91,8 +91,8 @@ OPERATOR(Gather, selection, SELECT, check_gather, run_gather, .absent_from = CHI
 #define SCATTER_VALUE(X)                                                                                     \
     X(TENSOR, self, ARITHMETIC, VIEW | MAY_BE_OUT)                                                           \
     X(INT64, dim)                                                                                            \
-    X(TENSOR, index, INDICES, VIEW) X(SCALAR, value, ARITHMETIC) X(INT64, reduce)                            \
-        X(TENSOR, out, ARITHMETIC, VIEW | OUT)
+    X(TENSOR, index, INDICES, VIEW)                                                                          \
+    X(SCALAR, value, ARITHMETIC) X(INT64, reduce) X(TENSOR, out, ARITHMETIC, VIEW | OUT)
 ARGUMENTS(scatter_value, SCATTER_VALUE);
 
 enum reduction { REPLACE, ADD, MULTIPLY };
@@ -169,10 +169,11 @@ OPERATOR(ScatterNdUpdate, scatter_nd, SCATTER_ND, check_scatter_nd, run_scatter_
 #define SCATTER_CACHE(X)                                                                                     \
     X(TENSOR, key, CACHED)                                                                                   \
     X(TENSOR, keyCacheRef, CACHED, IN_OUT)                                                                   \
-    X(TENSOR, slotMapping, INDICES) X(TENSOR, value, CACHED) X(TENSOR, valueCacheRef, CACHED, IN_OUT)        \
-        X(TENSOR, compressLens, 0, ABSENT) X(TENSOR, compressSeqOffset, 0, ABSENT)                           \
-            X(TENSOR, seqLens, 0, ABSENT) X(TEXT, cacheMode, 0, OPTIONAL) X(TEXT, scatterMode, 0, OPTIONAL)  \
-                X(ARRAY, strides, 0, OPTIONAL) X(ARRAY, offsets, 0, OPTIONAL)
+    X(TENSOR, slotMapping, INDICES)                                                                          \
+    X(TENSOR, value, CACHED) X(TENSOR, valueCacheRef, CACHED, IN_OUT) X(TENSOR, compressLens, 0, ABSENT)     \
+        X(TENSOR, compressSeqOffset, 0, ABSENT) X(TENSOR, seqLens, 0, ABSENT)                                \
+            X(TEXT, cacheMode, 0, OPTIONAL) X(TEXT, scatterMode, 0, OPTIONAL) X(ARRAY, strides, 0, OPTIONAL) \
+                X(ARRAY, offsets, 0, OPTIONAL)
 ARGUMENTS(scatter_cache, SCATTER_CACHE);
 
 static void check_scatter_cache(const struct scatter_cache *a) {

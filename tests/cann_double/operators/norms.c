@@ -53,8 +53,9 @@ OPERATOR(RmsNorm, rms_norm, RMS_NORM, check_rms_norm, run_rms_norm, .tiled = tru
 #define ADD_RMS_NORM(X)                                                                                      \
     X(TENSOR, x1, FLOATS, VIEW)                                                                              \
     X(TENSOR, x2, FLOATS, VIEW)                                                                              \
-    X(TENSOR, gamma, FLOATS, STRIDED) X(REAL, epsilon) X(TENSOR, yOut, FLOATS, VIEW | OUT)                   \
-        X(TENSOR, rstdOut, ONLY(F32), VIEW | OUT) X(TENSOR, xOut, FLOATS, VIEW | OUT)
+    X(TENSOR, gamma, FLOATS, STRIDED)                                                                        \
+    X(REAL, epsilon) X(TENSOR, yOut, FLOATS, VIEW | OUT) X(TENSOR, rstdOut, ONLY(F32), VIEW | OUT)           \
+        X(TENSOR, xOut, FLOATS, VIEW | OUT)
 #define INPLACE_ADD_RMS_NORM(X)                                                                              \
     X(TENSOR, x1, FLOATS, IN_OUT)                                                                            \
     X(TENSOR, x2, FLOATS, IN_OUT) X(TENSOR, gamma, FLOATS) X(REAL, epsilon) X(TENSOR, rstdOut, ONLY(F32), OUT)

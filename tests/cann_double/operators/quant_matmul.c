@@ -10,14 +10,14 @@
 #define QUANT_MATMUL_V5(X)                                                                                   \
     OPERANDS(X)                                                                                              \
     X(TENSOR, x1Scale, ONLY(F32) | ONLY(E8M0), OPTIONAL)                                                     \
-    X(TENSOR, x2Scale, SCALES) X(TENSOR, yScale, 0, ABSENT) X(TENSOR, x1Offset, 0, ABSENT)                   \
-        X(TENSOR, x2Offset, ONLY(F32), OPTIONAL) X(TENSOR, yOffset, ONLY(F32), OPTIONAL) BIAS_AND_FLAGS(X)   \
-            X(INT64, groupSize) RESULT(X)
+    X(TENSOR, x2Scale, SCALES)                                                                               \
+    X(TENSOR, yScale, 0, ABSENT) X(TENSOR, x1Offset, 0, ABSENT) X(TENSOR, x2Offset, ONLY(F32), OPTIONAL)     \
+        X(TENSOR, yOffset, ONLY(F32), OPTIONAL) BIAS_AND_FLAGS(X) X(INT64, groupSize) RESULT(X)
 #define QUANT_MATMUL_V4(X)                                                                                   \
     OPERANDS(X)                                                                                              \
     X(TENSOR, x2Scale, SCALES & ~ONLY(E8M0))                                                                 \
-    X(TENSOR, x2Offset, ONLY(F32), OPTIONAL) X(TENSOR, x1Scale, ONLY(F32), OPTIONAL) BIAS_AND_FLAGS(X)       \
-        RESULT(X)
+    X(TENSOR, x2Offset, ONLY(F32), OPTIONAL)                                                                 \
+    X(TENSOR, x1Scale, ONLY(F32), OPTIONAL) BIAS_AND_FLAGS(X) RESULT(X)
 ARGUMENTS(quant_matmul, QUANT_MATMUL_V5);
 
 #define INT8S ONLY(I8), ONLY(I8)
@@ -177,9 +177,9 @@ OPERATOR(QuantMatmulV5, quant_matmul, QUANT_MATMUL_V5, check_quant_matmul, run_q
     X(TENSOR, x, HALVES, TRANSPOSED)                                                                         \
     X(TENSOR, weight, QUANTIZED, TRANSPOSED)                                                                 \
     X(TENSOR, antiquantScale, HALVES | ONLY(E8M0), TRANSPOSED)                                               \
-        X(TENSOR, antiquantOffset, HALVES, OPTIONAL | TRANSPOSED) X(TENSOR, quantScale, 0, ABSENT)           \
-            X(TENSOR, quantOffset, 0, ABSENT) X(TENSOR, bias, FLOATS, OPTIONAL) X(INT32, antiquantGroupSize) \
-                X(TENSOR, y, HALVES, OUT)
+    X(TENSOR, antiquantOffset, HALVES, OPTIONAL | TRANSPOSED)                                                \
+    X(TENSOR, quantScale, 0, ABSENT) X(TENSOR, quantOffset, 0, ABSENT) X(TENSOR, bias, FLOATS, OPTIONAL)     \
+        X(INT32, antiquantGroupSize) X(TENSOR, y, HALVES, OUT)
 ARGUMENTS(weight_quant, WEIGHT_QUANT);
 
 #define NARROW_INTEGERS (ONLY(I8) | INT4S)

@@ -95,8 +95,9 @@ OPERATOR(DynamicQuant, dynamic_quant, DYNAMIC_QUANT, check_dynamic_quant, run_dy
 #define STATIC_QUANT(X)                                                                                      \
     X(TENSOR, x, FLOATS, VIEW)                                                                               \
     X(TENSOR, scale, FLOATS, STRIDED)                                                                        \
-    X(TENSOR, offset, FLOATS, OPTIONAL | STRIDED) X(FLAG, sqrtMode) X(TEXT, roundMode) X(INT32, dstType)     \
-        X(INT32, axis) X(TENSOR, y, QUANTIZED, VIEW | OUT)
+    X(TENSOR, offset, FLOATS, OPTIONAL | STRIDED)                                                            \
+    X(FLAG, sqrtMode) X(TEXT, roundMode) X(INT32, dstType) X(INT32, axis)                                    \
+        X(TENSOR, y, QUANTIZED, VIEW | OUT)
 ARGUMENTS(static_quant, STATIC_QUANT);
 
 typedef double (*rounding)(double);
@@ -144,8 +145,9 @@ OPERATOR(AscendQuantV3, static_quant, STATIC_QUANT, check_static_quant, run_stat
 #define MX_QUANT(X)                                                                                          \
     X(TENSOR, x, HALVES, STRIDED)                                                                            \
     X(INT64, axis)                                                                                           \
-    X(TEXT, roundMode, 0, OPTIONAL) X(INT64, dstType) X(INT64, blocksize) X(INT64, scaleAlg)                 \
-        X(TENSOR, yOut, FP8 | FP4, OUT) X(TENSOR, mxscaleOut, ONLY(E8M0), OUT)
+    X(TEXT, roundMode, 0, OPTIONAL)                                                                          \
+    X(INT64, dstType) X(INT64, blocksize) X(INT64, scaleAlg) X(TENSOR, yOut, FP8 | FP4, OUT)                 \
+        X(TENSOR, mxscaleOut, ONLY(E8M0), OUT)
 ARGUMENTS(mx_quant, MX_QUANT);
 
 static void check_mx_quant(const struct mx_quant *a) {
@@ -206,10 +208,10 @@ OPERATOR(TransQuantParamV2, quant_param, QUANT_PARAM, check_quant_param, run_qua
 #define SWIGLU_QUANT(X)                                                                                      \
     X(TENSOR, x, HALVES | ONLY(I32))                                                                         \
     X(TENSOR, weightScale, ONLY(F32), OPTIONAL)                                                              \
-    X(TENSOR, activationScale, ONLY(F32), OPTIONAL) X(TENSOR, bias, FLOATS | ONLY(I32), OPTIONAL)            \
-        X(TENSOR, quantScale, ONLY(F32), OPTIONAL) X(TENSOR, quantOffset, 0, ABSENT)                         \
-            X(TENSOR, groupIndex, ONLY(I64), OPTIONAL) X(FLAG, activateLeft) X(TEXT, quantMode)              \
-                X(TENSOR, yOut, ONLY(I8), OUT) X(TENSOR, scaleOut, ONLY(F32), OUT)
+    X(TENSOR, activationScale, ONLY(F32), OPTIONAL)                                                          \
+    X(TENSOR, bias, FLOATS | ONLY(I32), OPTIONAL) X(TENSOR, quantScale, ONLY(F32), OPTIONAL)                 \
+        X(TENSOR, quantOffset, 0, ABSENT) X(TENSOR, groupIndex, ONLY(I64), OPTIONAL) X(FLAG, activateLeft)   \
+            X(TEXT, quantMode) X(TENSOR, yOut, ONLY(I8), OUT) X(TENSOR, scaleOut, ONLY(F32), OUT)
 ARGUMENTS(swiglu_quant, SWIGLU_QUANT);
 
 static int64_t bytes_of(const struct tensor *tensor) {

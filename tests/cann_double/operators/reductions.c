@@ -23,7 +23,8 @@ OPERATOR(Softmax, softmax, SOFTMAX, check_softmax, run_softmax, .needs_workspace
 #define TOP_K(X)                                                                                             \
     X(TENSOR, self, NUMBERS, VIEW)                                                                           \
     X(INT64, k)                                                                                              \
-    X(INT64, dim) X(FLAG, largest) X(FLAG, sorted) X(TENSOR, valuesOut, NUMBERS, VIEW | OUT)                 \
+    X(INT64, dim)                                                                                            \
+    X(FLAG, largest) X(FLAG, sorted) X(TENSOR, valuesOut, NUMBERS, VIEW | OUT)                               \
         X(TENSOR, indicesOut, ONLY(I64), VIEW | OUT)
 ARGUMENTS(top_k, TOP_K);
 

@@ -44,14 +44,16 @@ static struct routes route(const struct tensor *choices, int64_t experts, int64_
 #define ROUTING_V3(X)                                                                                        \
     TOKENS(X)                                                                                                \
     SCALES(X)                                                                                                \
-    SIZES(X) X(FLAG, expertTokensNumFlag) X(INT64, quantMode) X(ARRAY, activeExpertRange)                    \
-        X(INT64, rowIdxType) ROWS(X) X(TENSOR, expertTokensOut, ONLY(I64), OUT)                              \
+    SIZES(X)                                                                                                 \
+    X(FLAG, expertTokensNumFlag) X(INT64, quantMode) X(ARRAY, activeExpertRange) X(INT64, rowIdxType)        \
+        ROWS(X) X(TENSOR, expertTokensOut, ONLY(I64), OUT)                                                   \
             X(TENSOR, expandedScaleOut, ONLY(F32) | ONLY(E8M0), OUT)
 #define ROUTING_V2(X) TOKENS(X) SIZES(X) X(FLAG, expertTokensBeforeCapacityFlag) ROWS(X) OLD_COUNTS(X)
 #define ROUTING_QUANT_V2(X)                                                                                  \
     TOKENS(X)                                                                                                \
     SCALES(X)                                                                                                \
-    SIZES(X) X(FLAG, expertTokensBeforeCapacityFlag) X(INT64, quantMode) ROWS(X) OLD_COUNTS(X)               \
+    SIZES(X)                                                                                                 \
+    X(FLAG, expertTokensBeforeCapacityFlag) X(INT64, quantMode) ROWS(X) OLD_COUNTS(X)                        \
         X(TENSOR, expandedScaleOut, ONLY(F32), OUT)
 #define EVERY_ROUTING(X)                                                                                     \
     ROUTING_V3(X) X(FLAG, expertTokensBeforeCapacityFlag) X(TENSOR, expertTokensBeforeCapacityOut)
@@ -192,8 +194,8 @@ OPERATOR(MoeInitRoutingQuantV2, routing, ROUTING_QUANT_V2, check_routing_v2, run
 #define UNPERMUTE(X)                                                                                         \
     X(TENSOR, permutedTokens, FLOATS, STRIDED)                                                               \
     X(TENSOR, sortedIndices, ONLY(I32), STRIDED)                                                             \
-    X(TENSOR, probs, FLOATS, OPTIONAL | STRIDED) X(FLAG, paddedMode) X(ARRAY, restoreShape, 0, ABSENT)       \
-        X(TENSOR, out, FLOATS, OUT)
+    X(TENSOR, probs, FLOATS, OPTIONAL | STRIDED)                                                             \
+    X(FLAG, paddedMode) X(ARRAY, restoreShape, 0, ABSENT) X(TENSOR, out, FLOATS, OUT)
 ARGUMENTS(unpermute, UNPERMUTE);
 
 static int64_t choices_per_token(const struct unpermute *a) {

@@ -112,7 +112,7 @@ static void synchronize(const struct event *event) {
     struct card *card = event->card;
     if (card->fault) fail(card->fault, "%s", card->fault_message);
     // The last record's stream cannot have been destroyed before that record was reached.
-    if (event->reached < event->recorded) queue_run(event->stream, event);
+    if (event->stream && event->reached < event->recorded) queue_run(event->stream, event);
     queue_count_sync(card, "event");
 }
 

@@ -47,14 +47,26 @@ static bool task_conflicts(const struct task *task, const struct span *span) {
     return conflict(&task->to, span) || conflict(&task->from, span);
 }
 
-static const struct task *conflicting_task(const struct card *card, const struct span *span,
-                                           bool copies_only) {
+static const struct task *conflicting_task(const struct card *card, const struct span *span) {
+    for (const struct stream *stream = card->streams; stream; stream = stream->next)
+        for (size_t i = stream->done; i < stream->count; i++)
+            if (task_conflicts(&stream->tasks[i], span)) return &stream->tasks[i];
+    return NULL;
+}
+
+static bool a_queued_copy_uses(const struct card *card, const struct span *span, bool as_source) {
     for (const struct stream *stream = card->streams; stream; stream = stream->next)
         for (size_t i = stream->done; i < stream->count; i++) {
             const struct task *task = &stream->tasks[i];
-            if ((!copies_only || task->kind == TASK_COPY) && task_conflicts(task, span)) return task;
+            if (task->kind == TASK_COPY && spans_overlap(as_source ? &task->from : &task->to, span))
+                return true;
         }
-    return NULL;
+    return false;
+}
+
+static void spoil_if_copied_to_host(const struct card *card, const struct task *task) {
+    if (task->kind == TASK_COPY && !task->to.on_device && !a_queued_copy_uses(card, &task->to, true))
+        copy_spoil_destination(task);
 }
 
 static const char *task_name(const struct task *task) {
@@ -64,7 +76,7 @@ static const char *task_name(const struct task *task) {
 
 void queue_require_unused(const struct span *span, const char *name) {
     for (int id = 0; id < settings.cards; id++) {
-        const struct task *task = card_at(id)->fault ? NULL : conflicting_task(card_at(id), span, false);
+        const struct task *task = card_at(id)->fault ? NULL : conflicting_task(card_at(id), span);
         require(!task, RT_BAD_PARAMETER,
                 "%s is in use by a queued %s, and this call does not wait: synchronize first", name,
                 task_name(task));
@@ -80,10 +92,9 @@ void queue_push(struct stream *stream, const struct task *task) {
     }
     struct task queued = *task;
     if (queued.kind == TASK_COPY && !queued.from.on_device &&
-        !conflicting_task(stream->card, &queued.from, true))
+        !a_queued_copy_uses(stream->card, &queued.from, false))
         copy_remember_source(&queued);
-    if (queued.kind == TASK_COPY && !queued.to.on_device && !conflicting_task(stream->card, &queued.to, true))
-        copy_spoil_destination(&queued);
+    spoil_if_copied_to_host(stream->card, &queued);
     task_retain(&queued);
     stream->tasks = grow(stream->tasks, stream->count, &stream->capacity, sizeof queued);
     stream->tasks[stream->count++] = queued;
@@ -91,7 +102,11 @@ void queue_push(struct stream *stream, const struct task *task) {
 
 void queue_drop_all(struct card *card) {
     for (struct stream *stream = card->streams; stream; stream = stream->next)
-        while (stream->done < stream->count) task_release(&stream->tasks[stream->done++]);
+        for (; stream->done < stream->count; stream->done++) {
+            const struct task *task = &stream->tasks[stream->done];
+            if (task->kind == TASK_RECORD) task->event->stream = NULL;
+            task_release(task);
+        }
 }
 
 void queue_violate(enum status status, const char *format, ...) {
@@ -169,20 +184,15 @@ void queue_run(struct stream *stream, const struct event *until) {
     }
 }
 
-// Once the host has seen one result, the card may already be writing the next.
-static void spoil_queued_destinations(const struct stream *stream) {
-    for (size_t i = stream->done; i < stream->count; i++)
-        if (stream->tasks[i].kind == TASK_COPY && !stream->tasks[i].to.on_device)
-            copy_spoil_destination(&stream->tasks[i]);
-}
-
 void queue_count_sync(struct card *card, const char *what) {
     bool overlapped = queue_has_work(card);
     ledger_add(TOTAL_SYNCS, 1);
     ledger_add(TOTAL_OVERLAPPED_SYNCS, overlapped);
     ledger_trace("sync %s%s", what, overlapped ? " overlapped" : "");
+    // Once the host has seen one result, the card may already be writing the next.
     for (const struct stream *stream = card->streams; stream; stream = stream->next)
-        spoil_queued_destinations(stream);
+        for (size_t i = stream->done; i < stream->count; i++)
+            spoil_if_copied_to_host(card, &stream->tasks[i]);
 }
 
 bool queue_has_work(const struct card *card) {

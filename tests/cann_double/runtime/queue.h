@@ -26,7 +26,7 @@ struct event {
     // An ordinary event numbers its records, and a wait is for one of them.
     int64_t recorded, reached;
     bool armed;            // recorded since it was made or reset
-    struct stream *stream; // of the last record, until that is reached
+    struct stream *stream; // of the last record, until that is reached; NULL if a fault dropped it
     double reached_at_ms;
     bool polled;
     bool set; // all that an external event has
