@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "engine/runner.h"
+#include "settings/speculation.h"
 
 enum {
     DEFAULT_MAX_RUNNING = 256,
@@ -113,6 +114,22 @@ static bool choose_pool(struct sizes *sizes, const struct settings *settings,
            choose_pages(sizes, settings, memory->cache_on_host ? on_host : on_accelerator, holder, error);
 }
 
+/* Of a model and its draft, which share their pages and their steps' bounds. Returns the activations' bytes.
+ */
+static double count_bytes(struct sizes *sizes, const struct model_facts *facts, const struct device *device) {
+    double activation_bytes = 0;
+    sizes->page_bytes = 0;
+    sizes->weight_bytes = 0;
+    for (; facts; facts = facts->draft) {
+        const struct kv_layout layout = {facts->kv_layers, facts->kv_shape, sizes->kv.dtype,
+                                         sizes->kv.page_size};
+        sizes->page_bytes += device->ops->page_bytes(device, &layout);
+        sizes->weight_bytes += facts->weight_bytes;
+        activation_bytes += (double)facts->row_bytes * sizes->bounds.rows + (double)facts->fixed_bytes;
+    }
+    return activation_bytes;
+}
+
 bool sizes_choose(struct sizes *sizes, const struct settings *settings, const struct model_config *config,
                   const struct model_facts *facts, const struct fallback *fallback, int threads,
                   ud_error *error) {
@@ -135,19 +152,18 @@ bool sizes_choose(struct sizes *sizes, const struct settings *settings, const st
         (int)MIN(MIN(chunk < 0 ? INT64_MAX : chunk, settings->max_prefill_tokens), MAX_STEP_ROWS);
     sizes->kv.page_size =
         ROUND_UP(sizes->kv.page_size, device->page_multiple); /* the CPU may hold the cache */
-    sizes->page_bytes = device->ops->page_bytes(device, &sizes->kv);
     sizes->bounds.sequences =
         settings->max_running_requests ? (int)settings->max_running_requests : DEFAULT_MAX_RUNNING;
-    sizes->bounds.rows = sizes->prefill_rows + sizes->bounds.sequences;
+    sizes->bounds.rows =
+        sizes->prefill_rows + sizes->bounds.sequences * draft_rows(speculation_shape(settings));
     sizes->bounds.page_size = sizes->kv.page_size;
 
-    sizes->weight_bytes =
-        memory->accelerator ? memory->accelerator_bytes + memory->host_bytes : facts->weight_bytes;
-    const double activation_bytes =
-        (double)facts->row_bytes * sizes->bounds.rows + (double)facts->fixed_bytes;
+    const double activation_bytes = count_bytes(sizes, facts, device);
+    if (memory->accelerator) sizes->weight_bytes = memory->accelerator_bytes + memory->host_bytes;
     if (!choose_pool(sizes, settings, memory, activation_bytes,
                      (double)runner_fixed_bytes(config->vocab_size, threads), error))
         return false;
+    sizes->bounds.pages = sizes->pages;
     sizes->bounds.sequence_pages = MIN(sizes->pages, DIV_UP(sizes->context_length, sizes->kv.page_size));
     return true;
 }
