@@ -15,6 +15,10 @@ void meter_update(void *context, uint64_t done, uint64_t total) {
     const bool on_terminal = isatty(STDERR_FILENO);
     const double now = clock_seconds(), share = total ? (double)done / (double)total : 1;
     if (!log_enabled(&meter->logger, LOG_WARNING)) return;
+    if (done >= total) {
+        meter_erase(meter);
+        return;
+    }
     if (meter->started_at == 0)
         meter->started_at = now;
     else if (now - meter->shown_at < (on_terminal ? REDRAW_SECONDS : LOG_SECONDS))

@@ -15,7 +15,7 @@ struct meter {
     bool drawn;
 };
 
-/* `meter` is a struct meter, so that this can be a callback. */
+/* `meter` is a struct meter, so that this can be a reporter's. */
 void meter_update(void *meter, uint64_t done, uint64_t total);
 
 /* Clears the line, so that something else can be printed. */

@@ -130,8 +130,8 @@ static bool score(const struct invocation *invocation, ud_text text, ud_error *e
     }
 
     struct meter meter = {.logger = settings_logger(&settings), .activity = "scoring", .unit = "tokens"};
-    const struct scoring_request request = {
-        text, (int)options->window, (int)options->warm_up, options->token_limit, meter_update, &meter};
+    const struct scoring_request request = {text, (int)options->window, (int)options->warm_up,
+                                            options->token_limit, &(struct reporter){meter_update, &meter}};
     struct text_scores scores;
     scored = scored && engine_score_text(engine, reference, &request, &scores, error);
     meter_erase(&meter);

@@ -125,10 +125,6 @@ static bool score_chunk(struct scoring *scoring, int start, int rows, ud_error *
     return true;
 }
 
-static void report(const struct scoring_request *request, size_t done, size_t total) {
-    if (request->report) request->report(request->context, done, total);
-}
-
 /* The window already begins with its `opening` start tokens. */
 static bool score_windows(struct scoring *scoring, int opening, const struct token_list *text,
                           ud_error *error) {
@@ -138,11 +134,11 @@ static bool score_windows(struct scoring *scoring, int opening, const struct tok
         const int rows = opening + (int)count - 1;
         memcpy(scoring->tokens + opening, text->ids + done, count * sizeof *text->ids);
         for (int start = 0; start < rows && rows >= request->warm_up; start += scoring->chunk_rows) {
-            report(request, done + MAX(start - opening, 0), text->count);
+            reporter_update(request->progress, done + MAX(start - opening, 0), text->count);
             if (!score_chunk(scoring, start, MIN(scoring->chunk_rows, rows - start), error)) return false;
         }
     }
-    report(request, text->count, text->count);
+    reporter_update(request->progress, text->count, text->count);
     return scoring->scores->loss.count > 0 ||
            FAIL(error, UD_ERR_INVALID,
                 "the text has %zu tokens, but scoring starts after the first %d; give a longer one",

@@ -1,6 +1,7 @@
 /* How well a model predicts a text, and how far it is from a reference model. */
 #pragma once
 
+#include "base/reporter.h"
 #include "engine/engine.h"
 
 /* A running mean, with its standard error. */
@@ -25,10 +26,7 @@ struct scoring_request {
     int window;          /* the text is cut into sequences of this many tokens, start tokens included */
     int warm_up;         /* tokens at a window's start that are not scored: at least 1 */
     int64_t token_limit; /* of the text; 0 is none */
-
-    /* Optional. Counts the text's tokens. */
-    void (*report)(void *context, uint64_t done, uint64_t total);
-    void *context;
+    const struct reporter *progress; /* counts the text's tokens; or NULL */
 };
 
 /* `reference` may be NULL. This drives the models itself, so neither engine may run a request meanwhile. */

@@ -1,0 +1,29 @@
+/* A checkpoint over a float one, whose blocks' matrices are quantized as their rows are read.
+ *
+ * It is used in three steps: a model is wired from it, calibration may show it what each matrix multiplies,
+ * and then it is read. Where an input is much larger than its neighbours, its column of the weights is
+ * multiplied by a factor, and whatever produces the input is divided by it: a norm, or a row of another
+ * matrix. The model computes the same, with inputs that are easier to round and more precision where it
+ * counts. */
+#pragma once
+
+#include "checkpoint/config.h"
+#include "checkpoint/quantize/profile.h"
+#include "checkpoint/quantize/targets.h"
+
+/* Takes over `stored`, even on failure. The config must outlive it. The functions below take the result. */
+struct checkpoint *quantizer_open(struct checkpoint *stored, const struct quant_target *target,
+                                  const struct model_config *config, ud_error *error);
+
+/* NULL for a checkpoint of any other kind. */
+const struct quant_target *quantizer_target(const struct checkpoint *checkpoint);
+
+/* The same tensors under the same names, before any change. */
+struct checkpoint *quantizer_source(struct checkpoint *checkpoint);
+
+/* Of the matrices that share an input, the first to be observed speaks for all. */
+bool quantizer_observe(struct checkpoint *checkpoint, const char *weight_name,
+                       const struct input_samples *samples, struct thread_pool *pool, ud_error *error);
+
+/* The tensors that have been taken, in that order, and their ranks. NULL after the last. */
+const struct tensor *quantizer_tensor(const struct checkpoint *checkpoint, size_t index, size_t *rank);
