@@ -17,8 +17,9 @@ enum { Q2_K = 84, Q3_K = 110, Q4_K = 144, Q5_K = 176, Q6_K = 210, IQ4_XS = 136 }
  * below it. */
 ALWAYS_INLINE void add_planes(uint8_t *restrict codes, const uint8_t *restrict in, int count, int width,
                               int shift) {
+    const int planes = 8 / width;
 #pragma GCC unroll 8
-    for (int plane = 0; plane < 8 / width; plane++)
+    for (int plane = 0; plane < planes; plane++)
         for (int i = 0; i < count; i++) {
             const uint8_t field = (uint8_t)(in[i] >> plane * width) & ((1 << width) - 1);
             codes[plane * count + i] = shift ? codes[plane * count + i] | (uint8_t)(field << shift) : field;
