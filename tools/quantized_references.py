@@ -54,7 +54,7 @@ Packed = tuple[dict[str, Any], Any]
 
 
 def load(module: str) -> Any:
-    """The packers of AutoAWQ and AutoGPTQ work with today's transformers, but their packages' first files do not."""
+    """The packers of AutoAWQ and AutoGPTQ import beside today's transformers, but their __init__ do not."""
     package = module.split(".")[0]
     if package in ("awq", "auto_gptq") and package not in sys.modules:
         spec = importlib.util.find_spec(package)
@@ -109,7 +109,7 @@ def compress_matrix(layer: Layer, scheme: Any) -> Packed:
         "weight_scale": scales,
     }
     if layer.scheme.asymmetric:
-        state["weight_zero_point"] = tensor(layer.zeros).to(torch.int8)
+        state["weight_zero_point"] = tensor(layer.zeros).reshape(scales.shape).to(torch.int8)
     if layer.scheme.act_order:
         state["weight_g_idx"] = tensor(layer.groups).int()
     if layer.scheme.inputs == "static":
@@ -244,12 +244,14 @@ SAVERS = {
 
 
 def modelslim_scales(layer: Layer) -> Any:
-    return tensor(np.log2(layer.scales)[..., None] if layer.scheme.floats else layer.scales[:, 0])
+    if layer.scheme.floats:
+        return tensor(np.log2(layer.scales)[..., None])
+    return tensor(layer.scales).squeeze(1)
 
 
 def modelslim_weights(layer: Layer) -> Any:
-    """It has no reader of its files, so this starts from the codes. Nor does it ever join two levels of scales,
-    so for those the formula is that of SGLang's Ascend back end."""
+    """This starts from the codes, not from the files. ModelSlim never joins two levels of scales, so for
+    those the formula is that of SGLang's Ascend back end."""
     if layer.scheme.scales == "two-level":
         return tensor(layer.weights())
     ir, dequantize = load("msmodelslim.ir.qal"), load("msmodelslim.ir.api").dequantize
@@ -259,6 +261,9 @@ def modelslim_weights(layer: Layer) -> Any:
     levels = tensor(layer.levels())
     if layer.scheme.floats:
         return dequantize(ir.QStorage(kind, levels.reshape(len(levels), -1, 32)), parameters).value.flatten(1)
+    if size := layer.scheme.block[1]:
+        extra = {"scale": tensor(layer.scales), "offset": tensor(layer.zeros), "group_size": size}
+        parameters = ir.QParam(ir.QScheme(ir.QScope.PER_GROUP, kind, True), extra)
     return dequantize(ir.QStorage(kind, levels.T.to(torch.int8)), parameters).value.T
 
 
@@ -277,9 +282,12 @@ def save_by_new_modelslim(layer: Layer) -> list[tuple[str, str, Any]]:
         input_scale=scale,
         input_offset=offset,
         w_axes=-1,
+        group_size=layer.scheme.block[1],
     )
     library = load("msmodelslim.core.quant_service.modelslim_v1.save.ascendv1")
-    getattr(library.AscendV1Saver, SAVERS[modelslim_type(layer.scheme)])(saver, layer.module, module)
+    method = SAVERS[modelslim_type(layer.scheme)]
+    method = method.replace("channel", "group") if module.group_size else method
+    getattr(library.AscendV1Saver, method)(saver, layer.module, module)
     return written
 
 

@@ -75,7 +75,8 @@ class Layer:
             return self.codes.astype(np.float32)
         sign = 1 << (self.scheme.bits - 1)
         magnitudes = (_E4M3 if self.scheme.bits == 8 else _E2M1)[self.codes % sign]
-        return np.where(self.codes >= sign, -magnitudes, magnitudes)
+        result: Array = np.where(self.codes >= sign, -magnitudes, magnitudes)
+        return result
 
     def weights(self) -> Array:
         scales = round_values(self.scales, "float16") if self.scheme.scales == "two-level" else self.scales
@@ -116,7 +117,8 @@ def quantize(name: str, values: Array, scheme: Scheme, bias: Array | None, dtype
     top = np.float32((_E4M3 if scheme.bits == 8 else _E2M1)[-1] if scheme.floats else half - 0.5)
 
     inverses = 1 / maxima * top
-    scales, row_scales = 1 / inverses, round_values(maxima.max(-1, keepdims=True) / 127, "bfloat16")
+    scales: Array = 1 / inverses
+    row_scales = round_values(maxima.max(-1, keepdims=True) / 127, "bfloat16")
     if scheme.scales == "e8m0":
         fractions, exponents = np.frexp(scales)
         scales = np.ldexp(np.float32(1), exponents - (fractions == 0.5))
@@ -166,7 +168,8 @@ def _scales(layer: Layer, exponent_type: str = "U8") -> tuple[str, Array]:
 def _compressed_tensors(layer: Layer) -> Stored:
     scheme, name, half = layer.scheme, layer.name, 1 << (layer.scheme.bits - 1)
     kind, scales = _scales(layer)
-    tensors = {f"{name}_scale": (kind, scales.reshape(1) if scheme.block == (0, 0) else scales)}
+    shape = (1,) if scheme.block == (0, 0) else scales.shape
+    tensors = {f"{name}_scale": (kind, scales.reshape(shape))}
     if scheme.floats:
         tensors |= (
             {name: stored(layer.codes, "F8_E4M3")}
@@ -180,7 +183,8 @@ def _compressed_tensors(layer: Layer) -> Stored:
         tensors[f"{name}_shape"] = stored(np.array(layer.codes.shape), "I64")
     if scheme.asymmetric:
         packed = _pack(layer.zeros + half, scheme.bits, "I32", -2)
-        tensors[f"{name}_zero_point"] = stored(layer.zeros, "I8") if name in tensors else packed
+        unpacked = stored(layer.zeros.reshape(shape), "I8")
+        tensors[f"{name}_zero_point"] = unpacked if name in tensors else packed
     if scheme.act_order:
         tensors[f"{name}_g_idx"] = stored(layer.groups, "I32")
     if scheme.inputs == "static":
@@ -515,9 +519,9 @@ _GRANITE = _base("granitemoe", tiny_shapes.GRANITE, num_local_experts=4, num_exp
 _GPT_OSS = _base("gpt_oss", tiny_shapes.GPT_OSS, num_local_experts=4, attention_bias=True, sliding_window=19,
                  **_ROUTED)
 _DEEPSEEK = _base("deepseek_v3", n_routed_experts=4, moe_intermediate_size=64, first_k_dense_replace=1,
-                  n_shared_experts=1, n_group=1, topk_group=1, topk_method="noaux_tc", routed_scaling_factor=1.0,
+                  n_shared_experts=1, n_group=1, topk_group=1, topk_method="noaux_tc",
                   kv_lora_rank=64, q_lora_rank=64, qk_nope_head_dim=32, qk_rope_head_dim=16, v_head_dim=32,
-                  num_key_value_heads=4, head_dim=16, **_ROUTED)
+                  num_key_value_heads=4, head_dim=16, routed_scaling_factor=1.0, **_ROUTED)
 
 _STATIC, _DYNAMIC = Scheme("modelslim", inputs="static"), Scheme("modelslim", inputs="int8")
 _W4A8 = Scheme("modelslim", 4, inputs="int8")
@@ -526,6 +530,7 @@ _MXFP8 = Scheme("modelslim", 8, True, (1, 32), "e8m0", inputs="mxfp8")
 _MXFP4 = dataclasses.replace(_MXFP8, bits=4)
 
 _CT_INT8 = Scheme("ct", asymmetric=True)
+_CT_INT8_TENSOR = Scheme("ct", block=(0, 0), asymmetric=True, inputs="int8")
 _CT_INT4 = Scheme("ct", 4, scales="float16", asymmetric=True)
 _CT_FP8_TENSOR = Scheme("ct", floats=True, block=(0, 0))
 _CT_FP8_CHANNEL = Scheme("ct", floats=True, inputs="fp8")
@@ -549,7 +554,8 @@ def _gptq_mixed(base: TinyModel, packer: str, name: str) -> QuantizedModel:
 
 MODELS = {
     "modelslim-w8a8": _described(_QWEN2, {r"(attn\..|gate|up)_proj": _STATIC, r"1\.mlp\.down": _DYNAMIC}),
-    "modelslim-w8a8-dynamic": _described(_QWEN3_MOE, {_PROJECTIONS: _DYNAMIC}),
+    "modelslim-w8a8-dynamic": _described(
+        _QWEN3_MOE, {"o_proj": dataclasses.replace(_DYNAMIC, block=(1, 64)), _PROJECTIONS: _DYNAMIC}),
     "modelslim-w8a8-smoothed": _old(_QWEN3, {r"([qk]|gate|up)_proj": _STATIC, "down_proj": _DYNAMIC},
                                     r"layernorm|model\.norm|([qkv]|gate|up|down)_proj"),
     "modelslim-w4a8": _described(
@@ -564,16 +570,18 @@ MODELS = {
     "ct-w8a8": _one_group(_ODD, Scheme("ct", inputs="int8")),
     "ct-w8a8-static": _one_group(_LLAMA, Scheme("ct", block=(0, 0), inputs="static")),
     "ct-w4a8": _one_group(_QWEN3_MOE, Scheme("ct", 4, block=(1, 32), inputs="int8")),
-    "ct-w4a16-act-order": _one_group(_QWEN3_MOE, Scheme("ct", 4, block=(1, 32), asymmetric=True, act_order=True)),
+    "ct-w4a16-act-order": _one_group(
+        _QWEN3_MOE, Scheme("ct", 4, block=(1, 32), asymmetric=True, act_order=True)),
     "ct-mxfp4": _one_group(_LLAMA, dataclasses.replace(_MXFP4, packer="ct")),
     "ct-mxfp8": _one_group(_QWEN3_MOE, dataclasses.replace(_MXFP8, packer="ct")),
     "ct-mixed": QuantizedModel(
         _ODD,
         {r"0\.self_attn\.q": _CT_FP8_TENSOR, r"attn\.[qk]": _CT_FP8_CHANNEL, "embed": _CT_INT8,
-         r"(gate|down)_proj": _CT_FP8_BLOCK, r"(o|up)_proj|lm_head": _CT_INT4},
+         r"(gate|down)_proj": _CT_FP8_BLOCK, "o_proj": _CT_INT8_TENSOR, "up_proj|lm_head": _CT_INT4},
         _ct(ct_group(_CT_INT4, "Linear"), ct_group(_CT_FP8_BLOCK, "re:.*(gate|down)_proj$"),
             ct_group(_CT_FP8_CHANNEL, r"re:model\..*attn\.[qk]"), ct_group(_CT_INT8, "Embedding"),
-            ct_group(_CT_FP8_TENSOR, "model.layers.0.self_attn.q_proj"), ignore=("re:.*v_proj",))),
+            ct_group(_CT_FP8_TENSOR, "model.layers.0.self_attn.q_proj"),
+            ct_group(_CT_INT8_TENSOR, "re:.*o_proj"), ignore=("re:.*v_proj",))),
     "ct-fused": QuantizedModel(
         _GRANITE, {"_linear": _CT_INT4, _PROJECTIONS: _CT_FP8_CHANNEL},
         _ct(ct_group(_CT_FP8_CHANNEL, "Linear"), ct_group(_CT_INT4, "GraniteMoeParallelExperts"),

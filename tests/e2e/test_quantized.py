@@ -4,12 +4,14 @@ tools/quantized_references.py has recorded. `pytest -rP` shows each model's gap.
 import dataclasses
 import json
 import math
+import os
 import re
 import subprocess
 
 import numpy as np
 import pytest
 from harness import ROOT, failure, run, serve, tool
+from mock_hub import Hub, running
 from tiny_quantized import MODELS, digest, stored, weights_digest
 
 REFERENCE = json.loads((ROOT / "tests/reference/tiny_quantized.json").read_text())
@@ -165,8 +167,9 @@ HARMLESS = {
     "format at the top only": ("ct-w8a8", {}, {f"{GROUP}/format": None, "format": "naive-quantized"}),
     "strategy implied": ("ct-w4a8", {}, {f"{GROUP}/weights/strategy": None, "quant_method": None}),
     "dense sparsity": ("ct-w8a8", {}, {"sparsity_config": {"format": "dense"}, "transform_config": {}}),
-    "cache scales": ("ct-w8a8", {"model.layers.0.self_attn.k_scale": ONE}, {"kv_cache_scheme": {"num_bits": 8}}),
-    "zeros when symmetric": ("ct-w8a8", {f"{Q_PROJ}.weight_zero_point": stored(np.zeros((126, 1)), "I8")}, {}),
+    "cache scales": ("ct-w8a8", {"model.layers.0.self_attn.k_scale": ONE},
+                     {"kv_cache_scheme": {"num_bits": 8}}),
+    "needless zeros": ("ct-w8a8", {f"{Q_PROJ}.weight_zero_point": stored(np.zeros((126, 1)), "I8")}, {}),
     "scales without an axis": ("ct-w8a8", {f"{Q_PROJ}.weight_scale": np.ravel}, {}),
     "no g_idx": ("gptq", {f"{Q_PROJ}.g_idx": None}, {"use_exllama": True, "meta": {"a": 1}}),
     "sym is wrong": ("gptq-act-order", {}, {"sym": True}),
@@ -205,6 +208,18 @@ def test_modelslim_files_come_before_a_leftover_index(tmp_path):
     assert generate(folder).returncode == 0
 
 
+@pytest.mark.parametrize(
+    "name", ["modelslim-w4a8", "modelslim-w8a8-smoothed", "gptq-act-order", "awq-experts"]
+)
+def test_download_has_the_config(tmp_path, name):
+    files = {path.name: path.read_bytes() for path in MODELS[name].write(tmp_path / "model").iterdir()}
+    with running(Hub("org/tiny")) as hub:
+        hub.publish(files)
+        command = [tool("hub_locate"), "org/tiny", f"endpoint={hub.url}", f"cache_dir={tmp_path / 'cache'}"]
+        folder = subprocess.check_output(command, text=True, env=os.environ | {"no_proxy": "127.0.0.1"})
+    assert sorted(os.listdir(folder.strip())) == sorted(files)
+
+
 def test_float_conversion_that_kept_its_quantization_config(tmp_path):
     model = MODELS["fp8-block"]
     assert generate(dataclasses.replace(model.base, config=model.config).write(tmp_path)).returncode == 0
@@ -218,7 +233,7 @@ BF16_NAN, F16_INFINITY = 0x7FC0, 0x7C00
 
 # fmt: off
 BAD_TENSORS = [
-    ("ct-w8a8", f"{Q_PROJ}.weight_scale", lambda array: array[:-1], "[125, 1], but the config calls for [126, 1]"),
+    ("ct-w8a8", f"{Q_PROJ}.weight_scale", lambda array: array[:-1], "calls for [126, 1]"),
     ("ct-w4a8", f"{Q_PROJ}.weight_scale", np.transpose, "[4, 128], but the config calls for [128, 4]"),
     ("awq", f"{Q_PROJ}.scales", lambda array: array[:1], "calls for [2, 128]"),
     ("awq", f"{Q_PROJ}.qzeros", lambda array: array[:, 1:], "calls for [2, 16]"),

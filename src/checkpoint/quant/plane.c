@@ -136,7 +136,7 @@ static void close_window(struct window *window) {
 /* ---- Fields ---- */
 
 /* From 32-bit words `stride` bytes apart. A field may straddle two. */
-ALWAYS_INLINE void unpack_words(const uint8_t *in, size_t stride, int bits, size_t count, uint8_t *out) {
+static void unpack_words(const uint8_t *in, size_t stride, int bits, size_t count, uint8_t *out) {
     uint64_t pending = 0;
     int held = 0;
     for (size_t i = 0; i < count; i++, pending >>= bits, held -= bits) {
@@ -199,16 +199,40 @@ static void pick_row(const struct window *window, size_t row, size_t first, size
         out[i] = (uint8_t)((unsigned)(low[at] | high[at] << 8) >> shift & mask);
 }
 
+/* The same for all eight rows of AWQ's words, so that each is fetched once: they lie far apart. */
+static void pick_eight_rows(const struct window *window, size_t row, size_t first, size_t count,
+                            uint8_t *restrict out, size_t stride) {
+    uint32_t words[TILE_COLUMNS] = {0};
+    for (size_t i = 0; i < count; i++)
+        memcpy(&words[i], window->lines + (first + i) * window->line_bytes + row / 2, sizeof *words);
+    for (size_t nibble = 0; nibble < 8; nibble++) {
+        uint8_t fields[TILE_COLUMNS];
+        for (size_t i = 0; i < TILE_COLUMNS; i++) fields[i] = words[i] >> 4 * nibble & 15;
+        memcpy(out + (nibble % 4 * 2 + nibble / 4) * stride, fields, count);
+    }
+}
+
+/* Returns how many of the `rows` it has done. */
+static size_t read_tile(const struct window *window, size_t row, size_t rows, size_t first, size_t count,
+                        uint8_t *out, size_t stride) {
+    const struct plane_order order = window->plane->order;
+    if (order.evens_first && row % 8 == 0 && rows >= 8) {
+        pick_eight_rows(window, row, first, count, out, stride);
+        return 8;
+    }
+    (order.transposed == order.packed_down ? unpack_row : pick_row)(window, row, first, count, out);
+    return 1;
+}
+
 bool plane_read_fields(const struct plane *plane, size_t matrix, size_t first_row, size_t row_count,
                        uint8_t *out, size_t stride, ud_error *error) {
-    const struct plane_order order = plane->order;
-    const size_t tile = order.transposed ? TILE_COLUMNS : plane->columns;
+    const size_t tile = plane->order.transposed ? TILE_COLUMNS : plane->columns;
     struct window window;
     const bool opened = open_window(&window, plane, matrix, first_row, row_count, error);
     for (size_t first = 0; opened && first < plane->columns; first += tile)
-        for (size_t i = 0; i < row_count; i++)
-            (order.transposed == order.packed_down ? unpack_row : pick_row)(
-                &window, first_row + i, first, MIN(tile, plane->columns - first), out + i * stride + first);
+        for (size_t done = 0; done < row_count;)
+            done += read_tile(&window, first_row + done, row_count - done, first,
+                              MIN(tile, plane->columns - first), out + done * stride + first, stride);
     close_window(&window);
     return opened;
 }

@@ -15,7 +15,7 @@
 
 struct plane_order {
     bool transposed, packed_down;
-    bool evens_first; /* of the eight rows in a word, as AWQ has them */
+    bool evens_first; /* of the eight rows in a word of a transposed plane, as AWQ has them */
 };
 
 /* A few rows of a transposed tensor are spread over all of it, so it is read whole and kept while its matrix
