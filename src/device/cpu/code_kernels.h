@@ -73,7 +73,9 @@ struct code_kernel {
 
     /* For each run, a float scale for every column and then, if the layout has them, as many offsets. */
     void (*widen_scales)(const struct code_layout *layout, const char *panel, float *out);
-    void (*unpack)(const struct tile *tile, uint8_t *out);
+
+    /* Makes a byte of each code or, for the float carrier, a float that is E4M3_SHRINK times too small. */
+    void (*unpack)(const struct tile *tile, void *out);
 
     /* The first takes unpacked chunks. The second takes packed ones, and at most `packed_rows` rows. */
     tile_function *multiply, *multiply_packed;

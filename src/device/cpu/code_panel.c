@@ -186,7 +186,8 @@ static size_t wide_scale_bytes(const struct code_layout *layout) {
 }
 
 size_t code_panel_scratch_bytes(const struct code_layout *layout) {
-    return wide_scale_bytes(layout) + (size_t)padded_depth(layout) * layout->kernel->columns;
+    const size_t size = layout->carrier == CARRIER_FLOAT ? sizeof(float) : 1;
+    return wide_scale_bytes(layout) + size * padded_depth(layout) * layout->kernel->columns;
 }
 
 tile_function *code_panel_open(const struct code_layout *layout, struct tile *tile, int rows, char *scratch) {
@@ -196,7 +197,7 @@ tile_function *code_panel_open(const struct code_layout *layout, struct tile *ti
     tile->scales = (const float *)scratch;
     tile->panel = (const char *)tile->panel + layout->scale_bytes;
     if (!code_panel_unpacks(layout, rows))
-        return layout->bits == 8 ? kernel->multiply : kernel->multiply_packed;
+        return is_stored_unpacked(layout) ? kernel->multiply : kernel->multiply_packed;
     uint8_t *bytes = (uint8_t *)scratch + wide_scale_bytes(layout);
     kernel->unpack(tile, bytes);
     tile->panel = bytes;

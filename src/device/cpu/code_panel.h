@@ -31,9 +31,14 @@ struct unit_scales code_panel_scales(const struct code_layout *layout, const cha
 void code_panel_read_column(const struct code_layout *layout, const char *panel, int column,
                             const int32_t *sources, float *out);
 
+/* Whether the kernel's `multiply` reads the chunks as they are. */
+static inline bool is_stored_unpacked(const struct code_layout *layout) {
+    return layout->bits == 8 && layout->carrier != CARRIER_FLOAT;
+}
+
 /* Whether so many rows have the panel's codes unpacked first. */
 static inline bool code_panel_unpacks(const struct code_layout *layout, int rows) {
-    return layout->bits < 8 && rows > layout->kernel->packed_rows;
+    return !is_stored_unpacked(layout) && rows > layout->kernel->packed_rows;
 }
 
 size_t code_panel_scratch_bytes(const struct code_layout *layout);

@@ -2,6 +2,8 @@
  * large ones are widened to it first. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "device/cpu/avx2/vec.h"
 
 typedef __m256i ints;
@@ -17,8 +19,9 @@ ALWAYS_INLINE void ints_store(void *bytes, ints vector) {
     _mm256_storeu_si256(bytes, vector);
 }
 
-ALWAYS_INLINE ints ints_set(int32_t word) {
-    return _mm256_set1_epi32(word);
+/* On Zen, the float form is a load alone, and the integer form takes a vector unit too. */
+ALWAYS_INLINE ints ints_broadcast(const void *word) {
+    return _mm256_castps_si256(_mm256_broadcast_ss(word));
 }
 
 /* Shifts each byte left, or right if `shift` is negative. The mask must drop what its neighbours shift in. */
@@ -40,10 +43,9 @@ ALWAYS_INLINE ints ints_look_up(ints table, ints codes) {
 }
 
 /* Adds to each lane the products of its four weights and four inputs. Only `vec_from_dots` can read the sums.
- * Hiding them from the optimizer keeps it from adding the products up in a tree, and spilling. */
+ * Given the addition as an intrinsic, GCC adds the products up in a tree, copies the sums, and spills. */
 ALWAYS_INLINE ints ints_dot(ints sums, ints weights, ints inputs) {
-    sums = _mm256_add_epi16(sums, _mm256_maddubs_epi16(weights, inputs));
-    __asm__("" : "+x"(sums));
+    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sums) : "x"(_mm256_maddubs_epi16(weights, inputs)));
     return sums;
 }
 
@@ -52,6 +54,7 @@ ALWAYS_INLINE vec vec_from_ints(ints words) {
 }
 
 ALWAYS_INLINE vec vec_from_dots(ints sums) {
+    __asm__ volatile("" : "+x"(sums));
     return vec_from_ints(_mm256_madd_epi16(sums, _mm256_set1_epi16(1)));
 }
 
@@ -70,9 +73,16 @@ ALWAYS_INLINE ints ints_load_widened(const void *bytes) {
 
 /* The same for two int16 of each, with sums in int32. */
 ALWAYS_INLINE ints ints_dot_pairs(ints sums, ints weights, ints inputs) {
-    sums = _mm256_add_epi32(sums, _mm256_madd_epi16(weights, inputs));
-    __asm__("" : "+x"(sums));
+    __asm__ volatile("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(weights, inputs)));
     return sums;
+}
+
+/* The low or high byte of each 16 bits, as vec_load_e4m3 gives it. */
+ALWAYS_INLINE void vec_from_e4m3_pairs(ints pairs, bool second, vec *low, vec *high) {
+    pairs = second ? _mm256_srai_epi16(pairs, 1) : _mm256_maddubs_epi16(_mm256_set1_epi16(128), pairs);
+    pairs = _mm256_and_si256(pairs, _mm256_set1_epi16(~0x407F));
+    *low = _mm256_cvtph_ps(_mm256_castsi256_si128(pairs));
+    *high = _mm256_cvtph_ps(_mm256_extracti128_si256(pairs, 1));
 }
 
 ALWAYS_INLINE vec vec_load_int8(const void *bytes) {

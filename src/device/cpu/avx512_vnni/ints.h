@@ -2,6 +2,9 @@
  * avx2/ints.h. */
 #pragma once
 
+#include <stdbool.h>
+#include <string.h>
+
 #include "device/cpu/avx512/vec.h"
 
 typedef __m512i ints;
@@ -17,8 +20,10 @@ ALWAYS_INLINE void ints_store(void *bytes, ints vector) {
     _mm512_storeu_si512(bytes, vector);
 }
 
-ALWAYS_INLINE ints ints_set(int32_t word) {
-    return _mm512_set1_epi32(word);
+ALWAYS_INLINE ints ints_broadcast(const void *word) {
+    int32_t value;
+    memcpy(&value, word, sizeof value);
+    return _mm512_set1_epi32(value);
 }
 
 ALWAYS_INLINE ints ints_shift_and_mask(ints bytes, int shift, int mask) {
@@ -48,6 +53,13 @@ ALWAYS_INLINE vec vec_from_ints(ints words) {
 
 ALWAYS_INLINE vec vec_from_dots(ints sums) {
     return vec_from_ints(sums);
+}
+
+ALWAYS_INLINE void vec_from_e4m3_pairs(ints pairs, bool second, vec *low, vec *high) {
+    pairs = _mm512_srai_epi16(second ? pairs : _mm512_slli_epi16(pairs, 8), 1);
+    pairs = _mm512_and_si512(pairs, _mm512_set1_epi16(~0x407F));
+    *low = _mm512_cvtph_ps(_mm512_castsi512_si256(pairs));
+    *high = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(pairs, 1));
 }
 
 ALWAYS_INLINE vec vec_load_int8(const void *bytes) {

@@ -2,6 +2,9 @@
  */
 #pragma once
 
+#include <stdbool.h>
+#include <string.h>
+
 #include "device/cpu/neon/vec.h"
 
 typedef struct {
@@ -20,8 +23,10 @@ ALWAYS_INLINE void ints_store(void *bytes, ints vector) {
     vst1q_s8((int8_t *)bytes + 16, vector.second);
 }
 
-ALWAYS_INLINE ints ints_set(int32_t word) {
-    const int8x16_t words = vreinterpretq_s8_s32(vdupq_n_s32(word));
+ALWAYS_INLINE ints ints_broadcast(const void *word) {
+    int32_t value;
+    memcpy(&value, word, sizeof value);
+    const int8x16_t words = vreinterpretq_s8_s32(vdupq_n_s32(value));
     return (ints){words, words};
 }
 
@@ -64,6 +69,17 @@ ALWAYS_INLINE vec vec_from_ints(ints words) {
 
 ALWAYS_INLINE vec vec_from_dots(ints sums) {
     return vec_from_ints(sums);
+}
+
+ALWAYS_INLINE vec half_from_e4m3_pairs(int8x16_t pairs, bool second) {
+    const int16x8_t words = vreinterpretq_s16_s8(pairs);
+    return vec_from_f16(vreinterpretq_f16_s16(
+        vandq_s16(vshrq_n_s16(second ? words : vshlq_n_s16(words, 8), 1), vdupq_n_s16(~0x407F))));
+}
+
+ALWAYS_INLINE void vec_from_e4m3_pairs(ints pairs, bool second, vec *low, vec *high) {
+    *low = half_from_e4m3_pairs(pairs.first, second);
+    *high = half_from_e4m3_pairs(pairs.second, second);
 }
 
 ALWAYS_INLINE vec vec_from_int16(int16x8_t halves) {

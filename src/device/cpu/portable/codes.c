@@ -54,17 +54,21 @@ static void add_plane(uint8_t *restrict out, const uint8_t *restrict plane, int 
             for (int i = 0; i < SIZE; i++) out[i] |= (uint8_t)((plane[i] >> from & ((1 << width) - 1)) << to);
 }
 
-static void unpack(const struct tile *tile, uint8_t *out) {
+static void unpack(const struct tile *tile, void *out) {
     const struct code_layout *layout = tile->layout;
     const int low = low_plane_bits(layout->bits);
     const uint8_t *chunk = tile->panel;
-    for (int left = chunk_count(layout); left > 0; left--) {
-        memset(out, 0, CHUNK_BYTES);
-        add_plane(out, chunk, low, 0);
-        add_plane(out, chunk + CHUNK_BYTES / 8 * low, layout->bits - low, low);
-        for (int i = 0; layout->looks_up && i < CHUNK_BYTES; i++) out[i] = layout->table[out[i]];
+    for (size_t first = 0; first < (size_t)chunk_count(layout) * CHUNK_BYTES; first += CHUNK_BYTES) {
+        uint8_t bytes[CHUNK_BYTES] = {0};
+        add_plane(bytes, chunk, low, 0);
+        add_plane(bytes, chunk + CHUNK_BYTES / 8 * low, layout->bits - low, low);
         chunk += CHUNK_BYTES / 8 * layout->bits;
-        out += CHUNK_BYTES;
+        for (int i = 0; layout->looks_up && i < CHUNK_BYTES; i++) bytes[i] = layout->table[bytes[i]];
+        if (layout->carrier == CARRIER_FLOAT)
+            for (int i = 0; i < CHUNK_BYTES; i++)
+                ((float *)out)[first + i] = e4m3_to_f32(bytes[i]) / E4M3_SHRINK;
+        else
+            memcpy((uint8_t *)out + first, bytes, CHUNK_BYTES);
     }
 }
 
@@ -91,19 +95,16 @@ static void multiply(const struct tile *tile, int rows) {
         for (int i = 0; i < COLUMNS; i++)
             tile->out[row * tile->out_stride + i] = tile->bias ? tile->bias[i] : 0;
 
-    float weights[MAX_RUN * COLUMNS];
     for (size_t run = 0; run < (size_t)layout->runs; run++) {
-        const uint8_t *bytes = (const uint8_t *)tile->panel + run * count;
         const float *scales = tile->scales + run * (1 + layout->has_offsets) * COLUMNS;
-        for (int i = 0; floats && i < count; i++) weights[i] = e4m3_to_f32(bytes[i]) / E4M3_SHRINK;
         for (int row = 0; row < rows; row++) {
             const char *input = (const char *)tile->input + row * tile->input_stride + run * run_bytes;
             const struct run_tail tail = ((const struct run_tail *)(input + run_bytes))[-1];
             float sums[COLUMNS] = {0}, *out = tile->out + row * tile->out_stride;
             if (floats)
-                sum_floats(weights, input, layout->run, sums);
+                sum_floats((const float *)tile->panel + run * count, input, layout->run, sums);
             else
-                sum_integers(bytes, input, layout->run, sums);
+                sum_integers((const uint8_t *)tile->panel + run * count, input, layout->run, sums);
             for (int i = 0; i < COLUMNS; i++) out[i] += sums[i] * (scales[i] * tail.scale);
             for (int i = 0; layout->has_offsets && i < COLUMNS; i++)
                 out[i] += scales[COLUMNS + i] * tail.total;

@@ -96,6 +96,16 @@ ALWAYS_INLINE struct vec_pair pair_set(float value) {
     return (struct vec_pair){vec_set(value), vec_set(value)};
 }
 
+ALWAYS_INLINE struct vec_pair pair_load(const float *values) {
+    return (struct vec_pair){vec_load(values), vec_load(values + LANES)};
+}
+
+ALWAYS_INLINE struct vec_pair pair_from_e4m3(ints pairs, bool second) {
+    struct vec_pair pair;
+    vec_from_e4m3_pairs(pairs, second, &pair.low, &pair.high);
+    return pair;
+}
+
 ALWAYS_INLINE float *pair_store(float *out, struct vec_pair pair) {
     vec_store(out, pair.low);
     vec_store(out + LANES, pair.high);
@@ -144,8 +154,10 @@ static void widen_scales(const struct code_layout *layout, const char *panel, fl
 
 /* ---- Codes ---- */
 
+enum { FLOAT_BITS = 32 };
+
 struct packing {
-    int bits;
+    int bits; /* as in a layout, or FLOAT_BITS */
     bool looks_up;
 };
 
@@ -183,18 +195,32 @@ ALWAYS_INLINE void prefetch_for_chunk(uintptr_t *ahead, size_t step) {
     UNROLLED for (int line = 0; line < CHUNK_LINES; line++, *ahead += step) prefetch(*ahead);
 }
 
-ALWAYS_INLINE void unpack_chunks(struct packing packing, const struct tile *tile, uint8_t *restrict out) {
+ALWAYS_INLINE void unpack_chunks(struct packing packing, bool floats, const struct tile *tile,
+                                 char *restrict out) {
     const ints table = ints_load_table(tile->layout->table);
     const uint8_t *chunk = tile->panel;
     const size_t step = tile->ahead_step;
     uintptr_t ahead = tile->ahead;
     for (int left = chunk_count(tile->layout); left > 0; left--, chunk += packing.bits * VECTOR_BYTES) {
         prefetch_for_chunk(&ahead, step);
-        UNROLLED for (int i = 0; i < CHUNK_VECTORS; i++, out += VECTOR_BYTES)
-            ints_store(out, load_codes(packing, table, chunk, i));
+        UNROLLED for (int i = 0; i < CHUNK_VECTORS; i++, out += VECTOR_BYTES * (floats ? sizeof(float) : 1)) {
+            const ints codes = load_codes(packing, table, chunk, i);
+            if (floats)
+                pair_store(pair_store((float *)out, pair_from_e4m3(codes, false)),
+                           pair_from_e4m3(codes, true));
+            else
+                ints_store(out, codes);
+        }
     }
 }
 
-static void unpack(const struct tile *tile, uint8_t *out) {
-    WITH_CONSTANT_PACKING(tile->layout, unpack_chunks, tile, out)
+static void unpack(const struct tile *tile, void *out) {
+    WITH_CONSTANT_PACKING(tile->layout, unpack_chunks, false, tile, out)
+}
+
+static void unpack_floats(const struct tile *tile, void *out) {
+    if (tile->layout->looks_up)
+        unpack_chunks((struct packing){4, true}, true, tile, out);
+    else
+        unpack_chunks((struct packing){8, false}, true, tile, out);
 }
