@@ -3,8 +3,13 @@
 
 #define SELF(X) X(TENSOR, self, ARITHMETIC, VIEW | MAY_BE_OUT)
 #define RESULT(X) X(TENSOR, out, ARITHMETIC, VIEW | OUT)
-#define SUM(X) SELF(X) X(TENSOR, other, ARITHMETIC, VIEW | MAY_BE_OUT) X(SCALAR, alpha, ARITHMETIC) RESULT(X)
-#define PRODUCT(X) SELF(X) X(TENSOR, other, ARITHMETIC, VIEW | MAY_BE_OUT) RESULT(X)
+#define SUM(X)                                                                                               \
+    SELF(X) X(TENSOR, other, ARITHMETIC, VIEW | MAY_BE_OUT)                                                  \
+    X(SCALAR, alpha, ARITHMETIC)                                                                             \
+    RESULT(X)
+#define PRODUCT(X)                                                                                           \
+    SELF(X) X(TENSOR, other, ARITHMETIC, VIEW | MAY_BE_OUT)                                                  \
+    RESULT(X)
 ARGUMENTS(binary, SUM);
 
 enum sign { PLUS, MINUS, TIMES, OVER };
@@ -62,8 +67,13 @@ BINARY(Sub, SUM, MINUS)
 BINARY(Mul, PRODUCT, TIMES)
 BINARY(Div, PRODUCT, OVER)
 
-#define SCALAR_SUM(X) SELF(X) X(SCALAR, other, ARITHMETIC) X(SCALAR, alpha, ARITHMETIC) RESULT(X)
-#define SCALAR_PRODUCT(X) SELF(X) X(SCALAR, other, ARITHMETIC) RESULT(X)
+#define SCALAR_SUM(X)                                                                                        \
+    SELF(X) X(SCALAR, other, ARITHMETIC)                                                                     \
+    X(SCALAR, alpha, ARITHMETIC)                                                                             \
+    RESULT(X)
+#define SCALAR_PRODUCT(X)                                                                                    \
+    SELF(X) X(SCALAR, other, ARITHMETIC)                                                                     \
+    RESULT(X)
 ARGUMENTS(with_scalar, SCALAR_SUM);
 
 // A scalar changes the tensor's type only if it is of a higher kind.

@@ -16,7 +16,10 @@ static float *read_half(const struct tensor *x, int64_t dim_argument, bool secon
     return tensor_read(&half);
 }
 
-#define SWIGLU(X) X(TENSOR, x, FLOATS, EMPTY) X(INT64, dim) X(TENSOR, out, FLOATS, EMPTY | OUT)
+#define SWIGLU(X)                                                                                            \
+    X(TENSOR, x, FLOATS, EMPTY)                                                                              \
+    X(INT64, dim)                                                                                            \
+    X(TENSOR, out, FLOATS, EMPTY | OUT)
 ARGUMENTS(swiglu, SWIGLU);
 
 static void check_swiglu(const struct swiglu *a) {
@@ -34,7 +37,9 @@ OPERATOR(SwiGlu, swiglu, SWIGLU, check_swiglu, run_swiglu)
     X(TENSOR, self, FLOATS, VIEW)                                                                            \
     X(INT64, dim)                                                                                            \
     X(INT64, approximate)                                                                                    \
-    X(FLAG, activateLeft) X(TENSOR, out, FLOATS, VIEW | OUT) X(TENSOR, outGelu, FLOATS, VIEW | OUT)
+    X(FLAG, activateLeft)                                                                                    \
+    X(TENSOR, out, FLOATS, VIEW | OUT)                                                                       \
+    X(TENSOR, outGelu, FLOATS, VIEW | OUT)
 ARGUMENTS(geglu, GEGLU);
 
 static void check_geglu(const struct geglu *a) {
@@ -59,7 +64,12 @@ OPERATOR(GeGluV3, geglu, GEGLU, check_geglu, run_geglu)
 #define CLIPPED(X)                                                                                           \
     X(TENSOR, x, FLOATS)                                                                                     \
     X(TENSOR, groupIndex, ONLY(I64), OPTIONAL)                                                               \
-    X(INT64, dim) X(REAL, alpha) X(REAL, limit) X(REAL, bias) X(FLAG, interleaved) X(TENSOR, out, FLOATS, OUT)
+    X(INT64, dim)                                                                                            \
+    X(REAL, alpha)                                                                                           \
+    X(REAL, limit)                                                                                           \
+    X(REAL, bias)                                                                                            \
+    X(FLAG, interleaved)                                                                                     \
+    X(TENSOR, out, FLOATS, OUT)
 ARGUMENTS(clipped, CLIPPED);
 
 static void check_clipped(const struct clipped *a) {

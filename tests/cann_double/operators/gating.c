@@ -13,9 +13,11 @@ static void check_choice(const struct tensor *x, int64_t k, const struct tensor 
     X(TENSOR, x, FLOATS, STRIDED)                                                                            \
     X(TENSOR, finished, ONLY(BOOL), OPTIONAL | STRIDED)                                                      \
     X(INT64, k)                                                                                              \
-    X(INT64, renorm) X(FLAG, outputSoftmaxResultFlag) X(TENSOR, yOut, FLOATS, OUT)                           \
-        X(TENSOR, expertIdxOut, ONLY(I32), OUT)                                                              \
-            X(TENSOR, softmaxResultOut, ONLY(F32), OPTIONAL | EMPTY | OUT)
+    X(INT64, renorm)                                                                                         \
+    X(FLAG, outputSoftmaxResultFlag)                                                                         \
+    X(TENSOR, yOut, FLOATS, OUT)                                                                             \
+    X(TENSOR, expertIdxOut, ONLY(I32), OUT)                                                                  \
+    X(TENSOR, softmaxResultOut, ONLY(F32), OPTIONAL | EMPTY | OUT)
 ARGUMENTS(softmax_gate, SOFTMAX_GATE);
 
 static bool outputs_softmax(const struct softmax_gate *a) {
@@ -57,9 +59,17 @@ OPERATOR(MoeGatingTopKSoftmaxV2, softmax_gate, SOFTMAX_GATE, check_softmax_gate,
     X(TENSOR, x, FLOATS, STRIDED)                                                                            \
     X(TENSOR, bias, FLOATS, OPTIONAL | STRIDED)                                                              \
     X(INT64, k)                                                                                              \
-    X(INT64, kGroup) X(INT64, groupCount) X(INT64, groupSelectMode) X(INT64, renorm) X(INT64, normType)      \
-        X(FLAG, outFlag) X(REAL, routedScalingFactor) X(REAL, eps) X(TENSOR, yOut, FLOATS, OUT)              \
-            X(TENSOR, expertIdxOut, ONLY(I32), OUT) X(TENSOR, normOut, ONLY(F32), OUT)
+    X(INT64, kGroup)                                                                                         \
+    X(INT64, groupCount)                                                                                     \
+    X(INT64, groupSelectMode)                                                                                \
+    X(INT64, renorm)                                                                                         \
+    X(INT64, normType)                                                                                       \
+    X(FLAG, outFlag)                                                                                         \
+    X(REAL, routedScalingFactor)                                                                             \
+    X(REAL, eps)                                                                                             \
+    X(TENSOR, yOut, FLOATS, OUT)                                                                             \
+    X(TENSOR, expertIdxOut, ONLY(I32), OUT)                                                                  \
+    X(TENSOR, normOut, ONLY(F32), OUT)
 ARGUMENTS(group_gate, GROUP_GATE);
 
 enum { MAX_EXPERTS = 2048 };

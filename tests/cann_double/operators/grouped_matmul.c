@@ -8,16 +8,25 @@
     X(LIST, bias, FLOATS | ONLY(I32), OPTIONAL)                                                              \
     X(LIST, scale, ONLY(F32) | ONLY(BF16) | WORDS_64 | ONLY(E8M0), OPTIONAL | STRIDED)                       \
     X(LIST, offset, ONLY(F32), OPTIONAL)                                                                     \
-    X(LIST, antiquantScale, HALVES, OPTIONAL) X(LIST, antiquantOffset, HALVES, OPTIONAL)                     \
-        X(LIST, perTokenScale, ONLY(F32) | ONLY(E8M0), OPTIONAL | EMPTY) X(TENSOR, groupList, ONLY(I64))     \
-            X(LIST, activationInput, 0, ABSENT) X(LIST, activationQuantScale, 0, ABSENT)                     \
-                X(LIST, activationQuantOffset, 0, ABSENT) X(INT64, splitItem) X(INT64, groupType)            \
-                    X(INT64, groupListType) X(INT64, actType)
+    X(LIST, antiquantScale, HALVES, OPTIONAL)                                                                \
+    X(LIST, antiquantOffset, HALVES, OPTIONAL)                                                               \
+    X(LIST, perTokenScale, ONLY(F32) | ONLY(E8M0), OPTIONAL | EMPTY)                                         \
+    X(TENSOR, groupList, ONLY(I64))                                                                          \
+    X(LIST, activationInput, 0, ABSENT)                                                                      \
+    X(LIST, activationQuantScale, 0, ABSENT)                                                                 \
+    X(LIST, activationQuantOffset, 0, ABSENT)                                                                \
+    X(INT64, splitItem)                                                                                      \
+    X(INT64, groupType)                                                                                      \
+    X(INT64, groupListType)                                                                                  \
+    X(INT64, actType)
 #define OUTPUTS(X)                                                                                           \
     X(LIST, out, FLOATS | ONLY(I8) | ONLY(I32), EMPTY | OUT)                                                 \
-    X(LIST, activationFeatureOut, 0, ABSENT) X(LIST, dynQuantScaleOut, 0, ABSENT)
+    X(LIST, activationFeatureOut, 0, ABSENT)                                                                 \
+    X(LIST, dynQuantScaleOut, 0, ABSENT)
 #define GROUPED_V4(X) INPUTS(X) OUTPUTS(X)
-#define GROUPED_V5(X) INPUTS(X) X(ARRAY, tuningConfig, 0, OPTIONAL) OUTPUTS(X)
+#define GROUPED_V5(X)                                                                                        \
+    INPUTS(X) X(ARRAY, tuningConfig, 0, OPTIONAL)                                                            \
+    OUTPUTS(X)
 ARGUMENTS(grouped, GROUPED_V5);
 
 enum list_type { CUMULATIVE, COUNTS, PAIRS };

@@ -4,7 +4,8 @@
 
 #define EMBEDDING(X)                                                                                         \
     X(TENSOR, weight, ARITHMETIC, VIEW)                                                                      \
-    X(TENSOR, indices, INDICES, VIEW) X(TENSOR, out, ARITHMETIC, VIEW | OUT)
+    X(TENSOR, indices, INDICES, VIEW)                                                                        \
+    X(TENSOR, out, ARITHMETIC, VIEW | OUT)
 ARGUMENTS(embedding, EMBEDDING);
 
 static void check_embedding(const struct embedding *a) {
@@ -24,7 +25,9 @@ OPERATOR(Embedding, embedding, EMBEDDING, check_embedding, run_embedding)
 #define MOVABLE (ARITHMETIC | UNSIGNED_WORDS)
 #define SELECT(X)                                                                                            \
     X(TENSOR, self, MOVABLE, VIEW)                                                                           \
-    X(INT64, dim) X(TENSOR, index, INDICES, VIEW) X(TENSOR, out, MOVABLE, VIEW | OUT)
+    X(INT64, dim)                                                                                            \
+    X(TENSOR, index, INDICES, VIEW)                                                                          \
+    X(TENSOR, out, MOVABLE, VIEW | OUT)
 ARGUMENTS(selection, SELECT);
 
 static int64_t elements_after(const struct tensor *tensor, int axis) {
@@ -92,7 +95,9 @@ OPERATOR(Gather, selection, SELECT, check_gather, run_gather, .absent_from = CHI
     X(TENSOR, self, ARITHMETIC, VIEW | MAY_BE_OUT)                                                           \
     X(INT64, dim)                                                                                            \
     X(TENSOR, index, INDICES, VIEW)                                                                          \
-    X(SCALAR, value, ARITHMETIC) X(INT64, reduce) X(TENSOR, out, ARITHMETIC, VIEW | OUT)
+    X(SCALAR, value, ARITHMETIC)                                                                             \
+    X(INT64, reduce)                                                                                         \
+    X(TENSOR, out, ARITHMETIC, VIEW | OUT)
 ARGUMENTS(scatter_value, SCATTER_VALUE);
 
 enum reduction { REPLACE, ADD, MULTIPLY };
@@ -138,7 +143,8 @@ static void scatter_rows(const struct tensor *to, const int64_t *places, int64_t
 #define SCATTERABLE (FLOATS | ONLY(I64) | ONLY(BOOL) | ONLY(I8) | FP8)
 #define SCATTER_ND(X)                                                                                        \
     X(TENSOR, varRef, SCATTERABLE, VIEW | IN_OUT)                                                            \
-    X(TENSOR, indices, INDICES, VIEW) X(TENSOR, updates, SCATTERABLE, VIEW)
+    X(TENSOR, indices, INDICES, VIEW)                                                                        \
+    X(TENSOR, updates, SCATTERABLE, VIEW)
 ARGUMENTS(scatter_nd, SCATTER_ND);
 
 static void check_scatter_nd(const struct scatter_nd *a) {
@@ -170,10 +176,15 @@ OPERATOR(ScatterNdUpdate, scatter_nd, SCATTER_ND, check_scatter_nd, run_scatter_
     X(TENSOR, key, CACHED)                                                                                   \
     X(TENSOR, keyCacheRef, CACHED, IN_OUT)                                                                   \
     X(TENSOR, slotMapping, INDICES)                                                                          \
-    X(TENSOR, value, CACHED) X(TENSOR, valueCacheRef, CACHED, IN_OUT) X(TENSOR, compressLens, 0, ABSENT)     \
-        X(TENSOR, compressSeqOffset, 0, ABSENT) X(TENSOR, seqLens, 0, ABSENT)                                \
-            X(TEXT, cacheMode, 0, OPTIONAL) X(TEXT, scatterMode, 0, OPTIONAL) X(ARRAY, strides, 0, OPTIONAL) \
-                X(ARRAY, offsets, 0, OPTIONAL)
+    X(TENSOR, value, CACHED)                                                                                 \
+    X(TENSOR, valueCacheRef, CACHED, IN_OUT)                                                                 \
+    X(TENSOR, compressLens, 0, ABSENT)                                                                       \
+    X(TENSOR, compressSeqOffset, 0, ABSENT)                                                                  \
+    X(TENSOR, seqLens, 0, ABSENT)                                                                            \
+    X(TEXT, cacheMode, 0, OPTIONAL)                                                                          \
+    X(TEXT, scatterMode, 0, OPTIONAL)                                                                        \
+    X(ARRAY, strides, 0, OPTIONAL)                                                                           \
+    X(ARRAY, offsets, 0, OPTIONAL)
 ARGUMENTS(scatter_cache, SCATTER_CACHE);
 
 static void check_scatter_cache(const struct scatter_cache *a) {

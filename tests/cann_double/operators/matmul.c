@@ -1,11 +1,17 @@
 #include "operators/product.h"
 
-#define FACTORS(X) X(TENSOR, mat1, FLOATS, VIEW) X(TENSOR, mat2, FLOATS, VIEW)
-#define RESULT(X) X(TENSOR, out, FLOATS, VIEW | OUT) X(INT8, cubeMathType)
+#define FACTORS(X)                                                                                           \
+    X(TENSOR, mat1, FLOATS, VIEW)                                                                            \
+    X(TENSOR, mat2, FLOATS, VIEW)
+#define RESULT(X)                                                                                            \
+    X(TENSOR, out, FLOATS, VIEW | OUT)                                                                       \
+    X(INT8, cubeMathType)
 #define MATMUL(X) FACTORS(X) RESULT(X)
 #define ADDMM(X)                                                                                             \
     X(TENSOR, self, FLOATS, VIEW | MAY_BE_OUT)                                                               \
-    FACTORS(X) X(SCALAR, beta, NUMBERS & ~ONLY(BF16)) X(SCALAR, alpha, NUMBERS & ~ONLY(BF16)) RESULT(X)
+    FACTORS(X) X(SCALAR, beta, NUMBERS & ~ONLY(BF16))                                                        \
+    X(SCALAR, alpha, NUMBERS & ~ONLY(BF16))                                                                  \
+    RESULT(X)
 ARGUMENTS(matmul, ADDMM);
 
 enum math_type { KEEP_TYPE, ALLOW_LESS_PRECISION, USE_FP16, USE_HF32 };

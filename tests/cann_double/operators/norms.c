@@ -35,7 +35,9 @@ static void normalize(float *x, const struct tensor *gamma, double epsilon, cons
 #define RMS_NORM(X)                                                                                          \
     X(TENSOR, x, FLOATS, VIEW)                                                                               \
     X(TENSOR, gamma, FLOATS, STRIDED)                                                                        \
-    X(REAL, epsilon) X(TENSOR, yOut, FLOATS, VIEW | OUT) X(TENSOR, rstdOut, ONLY(F32), VIEW | OUT)
+    X(REAL, epsilon)                                                                                         \
+    X(TENSOR, yOut, FLOATS, VIEW | OUT)                                                                      \
+    X(TENSOR, rstdOut, ONLY(F32), VIEW | OUT)
 ARGUMENTS(rms_norm, RMS_NORM);
 
 static void check_rms_norm(const struct rms_norm *a) {
@@ -54,11 +56,16 @@ OPERATOR(RmsNorm, rms_norm, RMS_NORM, check_rms_norm, run_rms_norm, .tiled = tru
     X(TENSOR, x1, FLOATS, VIEW)                                                                              \
     X(TENSOR, x2, FLOATS, VIEW)                                                                              \
     X(TENSOR, gamma, FLOATS, STRIDED)                                                                        \
-    X(REAL, epsilon) X(TENSOR, yOut, FLOATS, VIEW | OUT) X(TENSOR, rstdOut, ONLY(F32), VIEW | OUT)           \
-        X(TENSOR, xOut, FLOATS, VIEW | OUT)
+    X(REAL, epsilon)                                                                                         \
+    X(TENSOR, yOut, FLOATS, VIEW | OUT)                                                                      \
+    X(TENSOR, rstdOut, ONLY(F32), VIEW | OUT)                                                                \
+    X(TENSOR, xOut, FLOATS, VIEW | OUT)
 #define INPLACE_ADD_RMS_NORM(X)                                                                              \
     X(TENSOR, x1, FLOATS, IN_OUT)                                                                            \
-    X(TENSOR, x2, FLOATS, IN_OUT) X(TENSOR, gamma, FLOATS) X(REAL, epsilon) X(TENSOR, rstdOut, ONLY(F32), OUT)
+    X(TENSOR, x2, FLOATS, IN_OUT)                                                                            \
+    X(TENSOR, gamma, FLOATS)                                                                                 \
+    X(REAL, epsilon)                                                                                         \
+    X(TENSOR, rstdOut, ONLY(F32), OUT)
 ARGUMENTS(add_rms_norm, ADD_RMS_NORM);
 
 static void check_add_rms_norm(const struct add_rms_norm *a) {

@@ -3,21 +3,30 @@
 
 #define QUANTIZED (ONLY(I8) | INT4S | FP8 | ONLY(E2M1))
 #define SCALES (ONLY(F32) | ONLY(BF16) | WORDS_64 | ONLY(E8M0))
-#define OPERANDS(X) X(TENSOR, x1, QUANTIZED, TRANSPOSED) X(TENSOR, x2, QUANTIZED, TRANSPOSED)
+#define OPERANDS(X)                                                                                          \
+    X(TENSOR, x1, QUANTIZED, TRANSPOSED)                                                                     \
+    X(TENSOR, x2, QUANTIZED, TRANSPOSED)
 #define BIAS_AND_FLAGS(X)                                                                                    \
-    X(TENSOR, bias, FLOATS | ONLY(I32), OPTIONAL) X(FLAG, transposeX1) X(FLAG, transposeX2)
+    X(TENSOR, bias, FLOATS | ONLY(I32), OPTIONAL)                                                            \
+    X(FLAG, transposeX1)                                                                                     \
+    X(FLAG, transposeX2)
 #define RESULT(X) X(TENSOR, out, FLOATS | ONLY(I8) | ONLY(I32), OUT)
 #define QUANT_MATMUL_V5(X)                                                                                   \
     OPERANDS(X)                                                                                              \
     X(TENSOR, x1Scale, ONLY(F32) | ONLY(E8M0), OPTIONAL)                                                     \
     X(TENSOR, x2Scale, SCALES)                                                                               \
-    X(TENSOR, yScale, 0, ABSENT) X(TENSOR, x1Offset, 0, ABSENT) X(TENSOR, x2Offset, ONLY(F32), OPTIONAL)     \
-        X(TENSOR, yOffset, ONLY(F32), OPTIONAL) BIAS_AND_FLAGS(X) X(INT64, groupSize) RESULT(X)
+    X(TENSOR, yScale, 0, ABSENT)                                                                             \
+    X(TENSOR, x1Offset, 0, ABSENT)                                                                           \
+    X(TENSOR, x2Offset, ONLY(F32), OPTIONAL)                                                                 \
+    X(TENSOR, yOffset, ONLY(F32), OPTIONAL)                                                                  \
+    BIAS_AND_FLAGS(X) X(INT64, groupSize)                                                                    \
+    RESULT(X)
 #define QUANT_MATMUL_V4(X)                                                                                   \
     OPERANDS(X)                                                                                              \
     X(TENSOR, x2Scale, SCALES & ~ONLY(E8M0))                                                                 \
     X(TENSOR, x2Offset, ONLY(F32), OPTIONAL)                                                                 \
-    X(TENSOR, x1Scale, ONLY(F32), OPTIONAL) BIAS_AND_FLAGS(X) RESULT(X)
+    X(TENSOR, x1Scale, ONLY(F32), OPTIONAL)                                                                  \
+    BIAS_AND_FLAGS(X) RESULT(X)
 ARGUMENTS(quant_matmul, QUANT_MATMUL_V5);
 
 #define INT8S ONLY(I8), ONLY(I8)
@@ -178,8 +187,11 @@ OPERATOR(QuantMatmulV5, quant_matmul, QUANT_MATMUL_V5, check_quant_matmul, run_q
     X(TENSOR, weight, QUANTIZED, TRANSPOSED)                                                                 \
     X(TENSOR, antiquantScale, HALVES | ONLY(E8M0), TRANSPOSED)                                               \
     X(TENSOR, antiquantOffset, HALVES, OPTIONAL | TRANSPOSED)                                                \
-    X(TENSOR, quantScale, 0, ABSENT) X(TENSOR, quantOffset, 0, ABSENT) X(TENSOR, bias, FLOATS, OPTIONAL)     \
-        X(INT32, antiquantGroupSize) X(TENSOR, y, HALVES, OUT)
+    X(TENSOR, quantScale, 0, ABSENT)                                                                         \
+    X(TENSOR, quantOffset, 0, ABSENT)                                                                        \
+    X(TENSOR, bias, FLOATS, OPTIONAL)                                                                        \
+    X(INT32, antiquantGroupSize)                                                                             \
+    X(TENSOR, y, HALVES, OUT)
 ARGUMENTS(weight_quant, WEIGHT_QUANT);
 
 #define NARROW_INTEGERS (ONLY(I8) | INT4S)

@@ -68,7 +68,8 @@ static struct tensor expect_quantized_like(const struct tensor *out, const struc
 #define DYNAMIC_QUANT(X)                                                                                     \
     X(TENSOR, x, HALVES, VIEW)                                                                               \
     X(TENSOR, smoothScales, HALVES, OPTIONAL | STRIDED)                                                      \
-    X(TENSOR, yOut, QUANTIZED, VIEW | OUT) X(TENSOR, scaleOut, ONLY(F32), VIEW | OUT)
+    X(TENSOR, yOut, QUANTIZED, VIEW | OUT)                                                                   \
+    X(TENSOR, scaleOut, ONLY(F32), VIEW | OUT)
 ARGUMENTS(dynamic_quant, DYNAMIC_QUANT);
 
 static void check_dynamic_quant(const struct dynamic_quant *a) {
@@ -96,8 +97,11 @@ OPERATOR(DynamicQuant, dynamic_quant, DYNAMIC_QUANT, check_dynamic_quant, run_dy
     X(TENSOR, x, FLOATS, VIEW)                                                                               \
     X(TENSOR, scale, FLOATS, STRIDED)                                                                        \
     X(TENSOR, offset, FLOATS, OPTIONAL | STRIDED)                                                            \
-    X(FLAG, sqrtMode) X(TEXT, roundMode) X(INT32, dstType) X(INT32, axis)                                    \
-        X(TENSOR, y, QUANTIZED, VIEW | OUT)
+    X(FLAG, sqrtMode)                                                                                        \
+    X(TEXT, roundMode)                                                                                       \
+    X(INT32, dstType)                                                                                        \
+    X(INT32, axis)                                                                                           \
+    X(TENSOR, y, QUANTIZED, VIEW | OUT)
 ARGUMENTS(static_quant, STATIC_QUANT);
 
 typedef double (*rounding)(double);
@@ -146,8 +150,11 @@ OPERATOR(AscendQuantV3, static_quant, STATIC_QUANT, check_static_quant, run_stat
     X(TENSOR, x, HALVES, STRIDED)                                                                            \
     X(INT64, axis)                                                                                           \
     X(TEXT, roundMode, 0, OPTIONAL)                                                                          \
-    X(INT64, dstType) X(INT64, blocksize) X(INT64, scaleAlg) X(TENSOR, yOut, FP8 | FP4, OUT)                 \
-        X(TENSOR, mxscaleOut, ONLY(E8M0), OUT)
+    X(INT64, dstType)                                                                                        \
+    X(INT64, blocksize)                                                                                      \
+    X(INT64, scaleAlg)                                                                                       \
+    X(TENSOR, yOut, FP8 | FP4, OUT)                                                                          \
+    X(TENSOR, mxscaleOut, ONLY(E8M0), OUT)
 ARGUMENTS(mx_quant, MX_QUANT);
 
 static void check_mx_quant(const struct mx_quant *a) {
@@ -175,7 +182,9 @@ static void run_mx_quant(const struct mx_quant *a) {
 OPERATOR(DynamicMxQuant, mx_quant, MX_QUANT, check_mx_quant, run_mx_quant, RECENT, .absent_from = CHIP_910)
 
 #define QUANT_PARAM(X)                                                                                       \
-    X(TENSOR, scale, ONLY(F32)) X(TENSOR, offset, ONLY(F32), OPTIONAL) X(TENSOR, out, WORDS_64, OUT)
+    X(TENSOR, scale, ONLY(F32))                                                                              \
+    X(TENSOR, offset, ONLY(F32), OPTIONAL)                                                                   \
+    X(TENSOR, out, WORDS_64, OUT)
 ARGUMENTS(quant_param, QUANT_PARAM);
 
 static void check_quant_param(const struct quant_param *a) {
@@ -209,9 +218,14 @@ OPERATOR(TransQuantParamV2, quant_param, QUANT_PARAM, check_quant_param, run_qua
     X(TENSOR, x, HALVES | ONLY(I32))                                                                         \
     X(TENSOR, weightScale, ONLY(F32), OPTIONAL)                                                              \
     X(TENSOR, activationScale, ONLY(F32), OPTIONAL)                                                          \
-    X(TENSOR, bias, FLOATS | ONLY(I32), OPTIONAL) X(TENSOR, quantScale, ONLY(F32), OPTIONAL)                 \
-        X(TENSOR, quantOffset, 0, ABSENT) X(TENSOR, groupIndex, ONLY(I64), OPTIONAL) X(FLAG, activateLeft)   \
-            X(TEXT, quantMode) X(TENSOR, yOut, ONLY(I8), OUT) X(TENSOR, scaleOut, ONLY(F32), OUT)
+    X(TENSOR, bias, FLOATS | ONLY(I32), OPTIONAL)                                                            \
+    X(TENSOR, quantScale, ONLY(F32), OPTIONAL)                                                               \
+    X(TENSOR, quantOffset, 0, ABSENT)                                                                        \
+    X(TENSOR, groupIndex, ONLY(I64), OPTIONAL)                                                               \
+    X(FLAG, activateLeft)                                                                                    \
+    X(TEXT, quantMode)                                                                                       \
+    X(TENSOR, yOut, ONLY(I8), OUT)                                                                           \
+    X(TENSOR, scaleOut, ONLY(F32), OUT)
 ARGUMENTS(swiglu_quant, SWIGLU_QUANT);
 
 static int64_t bytes_of(const struct tensor *tensor) {

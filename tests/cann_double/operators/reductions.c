@@ -2,7 +2,10 @@
 #include "nnopbase/rules.h"
 #include "operators/formulas.h"
 
-#define SOFTMAX(X) X(TENSOR, self, FLOATS, VIEW) X(INT64, dim) X(TENSOR, out, FLOATS, VIEW | OUT)
+#define SOFTMAX(X)                                                                                           \
+    X(TENSOR, self, FLOATS, VIEW)                                                                            \
+    X(INT64, dim)                                                                                            \
+    X(TENSOR, out, FLOATS, VIEW | OUT)
 ARGUMENTS(softmax, SOFTMAX);
 
 static void check_softmax(const struct softmax *a) {
@@ -24,8 +27,10 @@ OPERATOR(Softmax, softmax, SOFTMAX, check_softmax, run_softmax, .needs_workspace
     X(TENSOR, self, NUMBERS, VIEW)                                                                           \
     X(INT64, k)                                                                                              \
     X(INT64, dim)                                                                                            \
-    X(FLAG, largest) X(FLAG, sorted) X(TENSOR, valuesOut, NUMBERS, VIEW | OUT)                               \
-        X(TENSOR, indicesOut, ONLY(I64), VIEW | OUT)
+    X(FLAG, largest)                                                                                         \
+    X(FLAG, sorted)                                                                                          \
+    X(TENSOR, valuesOut, NUMBERS, VIEW | OUT)                                                                \
+    X(TENSOR, indicesOut, ONLY(I64), VIEW | OUT)
 ARGUMENTS(top_k, TOP_K);
 
 static void check_top_k(const struct top_k *a) {
@@ -59,7 +64,10 @@ static void run_top_k(const struct top_k *a) {
 OPERATOR(Topk, top_k, TOP_K, check_top_k, run_top_k, .needs_workspace = true)
 
 #define ARGMAX(X)                                                                                            \
-    X(TENSOR, self, NUMBERS, STRIDED) X(INT64, dim) X(FLAG, keepdim) X(TENSOR, out, INDICES, STRIDED | OUT)
+    X(TENSOR, self, NUMBERS, STRIDED)                                                                        \
+    X(INT64, dim)                                                                                            \
+    X(FLAG, keepdim)                                                                                         \
+    X(TENSOR, out, INDICES, STRIDED | OUT)
 ARGUMENTS(arg_max, ARGMAX);
 
 static void check_arg_max(const struct arg_max *a) {
@@ -85,7 +93,10 @@ OPERATOR(ArgMax, arg_max, ARGMAX, check_arg_max, run_arg_max, .needs_workspace =
 
 #define REDUCE_SUM(X)                                                                                        \
     X(TENSOR, self, ARITHMETIC, VIEW)                                                                        \
-    X(ARRAY, dims) X(FLAG, keepDims) X(INT32, dtype) X(TENSOR, out, ARITHMETIC, VIEW | OUT)
+    X(ARRAY, dims)                                                                                           \
+    X(FLAG, keepDims)                                                                                        \
+    X(INT32, dtype)                                                                                          \
+    X(TENSOR, out, ARITHMETIC, VIEW | OUT)
 ARGUMENTS(reduce_sum, REDUCE_SUM);
 
 // A bit for each axis. No dims means all of them.

@@ -3,7 +3,9 @@
 #define ROTARY(X)                                                                                            \
     X(TENSOR, x, FLOATS, VIEW)                                                                               \
     X(TENSOR, cos, FLOATS, VIEW)                                                                             \
-    X(TENSOR, sin, FLOATS, VIEW) X(INT64, mode) X(TENSOR, out, FLOATS, EMPTY | OUT)
+    X(TENSOR, sin, FLOATS, VIEW)                                                                             \
+    X(INT64, mode)                                                                                           \
+    X(TENSOR, out, FLOATS, EMPTY | OUT)
 ARGUMENTS(rotary, ROTARY);
 
 enum mode { HALF, INTERLEAVED };

@@ -30,11 +30,18 @@ static struct routes route(const struct tensor *choices, int64_t experts, int64_
     return routes;
 }
 
-#define TOKENS(X) X(TENSOR, x, FLOATS | ONLY(I8)) X(TENSOR, expertIdx, ONLY(I32))
-#define SCALES(X) X(TENSOR, scale, ONLY(F32), OPTIONAL) X(TENSOR, offset, 0, ABSENT)
+#define TOKENS(X)                                                                                            \
+    X(TENSOR, x, FLOATS | ONLY(I8))                                                                          \
+    X(TENSOR, expertIdx, ONLY(I32))
+#define SCALES(X)                                                                                            \
+    X(TENSOR, scale, ONLY(F32), OPTIONAL)                                                                    \
+    X(TENSOR, offset, 0, ABSENT)
 #define SIZES(X)                                                                                             \
     X(INT64, activeNum)                                                                                      \
-    X(INT64, expertCapacity) X(INT64, expertNum) X(INT64, dropPadMode) X(INT64, expertTokensNumType)
+    X(INT64, expertCapacity)                                                                                 \
+    X(INT64, expertNum)                                                                                      \
+    X(INT64, dropPadMode)                                                                                    \
+    X(INT64, expertTokensNumType)
 #define ROWS(X)                                                                                              \
     X(TENSOR, expandedXOut, FLOATS | ONLY(I8) | FP8 | ONLY(E2M1), OUT)                                       \
     X(TENSOR, expandedRowIdxOut, ONLY(I32), OUT)
@@ -45,18 +52,25 @@ static struct routes route(const struct tensor *choices, int64_t experts, int64_
     TOKENS(X)                                                                                                \
     SCALES(X)                                                                                                \
     SIZES(X)                                                                                                 \
-    X(FLAG, expertTokensNumFlag) X(INT64, quantMode) X(ARRAY, activeExpertRange) X(INT64, rowIdxType)        \
-        ROWS(X) X(TENSOR, expertTokensOut, ONLY(I64), OUT)                                                   \
-            X(TENSOR, expandedScaleOut, ONLY(F32) | ONLY(E8M0), OUT)
-#define ROUTING_V2(X) TOKENS(X) SIZES(X) X(FLAG, expertTokensBeforeCapacityFlag) ROWS(X) OLD_COUNTS(X)
+    X(FLAG, expertTokensNumFlag)                                                                             \
+    X(INT64, quantMode)                                                                                      \
+    X(ARRAY, activeExpertRange)                                                                              \
+    X(INT64, rowIdxType)                                                                                     \
+    ROWS(X) X(TENSOR, expertTokensOut, ONLY(I64), OUT)                                                       \
+    X(TENSOR, expandedScaleOut, ONLY(F32) | ONLY(E8M0), OUT)
+#define ROUTING_V2(X)                                                                                        \
+    TOKENS(X) SIZES(X) X(FLAG, expertTokensBeforeCapacityFlag)                                               \
+    ROWS(X) OLD_COUNTS(X)
 #define ROUTING_QUANT_V2(X)                                                                                  \
     TOKENS(X)                                                                                                \
     SCALES(X)                                                                                                \
     SIZES(X)                                                                                                 \
-    X(FLAG, expertTokensBeforeCapacityFlag) X(INT64, quantMode) ROWS(X) OLD_COUNTS(X)                        \
-        X(TENSOR, expandedScaleOut, ONLY(F32), OUT)
+    X(FLAG, expertTokensBeforeCapacityFlag)                                                                  \
+    X(INT64, quantMode)                                                                                      \
+    ROWS(X) OLD_COUNTS(X) X(TENSOR, expandedScaleOut, ONLY(F32), OUT)
 #define EVERY_ROUTING(X)                                                                                     \
-    ROUTING_V3(X) X(FLAG, expertTokensBeforeCapacityFlag) X(TENSOR, expertTokensBeforeCapacityOut)
+    ROUTING_V3(X) X(FLAG, expertTokensBeforeCapacityFlag)                                                    \
+    X(TENSOR, expertTokensBeforeCapacityOut)
 ARGUMENTS(routing, EVERY_ROUTING);
 
 enum quant_mode { UNQUANTIZED = -1, DYNAMIC_INT8 = 1, MX_E5M2 = 2, MX_E4M3 = 3, MX_E2M1 = 9 };
@@ -195,7 +209,9 @@ OPERATOR(MoeInitRoutingQuantV2, routing, ROUTING_QUANT_V2, check_routing_v2, run
     X(TENSOR, permutedTokens, FLOATS, STRIDED)                                                               \
     X(TENSOR, sortedIndices, ONLY(I32), STRIDED)                                                             \
     X(TENSOR, probs, FLOATS, OPTIONAL | STRIDED)                                                             \
-    X(FLAG, paddedMode) X(ARRAY, restoreShape, 0, ABSENT) X(TENSOR, out, FLOATS, OUT)
+    X(FLAG, paddedMode)                                                                                      \
+    X(ARRAY, restoreShape, 0, ABSENT)                                                                        \
+    X(TENSOR, out, FLOATS, OUT)
 ARGUMENTS(unpermute, UNPERMUTE);
 
 static int64_t choices_per_token(const struct unpermute *a) {

@@ -3,10 +3,15 @@
 
 #include "nnopbase/rules.h"
 
-#define SAME_TYPE(X) X(TENSOR, self, FLOATS, VIEW) X(TENSOR, out, FLOATS, VIEW | OUT)
-#define SIGMOID(X) X(TENSOR, self, FLOATS, VIEW | MAY_BE_OUT) X(TENSOR, out, FLOATS, VIEW | OUT)
+#define SAME_TYPE(X)                                                                                         \
+    X(TENSOR, self, FLOATS, VIEW)                                                                            \
+    X(TENSOR, out, FLOATS, VIEW | OUT)
+#define SIGMOID(X)                                                                                           \
+    X(TENSOR, self, FLOATS, VIEW | MAY_BE_OUT)                                                               \
+    X(TENSOR, out, FLOATS, VIEW | OUT)
 #define TO_FLOAT(X)                                                                                          \
-    X(TENSOR, self, FLOATS | INTEGERS | ONLY(BOOL), VIEW | MAY_BE_OUT) X(TENSOR, out, FLOATS, VIEW | OUT)
+    X(TENSOR, self, FLOATS | INTEGERS | ONLY(BOOL), VIEW | MAY_BE_OUT)                                       \
+    X(TENSOR, out, FLOATS, VIEW | OUT)
 ARGUMENTS(unary, SAME_TYPE);
 
 static void check_same_type(const struct unary *a) {
@@ -40,7 +45,10 @@ MAP(Tanh, TO_FLOAT, check_same_shape, tanhf)
 MAP(Sqrt, TO_FLOAT, check_same_shape, sqrtf)
 MAP(Rsqrt, TO_FLOAT, check_same_shape, reciprocal_root)
 
-#define GELU(X) X(TENSOR, x, FLOATS, VIEW) X(INT64, approximate) X(TENSOR, y, FLOATS, VIEW | OUT)
+#define GELU(X)                                                                                              \
+    X(TENSOR, x, FLOATS, VIEW)                                                                               \
+    X(INT64, approximate)                                                                                    \
+    X(TENSOR, y, FLOATS, VIEW | OUT)
 ARGUMENTS(gelu, GELU);
 
 static void check_gelu(const struct gelu *a) {
@@ -56,7 +64,9 @@ OPERATOR(GeluV2, gelu, GELU, check_gelu, run_gelu)
 
 #define SOFTPLUS(X)                                                                                          \
     X(TENSOR, self, FLOATS, VIEW)                                                                            \
-    X(SCALAR, beta, ARITHMETIC) X(SCALAR, threshold, ARITHMETIC) X(TENSOR, out, FLOATS, VIEW | OUT)
+    X(SCALAR, beta, ARITHMETIC)                                                                              \
+    X(SCALAR, threshold, ARITHMETIC)                                                                         \
+    X(TENSOR, out, FLOATS, VIEW | OUT)
 ARGUMENTS(softplus, SOFTPLUS);
 
 static void check_softplus(const struct softplus *a) {
@@ -77,7 +87,8 @@ OPERATOR(Softplus, softplus, SOFTPLUS, check_softplus, run_softplus, .absent_fro
 #define CLAMP(X)                                                                                             \
     X(TENSOR, self, NUMBERS, VIEW)                                                                           \
     X(SCALAR, clipValueMin, NUMBERS, OPTIONAL)                                                               \
-    X(SCALAR, clipValueMax, NUMBERS, OPTIONAL) X(TENSOR, out, NUMBERS, VIEW | OUT)
+    X(SCALAR, clipValueMax, NUMBERS, OPTIONAL)                                                               \
+    X(TENSOR, out, NUMBERS, VIEW | OUT)
 ARGUMENTS(clamp, CLAMP);
 
 static void check_clamp(const struct clamp *a) {
@@ -101,7 +112,9 @@ OPERATOR(Clamp, clamp, CLAMP, check_clamp, run_clamp)
 
 #define CAST_TYPES (ARITHMETIC | UNSIGNED_WORDS | FP8 | FP4)
 #define CAST(X)                                                                                              \
-    X(TENSOR, self, CAST_TYPES, VIEW) X(INT32, dtype) X(TENSOR, out, CAST_TYPES | ONLY(I4), VIEW | OUT)
+    X(TENSOR, self, CAST_TYPES, VIEW)                                                                        \
+    X(INT32, dtype)                                                                                          \
+    X(TENSOR, out, CAST_TYPES | ONLY(I4), VIEW | OUT)
 ARGUMENTS(cast, CAST);
 
 static void check_cast(const struct cast *a) {
@@ -129,7 +142,9 @@ static void run_cast(const struct cast *a) {
 OPERATOR(Cast, cast, CAST, check_cast, run_cast)
 
 #define COPY_TYPES (ARITHMETIC | UNSIGNED_WORDS | FP8)
-#define COPY(X) X(TENSOR, selfRef, COPY_TYPES, VIEW | OUT) X(TENSOR, src, COPY_TYPES, VIEW)
+#define COPY(X)                                                                                              \
+    X(TENSOR, selfRef, COPY_TYPES, VIEW | OUT)                                                               \
+    X(TENSOR, src, COPY_TYPES, VIEW)
 ARGUMENTS(copy, COPY);
 
 static void check_copy(const struct copy *a) {
