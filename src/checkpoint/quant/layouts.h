@@ -27,9 +27,9 @@ struct array_layout {
 };
 
 struct layout {
-    enum quant_codes kind;
     struct array_layout codes, scales, zero_points;
     const char *groups; /* the suffix of an optional tensor with each column's group */
+    enum quant_codes kind;
 
     bool byte_each;       /* a code takes a byte, however few its bits */
     bool twos_complement; /* rather than offset by half the range */
