@@ -158,6 +158,7 @@ void case_describe(const struct op_case *op, char text[CASE_TEXT_SIZE]) {
     static const char *const names[OP_KIND_COUNT] = {
         [OP_EMBED] = "embed",
         [OP_GATHER_ROWS] = "gather_rows",
+        [OP_COPY_COLUMNS] = "copy_columns",
         [OP_ADD_NORM] = "add_norm",
         [OP_LINEAR] = "linear",
         [OP_ATTENTION] = "attention",

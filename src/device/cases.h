@@ -8,6 +8,7 @@
 enum op_kind {
     OP_EMBED,
     OP_GATHER_ROWS,
+    OP_COPY_COLUMNS,
     OP_ADD_NORM,
     OP_LINEAR, /* by heads and by experts too */
     OP_ATTENTION,

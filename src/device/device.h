@@ -73,6 +73,12 @@ struct kv_place {
     struct device_buffer *keys, *values;
 };
 
+/* A buffer's columns from `first` on. */
+struct column_range {
+    struct device_buffer *buffer;
+    int first;
+};
+
 /* residual += delta * delta_scale; out = (residual / rms(residual) * weight + bias) * gain */
 struct add_norm_op {
     struct device_buffer *residual;
@@ -248,6 +254,9 @@ struct device_ops {
     /* out[i] = in[chosen[i]], where the two buffers differ */
     void (*gather_rows)(struct device *device, const struct device_buffer *in, const int32_t *chosen,
                         int rows, struct device_buffer *out);
+    /* Copies `width` columns of each row, between two buffers that differ. */
+    void (*copy_columns)(struct device *device, int rows, int width, struct column_range from,
+                         struct column_range to);
     void (*add_norm)(struct device *device, int rows, const struct add_norm_op *op);
     /* A matrix of several groups cuts both rows into as many equal parts, and maps the start of each part of
      * the input to the start of that part of the output. */

@@ -54,7 +54,7 @@ static const char *const faulty_operators[OP_KIND_COUNT][2] = {
     [OP_SPLIT_LATENT] = OPERATORS("latent"), [OP_COPY_KV] = OPERATORS("copy"),
     [OP_ROUTE] = OPERATORS("route"),         [OP_PERMUTE] = OPERATORS("permute"),
     [OP_PICK_TOKENS] = OPERATORS("pick"),    [OP_FUSED_MLP] = OPERATORS("mlp"),
-    [OP_REPLAY] = OPERATORS("replay"),
+    [OP_REPLAY] = OPERATORS("replay"),       [OP_COPY_COLUMNS] = OPERATORS("columns"),
 };
 
 #define FAULTY struct faulty_device *self = (struct faulty_device *)device
@@ -225,6 +225,13 @@ static inline void faulty_gather_rows(struct device *device, const struct device
     if (faulty_spoils(self, OP_GATHER_ROWS)) faulty_scale(self, out, rows);
 }
 
+static inline void faulty_copy_columns(struct device *device, int rows, int width, struct column_range from,
+                                       struct column_range to) {
+    FAULTY;
+    ON_CPU(copy_columns, rows, width, from, to);
+    if (faulty_spoils(self, OP_COPY_COLUMNS)) faulty_scale(self, to.buffer, rows);
+}
+
 static inline void faulty_add_norm(struct device *device, int rows, const struct add_norm_op *op) {
     FAULTY;
     struct add_norm_op taken = *op;
@@ -386,7 +393,7 @@ static inline struct faulty_device *faulty_open(const struct device_options *opt
     OWN(gather_rows), OWN(add_norm), OWN(linear), OWN(grouped_linear), OWN(mlp), OWN(split_qkv),
         OWN(split_latent);
     OWN(attention), OWN(copy_kv), OWN(route), OWN(permute), OWN(combine), OWN(new_picks), OWN(pick_tokens);
-    OWN(send_picks), OWN(read_picks), OWN(begin_repeat), OWN(end_repeat);
+    OWN(send_picks), OWN(read_picks), OWN(begin_repeat), OWN(end_repeat), OWN(copy_columns);
     return self;
 }
 

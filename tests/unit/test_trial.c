@@ -65,6 +65,7 @@ static void small_mistakes_are_noticed(void **state) {
     } mistakes[] = {
         {OP_EMBED, SLIP_SCALE, ""},
         {OP_GATHER_ROWS, SLIP_SCALE, ""},
+        {OP_COPY_COLUMNS, SLIP_SCALE, ""},
         {OP_ADD_NORM, SLIP_SCALE, ""},
         {OP_ADD_NORM, SLIP_NO_EXTRA, "bias"},
         {OP_ADD_NORM, SLIP_ORDER, "scaled"},

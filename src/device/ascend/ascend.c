@@ -94,6 +94,7 @@ static const struct device_ops ops = {
     .end_repeat = npu_end_repeat,
     .embed = npu_embed,
     .gather_rows = npu_gather_rows,
+    .copy_columns = npu_copy_columns,
     .add_norm = npu_add_norm,
     .linear = npu_linear,
     .split_qkv = npu_split_qkv,

@@ -34,6 +34,8 @@ bool npu_read_rows(struct device *device, const struct device_buffer *buffer, in
                    ud_error *error);
 void npu_gather_rows(struct device *device, const struct device_buffer *in, const int32_t *chosen, int rows,
                      struct device_buffer *out);
+void npu_copy_columns(struct device *device, int rows, int width, struct column_range from,
+                      struct column_range to);
 void npu_add_norm(struct device *device, int rows, const struct add_norm_op *op);
 
 /* matrix.c */

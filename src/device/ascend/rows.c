@@ -65,6 +65,14 @@ void npu_gather_rows(struct device *device, const struct device_buffer *in, cons
     npu_select_rows(npu, in->rows, indices, buffer_rows(out, rows));
 }
 
+void npu_copy_columns(struct device *device, int rows, int width, struct column_range from,
+                      struct column_range to) {
+    struct npu *npu = npu_begin_operation(device);
+    if (rows == 0) return;
+    npu_copy(npu, view_narrow(buffer_rows(to.buffer, rows), 1, to.first, width),
+             view_narrow(buffer_rows(from.buffer, rows), 1, from.first, width));
+}
+
 void npu_add_norm(struct device *device, int rows, const struct add_norm_op *op) {
     struct npu *npu = npu_begin_operation(device);
     if (rows == 0) return;

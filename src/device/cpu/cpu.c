@@ -116,6 +116,17 @@ static void gather_rows(struct device *device, const struct device_buffer *in, c
     cpu_for_rows(cpu_of(device), rows, job.width, copy_row, &job);
 }
 
+static void copy_columns(struct device *device, int rows, int width, struct column_range from,
+                         struct column_range to) {
+    struct copy_job job = {to.buffer->values + to.first,
+                           from.buffer->values + from.first,
+                           to.buffer->stride,
+                           from.buffer->stride,
+                           NULL,
+                           width};
+    cpu_for_rows(cpu_of(device), rows, width, copy_row, &job);
+}
+
 struct norm_job {
     const struct cpu_kernels *kernels;
     const struct add_norm_op *op;
@@ -176,6 +187,7 @@ static const struct device_ops ops = {
     .read_groups = cpu_read_groups,
     .embed = cpu_embed,
     .gather_rows = gather_rows,
+    .copy_columns = copy_columns,
     .add_norm = add_norm,
     .linear = cpu_linear,
     .split_qkv = cpu_split_qkv,

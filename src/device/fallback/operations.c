@@ -70,6 +70,14 @@ static void gather_rows(struct device *device, const struct device_buffer *in, c
     call.ops->gather_rows(call.device, in, chosen, rows, output(call, out, rows));
 }
 
+static void copy_columns(struct device *device, int rows, int width, struct column_range from,
+                         struct column_range to) {
+    const struct call call = call_for(device, OP_COPY_COLUMNS);
+    from.buffer = input(call, from.buffer);
+    to.buffer = updated(call, to.buffer, rows);
+    call.ops->copy_columns(call.device, rows, width, from, to);
+}
+
 static void add_norm(struct device *device, int rows, const struct add_norm_op *op) {
     const struct call call = call_for(device, OP_ADD_NORM);
     struct add_norm_op inner = *op;
@@ -251,6 +259,7 @@ void pair_add_operations(struct device_ops *ops) {
     ops->begin_step = begin_step;
     ops->embed = embed;
     ops->gather_rows = gather_rows;
+    ops->copy_columns = copy_columns;
     ops->add_norm = add_norm;
     ops->linear = linear;
     ops->grouped_linear = grouped_linear;

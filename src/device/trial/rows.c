@@ -15,6 +15,24 @@ void try_gather_rows(struct run *run) {
     }
 }
 
+/* Into the middle of wider rows, whose other columns must stay, and out of their end. */
+void try_copy_columns(struct run *run) {
+    const int width = run->op->width;
+    const struct rows narrow = run_rows(run, SEVERAL_ROWS, width, false);
+    const struct rows wide = run_rows(run, SEVERAL_ROWS, 3 * width, false);
+    const struct column_range whole = {narrow.buffer, 0};
+    if (!run_reserve(run, SEVERAL_ROWS, (struct head_shape){0})) return;
+    for (int rows = 1; rows <= SEVERAL_ROWS; rows += SEVERAL_ROWS - 1) {
+        run_write(run, &narrow, rows);
+        run_write(run, &wide, rows);
+        run->ops->copy_columns(run->device, rows, width, whole, (struct column_range){wide.buffer, width});
+        run->ops->copy_columns(run->device, rows, width, (struct column_range){wide.buffer, 2 * width},
+                               whole);
+        run_record(run, &wide, rows, true);
+        run_record(run, &narrow, rows, true);
+    }
+}
+
 void try_add_norm(struct run *run) {
     enum { NO_DELTA, OWN_BUFFER, IN_PLACE };
     static const struct {

@@ -106,7 +106,7 @@ bool may_take_mxfp8(const struct matrix_case *matrix);
 
 typedef void trial_script(struct run *run);
 
-trial_script try_embed, try_linear, try_fused_mlp;              /* matrices.c */
-trial_script try_gather_rows, try_add_norm, try_picks;          /* rows.c */
-trial_script try_attention, try_split, try_copy_kv, try_replay; /* attention.c */
-trial_script try_route, try_permute;                            /* experts.c */
+trial_script try_embed, try_linear, try_fused_mlp;                       /* matrices.c */
+trial_script try_gather_rows, try_copy_columns, try_add_norm, try_picks; /* rows.c */
+trial_script try_attention, try_split, try_copy_kv, try_replay;          /* attention.c */
+trial_script try_route, try_permute;                                     /* experts.c */

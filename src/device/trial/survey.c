@@ -42,6 +42,7 @@ static const struct {
 
 static const struct op_case fixed_cases[] = {
     {OP_GATHER_ROWS, .width = WIDTH},
+    {OP_COPY_COLUMNS, .width = WIDTH},
     {OP_ADD_NORM, .width = WIDTH},
     {OP_ADD_NORM, .width = WIDTH, .scaled = true},
     {OP_ADD_NORM, .width = WIDTH, .biased = true},
