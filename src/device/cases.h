@@ -46,6 +46,7 @@ struct op_case {
     struct matrix_case matrix;
     int width;
     bool biased, scaled;
+    bool shared, shared_gate; /* of combine */
 
     struct head_shape heads;
     enum attention_form form;
@@ -54,7 +55,6 @@ struct op_case {
     int query_head_size; /* of latent attention, before keys are absorbed */
 
     struct routing routing;
-    bool shared, shared_gate;
 };
 
 /* In the order of their kinds. {0} is an empty one. */

@@ -75,6 +75,7 @@ static bool choose_pages(struct sizes *sizes, const struct settings *settings, d
                          const struct device *device, ud_error *error) {
     const double free_memory = (double)device->free_memory;
     const int page_size = sizes->kv.page_size;
+    sizes->available_bytes = free_memory;
     const double page_bytes = (double)sizes->page_bytes, fraction = settings->mem_fraction_static;
     const double asked = ceil((double)settings->max_total_tokens / page_size);
     const double least = asked > 0 ? asked : ceil(fmin(LEAST_POOL_TOKENS, sizes->context_length) / page_size);
@@ -107,11 +108,12 @@ static bool choose_pool(struct sizes *sizes, const struct settings *settings,
     const double on_accelerator = memory->accelerator_bytes + activation_bytes;
     const double on_host = sizes->weight_bytes - memory->accelerator_bytes + runner_bytes +
                            (memory->host_computes ? activation_bytes : 0);
-    const struct device *holder = memory->cache_on_host ? memory->host : memory->accelerator;
-    const struct device *other = memory->cache_on_host ? memory->accelerator : memory->host;
-    sizes->available_bytes = (double)holder->free_memory;
-    return (!other || check_fit(memory->cache_on_host ? on_accelerator : on_host, other, error)) &&
-           choose_pages(sizes, settings, memory->cache_on_host ? on_host : on_accelerator, holder, error);
+    const struct device *accelerator = memory->accelerator, *host = memory->host;
+    if (accelerator && !memory->cache_on_host)
+        return check_fit(on_host, host, error) &&
+               choose_pages(sizes, settings, on_accelerator, accelerator, error);
+    return (!accelerator || check_fit(on_accelerator, accelerator, error)) &&
+           choose_pages(sizes, settings, on_host, host, error);
 }
 
 /* Of a model and its draft, which share their pages and their steps' bounds. Returns the activations' bytes.

@@ -37,6 +37,7 @@ struct rig {
     struct model *model;
     struct fallback *fallback;
     struct kv_layout layout;
+    const struct op_case *extra_case;
     struct buffer log;
     ud_error error;
 };
@@ -54,6 +55,7 @@ static struct rig rig_new(int family) {
 /* As an engine does it, with the log kept. */
 static bool rig_load(struct rig *rig, struct device *device) {
     struct case_list cases = {0};
+    assert_true(!rig->extra_case || case_list_add(&cases, rig->extra_case, &rig->error));
     FILE *log = tmpfile();
     const int saved = dup(STDERR_FILENO);
     dup2(fileno(log), STDERR_FILENO);
@@ -111,7 +113,10 @@ static void forward(struct rig *rig, int step, const struct device_picks *earlie
     }
     if (step == 1) model_copy_kv(rig->model, pages[0][0] * PAGE, pages[1][0] * PAGE, SHARED);
     const struct batch batch = {rows, step ? SEQUENCES : 1, sequences, tokens, indices, slots, earlier};
-    model_forward(rig->model, &(struct model_input){batch, indices, outputs, SEQUENCES});
+    model_forward(rig->model, &(struct model_input){.batch = batch,
+                                                    .positions = indices,
+                                                    .output_rows = outputs,
+                                                    .output_count = SEQUENCES});
 }
 
 /* Steps until one fails, and returns how many did not. Whatever is read must be right. */
@@ -398,6 +403,19 @@ static void the_pool_is_sized_where_the_cache_is(void **state) {
     settings_free(&settings);
 }
 
+static void the_cost_of_expanding_weights_is_logged(void **state) {
+    const struct quant_format format = {"Q4_0", CODES_LINEAR, 4,           8,        32,
+                                        0,      SCALES_F16,   OFFSET_NONE, INPUT_ANY};
+    struct rig rig = rig_new(DENSE);
+    (void)state;
+    rig.extra_case =
+        &(struct op_case){OP_LINEAR, 10, .matrix = {MATRIX_LINEAR, {10000}, 320, 1, .formats = {format}}};
+    rig_start(&rig);
+    assert_contains(buffer_string(&rig.log),
+                    "18.0 MB of quantized weights are expanded at load, and take 128.0 MB");
+    rig_free(&rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sound_device_is_used_bare),
@@ -410,6 +428,7 @@ int main(void) {
         cmocka_unit_test(a_failure_anywhere_reaches_a_read),
         cmocka_unit_test(wild_routes_and_groups_are_an_error),
         cmocka_unit_test(the_pool_is_sized_where_the_cache_is),
+        cmocka_unit_test(the_cost_of_expanding_weights_is_logged),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
