@@ -32,4 +32,4 @@ struct command {
 };
 
 extern const struct command serve_command, generate_command, chat_command, bench_command, doctor_command,
-    perplexity_command;
+    perplexity_command, quantize_command;

@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "engine/internal.h"
+#include "engine/quantizing.h"
 #include "settings/speculation.h"
 
 static bool open_device(ud_engine *engine, ud_error *error) {
@@ -59,13 +60,15 @@ static bool check_draft_text(ud_engine *engine, ud_error *error) {
 }
 
 static bool load_model(ud_engine *engine, ud_error *error) {
-    const struct model_source source = {&engine->config,
-                                        model_files_open_checkpoint(&engine->files, &engine->config, error),
-                                        &engine->logger, dtype_setting(engine->settings.dtype)};
+    struct checkpoint *stored = model_files_open_checkpoint(&engine->files, &engine->config, error);
+    const struct model_source source = {
+        &engine->config, quantizing_open(engine->settings.quantization, &engine->config, stored, error),
+        &engine->logger, dtype_setting(engine->settings.dtype)};
     bool loaded = source.checkpoint && (engine->model = model_plan(&source, error)) &&
                   plan_draft(engine, error) && place_model(engine, error) &&
                   model_files_start_text(&engine->files, &engine->text, error) &&
-                  check_draft_text(engine, error) && load_weights(engine, error);
+                  check_draft_text(engine, error) &&
+                  quantizing_prepare(engine, source.checkpoint, NULL, error) && load_weights(engine, error);
     draft_files_close_weights(&engine->draft_files);
     checkpoint_close(source.checkpoint);
     return loaded && model_files_finish_text(&engine->files, &engine->text, error);
@@ -171,7 +174,7 @@ static bool open_parts(ud_engine *engine, const struct settings *settings, ud_er
     const double start = clock_seconds();
     if (!settings_check(settings, error) || !settings_copy(&engine->settings, settings, error)) return false;
     engine->logger = settings_logger(settings);
-    if (!open_device(engine, error) ||
+    if (!quantizing_check_name(settings->quantization, error) || !open_device(engine, error) ||
         !model_files_open(&engine->files, &engine->settings, &engine->logger, &engine->config, error) ||
         !draft_files_open(&engine->draft_files, &engine->settings, &engine->logger, error) ||
         !load_model(engine, error) || !start_loop(engine, error))
