@@ -2,7 +2,8 @@
 """Measures Updraft and llama.cpp's server over HTTP, taking turns, and prints the ratios.
 
 Speed on a shared machine drifts, so each ratio is taken within a round, and the median of those is reported.
-Build llama.cpp natively (-DGGML_NATIVE=ON), and give it the same weights as a GGUF file.
+Build llama.cpp natively (-DGGML_NATIVE=ON), and give it the same weights as a GGUF file. If --model is
+such a file, both servers get it.
 """
 
 import argparse
@@ -198,7 +199,7 @@ def summary(values: list[float]) -> str:
 def report(bench: Bench) -> None:
     if bench.probes:
         bandwidth, arithmetic = bench.limit("bytes_per_second"), bench.limit("flops")
-        print(f"{bench.probes[0]['device']}: {bandwidth / 1e9:.1f} GB/s, {arithmetic / 1e9:.0f} GFLOP/s")
+        print(f"{bench.probes[0]['device']}: {bandwidth / 1e9:.1f} GB/s, {arithmetic / 1e9:.0f} GOP/s")
         for figure, values in bench.figures.items():
             if limit := bandwidth if OF_BANDWIDTH in figure else arithmetic if OF_ARITHMETIC in figure else 0:
                 values.update(
@@ -215,18 +216,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder or hub id")
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder, a GGUF file or a hub id"
+    )
     parser.add_argument("--updraft", default=pathlib.Path(__file__).parents[1] / "build" / "updraft")
     parser.add_argument("--llama-server", help="the program; without it, Updraft is measured alone")
-    parser.add_argument("--gguf", help="the same model for llama.cpp")
+    parser.add_argument("--gguf", help="the same model for llama.cpp, if --model is not a GGUF file")
     parser.add_argument("--threads", type=int, default=2, help="for both servers (default 2)")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--updraft-args", default="", help="more flags, as one string")
     parser.add_argument("--llama-args", default="", help="more flags, as one string")
     parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     options = parser.parse_args()
+    if options.llama_server and not options.gguf and pathlib.Path(options.model).is_file():
+        options.gguf = options.model
     if bool(options.llama_server) != bool(options.gguf):
-        parser.error("--llama-server and --gguf go together")
+        parser.error("--llama-server and --gguf go together, unless --model is a GGUF file")
 
     bench = Bench(options)
     for name in options.only:

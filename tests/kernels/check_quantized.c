@@ -1,3 +1,5 @@
+#include "device/cpu/code_panel.h"
+#include "device/cpu/levels.h"
 #include "kernels/formats.h"
 #include "kernels/formulas.h"
 
@@ -129,6 +131,20 @@ void check_quantized_embedding(struct trial *trial) {
                 trial_report(trial, got[k], drawn->weights[row * table.depth + k], 0);
         }
     }
+}
+
+/* Where blocks are whole chunks, a panel is larger than its rows only by two roundings to a cache line. */
+void check_packed_size(struct trial *trial) {
+    const struct quant_format *format = own_format(trial);
+    if (format->bits <= 0 || format->block % CHUNK) format = &trial_formats[1];
+    const int depth = 256 * draw_between(trial, 1, 60);
+    trial_describe(trial, "%d columns of %s", depth, format->name);
+    ud_error error;
+    struct cpu_kernels kernels;
+    must(cpu_level_choose(trial->level, &kernels, &error), &error);
+    const struct code_layout layout = code_layout_choose(&kernels, format, depth);
+    trial_report(trial, (float)layout.bytes / (float)layout.kernel->columns,
+                 quant_packed_bytes(format, depth), 2.0 * CACHE_LINE / layout.kernel->columns);
 }
 
 /* Rounding to integers must not make a finite answer of a row that is not finite, nor spoil the next row. */

@@ -118,7 +118,7 @@ static void draw_input_rules(struct trial *trial, struct quantization *quantizat
         quantization->input_scale = (float)DRAW_FROM(trial, 1, 1, 3) / 150;
         quantization->input_zero = (float)DRAW_FROM(trial, 0, 0, -60, 14, 5) / 2;
     }
-    if (draw_between(trial, 0, 3)) return;
+    if (trial->timed || draw_between(trial, 0, 3)) return;
     int32_t *order = trial_alloc(trial, depth, sizeof *order);
     for (int i = 0; i < depth; i++) {
         const int other = draw_between(trial, 0, i);

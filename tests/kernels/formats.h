@@ -4,7 +4,7 @@
 #include "checkpoint/quant/format.h"
 #include "kernels/trial.h"
 
-/* Those with no bits are floats. */
+/* The first, with no bits, stands for floats, and the last for a format that is drawn at random. */
 extern const struct quant_format trial_formats[];
 extern const int trial_format_count;
 

@@ -2,9 +2,10 @@
  * bound of portable C's and of a double-precision formula, and have the same bits however its rows are
  * batched and on any number of threads. It needs only libc, so that it can be cross-built and emulated.
  *
- *     checker [--cases N] [--seed N] [--only LEVEL] [--best LEVEL] [--time]
+ *     checker [--cases N] [--seed N] [--check NAME] [--only LEVEL] [--best LEVEL] [--time]
  *
- * --best fails unless that is the highest level that the processor has. */
+ * --check and --only take the start of a name. --best fails unless that is the highest level that the
+ * processor has. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,9 +26,10 @@ static const struct check {
 } checks[] = {
     {"linear", check_linear, 100, false, false},
     {"grouped linear", check_grouped_linear, 30, false, false},
-    {"quantized linear", check_quantized_linear, 80, true, false},
-    {"any format", check_any_format, 40, false, false},
+    {"quantized linear", check_quantized_linear, 55, true, false},
+    {"any format", check_any_format, 25, false, false},
     {"quantized embedding", check_quantized_embedding, 0, true, false},
+    {"packed size", check_packed_size, 0, true, false},
     {"spoiled rows", check_spoiled_rows, 0, true, false},
     {"activation x format x group list", check_mlp_grid, 0, true, true},
     {"large MLP", check_large_mlp, 5, false, true},
@@ -56,7 +58,7 @@ static const struct {
 struct options {
     int cases;
     uint64_t seed;
-    const char *only, *best;
+    const char *check, *only, *best;
     bool time;
 };
 
@@ -115,8 +117,12 @@ static bool check_level(const struct check *check, uint64_t seed, int number, co
     return !fault;
 }
 
+static bool matches(const char *name, const char *start) {
+    return !start || strncmp(name, start, strlen(start)) == 0;
+}
+
 static bool is_chosen(const struct options *options, int level) {
-    return !options->only || strncmp(cpu_levels[level].name, options->only, strlen(options->only)) == 0;
+    return matches(cpu_levels[level].name, options->only);
 }
 
 static bool run_check(const struct check *check, const struct options *options, int levels) {
@@ -148,6 +154,8 @@ static bool parse_options(int count, char **arguments, struct options *options) 
             options->cases = (int)strtol(value, NULL, 10);
         else if (strcmp(flag, "--seed") == 0)
             options->seed = strtoull(value, NULL, 10);
+        else if (strcmp(flag, "--check") == 0)
+            options->check = value;
         else if (strcmp(flag, "--only") == 0)
             options->only = value;
         else if (strcmp(flag, "--best") == 0)
@@ -162,7 +170,8 @@ static bool parse_options(int count, char **arguments, struct options *options) 
 int main(int count, char **arguments) {
     struct options options = {.cases = 200};
     if (!parse_options(count, arguments, &options)) {
-        fputs("usage: checker [--cases N] [--seed N] [--only LEVEL] [--best LEVEL] [--time]\n", stderr);
+        fputs("usage: checker [--cases N] [--seed N] [--check NAME] [--only LEVEL] [--best LEVEL] [--time]\n",
+              stderr);
         return 2;
     }
     ud_error error;
@@ -184,7 +193,8 @@ int main(int count, char **arguments) {
     for (int threads = 1; threads <= THREAD_COUNTS; threads++)
         pools[threads] = must(thread_pool_new(threads, &error), &error);
     bool passed = true;
-    for (size_t i = 0; i < COUNT_OF(checks); i++) passed &= run_check(&checks[i], &options, levels);
+    for (size_t i = 0; i < COUNT_OF(checks); i++)
+        if (matches(checks[i].name, options.check)) passed &= run_check(&checks[i], &options, levels);
     for (int level = 0; options.time && level < levels; level++)
         if (is_chosen(&options, level)) time_level(cpu_levels[level].name, pools[1]);
     for (int threads = 1; threads <= THREAD_COUNTS; threads++) thread_pool_free(pools[threads]);

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "kernels/trial.h"
+#include "kernels/formats.h"
 
 enum { DEPTH = 1024, OUTPUTS = 1024, MAX_ROWS = 128, CONTEXT = 1024, HEAD = 64, GROUP = 4, PAGE = 16 };
 
@@ -15,13 +15,20 @@ static const struct timed {
     enum operation operation;
     enum dtype dtype;
     int rows;
+    const char *format; /* of quantized weights, or NULL */
 } timings[] = {
-    {"linear", LINEAR, DTYPE_BF16, 1},           {"linear", LINEAR, DTYPE_BF16, 4},
-    {"linear", LINEAR, DTYPE_BF16, 16},          {"linear", LINEAR, DTYPE_BF16, 128},
-    {"linear", LINEAR, DTYPE_F16, 128},          {"linear", LINEAR, DTYPE_F32, 128},
-    {"linear + SwiGLU", GATED, DTYPE_BF16, 128}, {"add_norm", ADD_NORM, DTYPE_F32, 128},
-    {"split_qkv", SPLIT_QKV, DTYPE_F16, 128},    {"attention", ATTENTION, DTYPE_F16, 1},
-    {"attention", ATTENTION, DTYPE_F16, 128},    {"attention", ATTENTION, DTYPE_BF16, 128},
+    {"linear", LINEAR, DTYPE_BF16, 1, NULL},           {"linear", LINEAR, DTYPE_BF16, 4, NULL},
+    {"linear", LINEAR, DTYPE_BF16, 16, NULL},          {"linear", LINEAR, DTYPE_BF16, 128, NULL},
+    {"linear", LINEAR, DTYPE_F16, 128, NULL},          {"linear", LINEAR, DTYPE_F32, 128, NULL},
+    {"linear + SwiGLU", GATED, DTYPE_BF16, 128, NULL}, {"add_norm", ADD_NORM, DTYPE_F32, 128, NULL},
+    {"split_qkv", SPLIT_QKV, DTYPE_F16, 128, NULL},    {"attention", ATTENTION, DTYPE_F16, 1, NULL},
+    {"attention", ATTENTION, DTYPE_F16, 128, NULL},    {"attention", ATTENTION, DTYPE_BF16, 128, NULL},
+    {"linear", LINEAR, DTYPE_BF16, 1, "Q8_0"},         {"linear", LINEAR, DTYPE_BF16, 128, "Q8_0"},
+    {"linear", LINEAR, DTYPE_BF16, 1, "Q4_0"},         {"linear", LINEAR, DTYPE_BF16, 128, "Q4_0"},
+    {"linear", LINEAR, DTYPE_BF16, 1, "Q4_K"},         {"linear", LINEAR, DTYPE_BF16, 128, "Q4_K"},
+    {"linear", LINEAR, DTYPE_BF16, 1, "Q6_K"},         {"linear", LINEAR, DTYPE_BF16, 128, "Q6_K"},
+    {"linear", LINEAR, DTYPE_BF16, 1, "W8A8"},         {"linear", LINEAR, DTYPE_BF16, 128, "W8A8"},
+    {"linear", LINEAR, DTYPE_BF16, 1, "MXFP8"},        {"linear", LINEAR, DTYPE_BF16, 128, "MXFP8"},
 };
 
 struct bench {
@@ -45,8 +52,10 @@ static struct device_buffer *filled_buffer(struct trial *trial, int width) {
 
 static void prepare(struct bench *bench, struct trial *trial, const struct timed *timed) {
     const struct head_shape shape = {GROUP, 1, HEAD, HEAD, false};
-    const struct tensor *half = make_tensor(trial, draw_values(trial, OUTPUTS / 2 * DEPTH, 1, false),
-                                            OUTPUTS / 2, DEPTH, timed->dtype);
+    const struct quant_format *format = trial_formats;
+    while (timed->format && strcmp(format->name, timed->format) != 0) format++;
+    const struct tensor *half =
+        draw_tensor(trial, format, OUTPUTS / 2, DEPTH, timed->dtype, SPREAD_ANY)->source;
     const struct matrix_source source = {
         .weights = {half, half},
         .dtype = timed->dtype,
@@ -81,7 +90,7 @@ static void prepare(struct bench *bench, struct trial *trial, const struct timed
     reserve_steps(trial, MAX_ROWS, shape);
 }
 
-/* Returns the floating-point operations done. */
+/* Returns the arithmetic operations done. */
 static double run_once(struct bench *bench, const struct timed *timed) {
     struct device *device = bench->device;
     switch (timed->operation) {
@@ -104,9 +113,9 @@ static double run_once(struct bench *bench, const struct timed *timed) {
 
 void time_level(const char *level, struct thread_pool *pool) {
     static double first_seconds[COUNT_OF(timings)];
-    printf("\n%-16s %-9s %5s %10s %8s %7s\n", level, "type", "rows", "best us", "GFLOP/s", "ratio");
+    printf("\n%-16s %-9s %5s %10s %8s %7s\n", level, "type", "rows", "best us", "GOP/s", "ratio");
     for (size_t i = 0; i < COUNT_OF(timings); i++) {
-        struct trial trial = {.device = open_device(level, pool)};
+        struct trial trial = {.device = open_device(level, pool), .timed = true};
         struct bench bench;
         prepare(&bench, &trial, &timings[i]);
         double best = 1e9, operations = 0;
@@ -117,8 +126,9 @@ void time_level(const char *level, struct thread_pool *pool) {
             start = end;
         }
         if (first_seconds[i] == 0) first_seconds[i] = best;
-        printf("%-16s %-9s %5d %10.1f %8.1f %7.1f\n", timings[i].name, dtype_name(timings[i].dtype),
-               timings[i].rows, best * 1e6, operations / best / 1e9, first_seconds[i] / best);
+        printf("%-16s %-9s %5d %10.1f %8.1f %7.1f\n", timings[i].name,
+               timings[i].format ? timings[i].format : dtype_name(timings[i].dtype), timings[i].rows,
+               best * 1e6, operations / best / 1e9, first_seconds[i] / best);
         device_close(trial.device);
         arena_free(&trial.memory);
     }

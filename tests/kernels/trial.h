@@ -25,6 +25,7 @@ struct trial {
     const char *level;
     enum feeding feeding;
     bool wants_formula; /* otherwise `expected` and `bound` may be left out */
+    bool timed;         /* so it draws nothing that is rare and slow */
     int number;         /* of the case */
     uint64_t seed, draws;
     struct arena memory;
@@ -73,6 +74,7 @@ void check_grouped_linear(struct trial *trial);
 void check_quantized_linear(struct trial *trial);
 void check_any_format(struct trial *trial);
 void check_quantized_embedding(struct trial *trial);
+void check_packed_size(struct trial *trial);
 void check_spoiled_rows(struct trial *trial);
 void check_mlp_grid(struct trial *trial);
 void check_large_mlp(struct trial *trial);

@@ -113,35 +113,42 @@ static bool prepares_rows(const struct linear_job *job) {
 
 /* ---- Tasks ---- */
 
+/* One pass over a panel prefetches just ahead of itself. Several share the prefetching of the next panel. */
+static void aim_prefetch(const struct matrix_part *part, int passes, struct tile *tile) {
+    if (passes == 1) {
+        tile->ahead = (uintptr_t)tile->panel + part->codes.scale_bytes + STREAM_AHEAD;
+        tile->ahead_step = CACHE_LINE;
+        return;
+    }
+    const size_t unpacked =
+        part->floats ? part->panel_bytes : (size_t)padded_depth(&part->codes) * part->columns;
+    tile->ahead = (uintptr_t)tile->panel + part->panel_bytes;
+    tile->ahead_step = DIV_UP(part->panel_bytes * CACHE_LINE, passes * unpacked);
+}
+
 static void multiply_panel(const struct linear_job *job, const struct row_block *block,
                            const struct matrix_part *part, int panel, float *out, size_t out_stride,
                            int thread) {
     const struct part_rows *input = &job->inputs[part->inputs[block->group].owner];
-    const size_t skipped = (size_t)block->group * job->in_step * (input->prepared ? 2 : sizeof(float));
-    const int tiles = DIV_UP(block->rows, part->tile_rows);
+    const size_t head_column_bytes = input->prepared ? sizeof(uint16_t) : sizeof(float);
     const bool unpacks = !part->floats && code_panel_unpacks(&part->codes, block->rows);
-    const int passes = tiles + unpacks;
+    const int tiles = DIV_UP(block->rows, part->tile_rows), passes = tiles + unpacks;
     struct tile tile = {
-        .input = input->first + block->first_row * input->stride + skipped,
+        .input =
+            input->first + block->first_row * input->stride + head_column_bytes * block->group * job->in_step,
         .input_stride = input->stride,
         .panel = part_panel(job->matrix, part, block->group, panel),
         .depth = job->matrix->depth,
         .bias = part_bias(part, block->group, panel),
         .out = out,
         .out_stride = out_stride,
-        .ahead_step = DIV_UP(CACHE_LINE, passes),
     };
-    /* One pass prefetches just ahead of itself. Several share the prefetching of the next panel. */
-    tile.ahead =
-        (uintptr_t)tile.panel + (passes == 1 ? part->codes.scale_bytes + STREAM_AHEAD : part->panel_bytes);
-    if (unpacks)
-        tile.ahead_step = DIV_UP(part->panel_bytes * CACHE_LINE,
-                                 (size_t)passes * padded_depth(&part->codes) * part->columns);
-
+    aim_prefetch(part, passes, &tile);
     tile_function *multiply = part->floats ? part->floats->multiply
                                            : code_panel_open(&part->codes, &tile, block->rows,
                                                              cpu_thread_scratch(job->cpu, thread));
-    if (unpacks) tile.ahead += part->panel_bytes / passes;
+    const size_t share = part->panel_bytes / passes;
+    if (unpacks) tile.ahead += share;
     for (int i = 0; i < tiles; i++) {
         const int tile_rows = even_share(block->rows, tiles, i);
         for (int row = 0; out_stride > BAND && row < tile_rows; row++)
@@ -149,7 +156,7 @@ static void multiply_panel(const struct linear_job *job, const struct row_block 
         multiply(&tile, tile_rows);
         tile.input = (const char *)tile.input + tile_rows * tile.input_stride;
         tile.out += tile_rows * out_stride;
-        tile.ahead += part->panel_bytes / passes;
+        tile.ahead += share;
     }
 }
 
