@@ -1,12 +1,16 @@
 #include "engine/inspect.h"
 
+#include "engine/quantizing.h"
 #include "engine/sizing.h"
 
 bool model_inspect(struct model_inspection *inspection, const struct settings *settings,
                    const struct logger *logger, ud_error *error) {
     *inspection = (struct model_inspection){0};
-    if (!model_files_open(&inspection->files, settings, logger, &inspection->config, error)) return false;
-    inspection->checkpoint = model_files_open_checkpoint(&inspection->files, &inspection->config, error);
+    if (!quantizing_check_name(settings->quantization, error) ||
+        !model_files_open(&inspection->files, settings, logger, &inspection->config, error))
+        return false;
+    struct checkpoint *stored = model_files_open_checkpoint(&inspection->files, &inspection->config, error);
+    inspection->checkpoint = quantizing_open(settings->quantization, &inspection->config, stored, error);
     const struct model_source source = {&inspection->config, inspection->checkpoint, logger,
                                         dtype_setting(settings->dtype)};
     return source.checkpoint && (inspection->model = model_plan(&source, error)) &&

@@ -98,6 +98,12 @@ def test_a_wrong_operator_is_named(model):
     assert "it passes without aclnnSwiGlu" in result.stdout
 
 
+def test_a_model_is_tried_in_the_formats_that_it_would_be_served_in(model):
+    result = run("doctor", *model, "--quantization", "mxfp8", env=DOUBLE)
+    assert result.returncode == 0, result
+    assert re.search(r"linear, 6 experts, 64 x 64 mxfp8.* ok .*\n +the weights are expanded", result.stdout)
+
+
 def test_a_fault_ends_the_table_at_its_case(model):
     result = run("doctor", *model, env=DOUBLE | {"CANN_DOUBLE_FAULT": "aclnnArgMax:fault"})
     assert result.returncode == 1

@@ -199,6 +199,7 @@ static int tear_down(void **state) {
 }
 
 static bool needs(int family, enum op_kind kind) {
+    if (kind == OP_COPY_COLUMNS) return false; /* only drafts do */
     return kind == OP_SPLIT_QKV                     ? family != LATENT
            : kind == OP_SPLIT_LATENT                ? family == LATENT
            : kind == OP_ROUTE || kind == OP_PERMUTE ? family != DENSE
