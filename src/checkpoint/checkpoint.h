@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 
+struct catalog;
 struct quantization;
 
 /* Elements in row-major order. Owned by its checkpoint. */
@@ -27,7 +28,8 @@ struct tensor_shape {
 /* A way of storing tensors, or a layer over another checkpoint, starts with one of these. */
 struct checkpoint {
     const struct checkpoint_ops *ops;
-    const char *method; /* of quantization, as its files declare it, such as "awq" or "gguf"; or NULL */
+    const char *method;      /* of quantization, as its files declare it, such as "awq" or "gguf"; or NULL */
+    struct catalog *catalog; /* a folder's tensors as they are stored, of any type; or NULL */
 };
 
 /* As the functions below. */

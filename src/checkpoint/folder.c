@@ -121,6 +121,7 @@ struct checkpoint *checkpoint_open(const char *folder, ud_error *error) {
         opened = scheme_open(&checkpoint->base, &checkpoint->catalog, folder, present, error);
     else
         close_folder(&checkpoint->base);
+    if (opened) opened->catalog = &checkpoint->catalog;
     json_decref(present);
     return opened;
 }

@@ -334,7 +334,7 @@ struct checkpoint *gguf_into_checkpoint(struct gguf *gguf, ud_error *error) {
         free(checkpoint);
         return NULL;
     }
-    checkpoint->base = (struct checkpoint){&ops, "gguf"};
+    checkpoint->base = (struct checkpoint){.ops = &ops, .method = "gguf"};
     checkpoint->gguf = gguf;
     return &checkpoint->base;
 }
