@@ -172,6 +172,14 @@ typedef enum ud_finish {
     UD_FINISH_ERROR,
 } ud_finish;
 
+/* How speculative decoding fared. A round is one pass of the model that gave a sample one or more tokens
+ * after its first. */
+typedef struct ud_speculation {
+    size_t rounds, proposed, accepted; /* the last two count guessed tokens */
+    const size_t *histogram;           /* rounds, by how many guesses they accepted */
+    size_t histogram_length;
+} ud_speculation;
+
 /* What one sample has produced since its last output. */
 typedef struct ud_output {
     int32_t sample; /* 0 to n - 1 */
@@ -191,6 +199,8 @@ typedef struct ud_output {
     int32_t matched_token; /* with UD_FINISH_STOP_TOKEN */
     ud_text matched_text;  /* with UD_FINISH_STOP_STRING: the stop string or the pattern */
     const ud_error *error; /* with UD_FINISH_ERROR */
+
+    const ud_speculation *speculation; /* in a sample's last output, if the engine drafts; otherwise NULL */
 } ud_output;
 
 typedef struct ud_generation ud_generation;

@@ -76,7 +76,7 @@ static bool fits(const struct scheduler *scheduler, const struct sequence *seque
         pages_with_headroom(scheduler, sequence) - kv_pool_match(scheduler->pool, &prefix).held_pages;
     const struct sequence *other;
     TAILQ_FOREACH(other, &scheduler->running, link)
-    needed += pages_with_headroom(scheduler, other) - other->table.count;
+    needed += MAX(pages_with_headroom(scheduler, other) - other->table.count, 0);
     return needed <= kv_pool_available(scheduler->pool);
 }
 

@@ -41,6 +41,7 @@ static void post(struct scheduler *scheduler, struct sequence *sequence, struct 
     letter.text = (ud_text){scheduler->text.data, scheduler->text.length};
     letter.cached_tokens = generation->cached_tokens;
     letter.retractions = sequence->retractions;
+    letter.speculation = sequence->accepted_counts ? &sequence->speculation : NULL;
     bool posted = mailbox_post(generation->mailbox, &letter);
     buffer_truncate(&scheduler->text, 0);
     notify_later(scheduler, generation);
@@ -121,17 +122,46 @@ static bool explain_no_token(const struct step_output *output, const struct sequ
                          : "; check the model's weights");
 }
 
-static bool deliver_prompt_scores(const struct step *step, const struct step_entry *entry, ud_error *error) {
+/* Those that come before the outputs that draw. Returns false if one failed, or the first that draws did. */
+static bool deliver_prompt_scores(const struct step_entry *entry, ud_error *error) {
     const struct sequence *sequence = entry->sequence;
-    for (int i = 0; i < entry->output_count; i++) {
-        const struct step_output *output = &step->outputs[entry->first_output + i];
+    for (const struct step_output *output = entry->outputs; output < entry->outputs + entry->output_count;
+         output++) {
         if (output->failed) return explain_no_token(output, sequence, error);
-        if (!output_draws(output, sequence) &&
-            !mailbox_add_prompt_score(sequence->generation->mailbox, sequence->tokens[output->index + 1],
+        if (output_draws(output, sequence)) break;
+        if (!mailbox_add_prompt_score(sequence->generation->mailbox, sequence->tokens[output->index + 1],
                                       &output->scores))
             return FAIL_MEMORY(error, "the prompt's logprobs");
     }
     return true;
+}
+
+static void count_round(struct engine_totals *totals, struct sequence *sequence,
+                        const struct step_entry *entry) {
+    ud_speculation *own = &sequence->speculation;
+    const size_t accepted = entry->count - 1;
+    own->rounds++;
+    own->proposed += entry->guesses;
+    own->accepted += accepted;
+    own->histogram_length = MAX(own->histogram_length, accepted + 1);
+    sequence->accepted_counts[accepted]++;
+    totals->draft_rounds++;
+    totals->proposed_drafts += entry->guesses;
+    totals->accepted_drafts += accepted;
+}
+
+/* A stop string may end the sequence in the middle of an accepted run. */
+static void deliver_tokens(struct scheduler *scheduler, const struct step_entry *entry, double now) {
+    struct sequence *sequence = entry->sequence;
+    const struct step_output *const end = entry->outputs + entry->output_count;
+    for (const struct step_output *output = entry->decodes ? entry->outputs : end - 1;
+         output < end && sequence->state != SEQUENCE_ENDED; output++) {
+        ud_error error;
+        if (output->failed && !explain_no_token(output, sequence, &error))
+            fail_sequence(scheduler, sequence, &error);
+        else
+            deliver_token(scheduler, sequence, output, now);
+    }
 }
 
 static void deliver_entry(struct scheduler *scheduler, const struct step *step,
@@ -139,17 +169,21 @@ static void deliver_entry(struct scheduler *scheduler, const struct step *step,
     struct sequence *sequence = entry->sequence;
     const int end = entry->start + entry->count;
     ud_error error;
-    if (step->failed || !deliver_prompt_scores(step, entry, &error)) {
+    if (step->failed || !deliver_prompt_scores(entry, &error)) {
         fail_sequence(scheduler, sequence, step->failed ? &step->error : &error);
         return;
     }
-    scheduler_computed(scheduler, sequence, end);
+    if (entry->decodes) {
+        count_round(&scheduler->totals, sequence, entry);
+        scheduler_accepted(sequence, entry->count - 1);
+    }
+    if (!entry->decodes || !entry->outputs[entry->output_count - 1].failed)
+        scheduler_computed(scheduler, sequence, end);
     if (end < sequence->known) return;
     if (sequence_request(sequence)->max_new_tokens == 0)
         end_sequence(scheduler, sequence, UD_FINISH_LENGTH, NULL);
     else
-        deliver_token(scheduler, sequence, &step->outputs[entry->first_output + entry->output_count - 1],
-                      now);
+        deliver_tokens(scheduler, entry, now);
 }
 
 /* What a step computed for a sequence that had ended meanwhile goes nowhere. */

@@ -8,7 +8,8 @@ ud_generation *ud_generate(ud_engine *engine, const ud_request *request, ud_erro
     if (!given.has_sampling_seed)
         given.sampling_seed =
             (int64_t)random_at((uint64_t)engine->info.random_seed, atomic_fetch_add(&engine->seeds_drawn, 1));
-    const struct generation_setup setup = {&engine->rules, engine->text.tokenizer, engine->info.page_size};
+    const struct generation_setup setup = {&engine->rules, engine->text.tokenizer, engine->info.page_size,
+                                           speculation_shape(&engine->settings)};
     ud_generation *generation = generation_new(&given, &setup, error);
     if (!generation) return NULL;
     generation->engine = engine;

@@ -16,6 +16,13 @@ static bool set_scope(struct cache_scope *scope, ud_text salt, ud_error *error) 
     return true;
 }
 
+static bool reserve_drafts(struct sequence *sequence, struct draft_shape shape, ud_error *error) {
+    return (sequence->draft.tree.nodes =
+                allocate_zeroed(shape.nodes, sizeof(struct draft_node), "the request", error)) &&
+           (sequence->speculation.histogram = sequence->accepted_counts =
+                allocate_zeroed(shape.nodes, sizeof(size_t), "the request", error));
+}
+
 static bool sequence_init(ud_generation *generation, int sample, const struct generation_setup *setup,
                           ud_error *error) {
     const ud_request *request = &generation->request.fields;
@@ -23,7 +30,7 @@ static bool sequence_init(ud_generation *generation, int sample, const struct ge
     struct sequence *sequence = &generation->sequences[sample];
     sequence->generation = generation;
     sequence->sample = sample;
-    sequence->known = sequence->length = prompt_length;
+    sequence->known = sequence->length = sequence->drawn = prompt_length;
     sequence->next_output = prompt_length - 1;
     if (sample == 0 && request_scores_prompt(request))
         sequence->next_output = MIN(request->logprob_start_len, prompt_length - 1);
@@ -31,7 +38,8 @@ static bool sequence_init(ud_generation *generation, int sample, const struct ge
     /* Not zeroed: a reply may be allowed a whole context, and seldom touches much of it. */
     size_t max_length = sequence_max_length(sequence);
     sequence->tokens = malloc(max_length * sizeof *sequence->tokens);
-    sequence->table.pages = malloc(DIV_UP(max_length, setup->page_size) * sizeof *sequence->table.pages);
+    sequence->table.pages = malloc(DIV_UP(max_length + draft_room(setup->shape), setup->page_size) *
+                                   sizeof *sequence->table.pages);
     if (setup->tokenizer)
         sequence->text = text_stream_new(&(struct text_stream_options){
             .tokenizer = setup->tokenizer,
@@ -44,7 +52,7 @@ static bool sequence_init(ud_generation *generation, int sample, const struct ge
     if (!sequence->tokens || !sequence->table.pages || (setup->tokenizer && !sequence->text))
         return FAIL_MEMORY(error, "the request");
     memcpy(sequence->tokens, request->prompt, prompt_length * sizeof *sequence->tokens);
-    return true;
+    return setup->shape.algorithm == DRAFT_NONE || reserve_drafts(sequence, setup->shape, error);
 }
 
 static bool generation_init(ud_generation *generation, const ud_request *given,
@@ -90,6 +98,8 @@ void generation_release(ud_generation *generation) {
         text_stream_free(generation->sequences[i].text);
         free(generation->sequences[i].table.pages);
         free(generation->sequences[i].tokens);
+        free(generation->sequences[i].draft.tree.nodes);
+        free(generation->sequences[i].accepted_counts);
     }
     mailbox_free(generation->mailbox);
     stop_set_free(generation->stops);

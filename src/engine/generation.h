@@ -8,6 +8,8 @@
 #include "cache/kv_pool.h"
 #include "engine/mailbox.h"
 #include "engine/request.h"
+#include "settings/speculation.h"
+#include "speculate/round.h"
 #include "text/text_stream.h"
 
 enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_ENDED };
@@ -17,7 +19,8 @@ enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_ENDED };
  *     tokens   | prompt            | delivered |  drawn or about to be  |
  *              0              prompt_length  known                  length
  *
- * Rows before `planned` have been put in a step, so their KV exists or will by the time it is read. */
+ * Rows before `planned` have been put in a step, so their KV exists or will by the time it is read. A round
+ * of speculation counts as one token until it is delivered. */
 struct sequence {
     ud_generation *generation;
     int sample;
@@ -31,12 +34,16 @@ struct sequence {
     int steps_in_flight;
     int overtaken; /* while first in the queue */
     size_t retractions;
+    ud_speculation speculation;
+    size_t *accepted_counts; /* what that points to */
     double last_token_time;
     struct page_table table;
     struct text_stream *text; /* NULL without a tokenizer */
 
-    /* The runner's: the index of a token that is still on the device, or 0, and which pick it is. */
-    int picked_index, pick;
+    /* The runner's. */
+    int drawn;              /* tokens in all */
+    int picked_index, pick; /* of a token that is still on the device, or 0 */
+    struct draft_state draft;
 
     /* Set by either side, so that a step that is already queued skips the sequence. */
     atomic_bool over;
@@ -72,6 +79,7 @@ struct generation_setup {
     const struct request_rules *rules;
     const struct tokenizer *tokenizer; /* or NULL */
     int page_size;
+    struct draft_shape shape;
 };
 
 /* The generation starts with the reader's reference alone. */

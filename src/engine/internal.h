@@ -23,7 +23,8 @@ struct ud_engine {
     struct device *device;
     struct fallback *fallback;
     struct model *model;
-    struct model *draft; /* or NULL */
+    struct model *draft;           /* or NULL */
+    struct speculator *speculator; /* or NULL */
     struct arena arena;
     struct loop *loop;
 };

@@ -112,7 +112,7 @@ static void audit(struct loop *loop) {
 
 static void take_in(struct loop *loop, struct news *news) {
     struct scheduler *scheduler = &loop->scheduler;
-    if (news->inbox.flush) kv_pool_flush(scheduler->pool, NULL);
+    if (news->inbox.flush) scheduler_flush(scheduler);
     for (struct sequence *sequence; (sequence = TAILQ_FIRST(&news->inbox.arrivals));) {
         TAILQ_REMOVE(&news->inbox.arrivals, sequence, link);
         scheduler_add(scheduler, sequence);

@@ -102,6 +102,7 @@ bool mailbox_post(struct mailbox *mailbox, const struct letter *letter) {
     }
     slot->output.cached_tokens = letter->cached_tokens;
     slot->output.retractions = letter->retractions;
+    if (slot->output.finish != UD_FINISH_NONE) slot->output.speculation = letter->speculation;
 
     if (slot->output.finish != UD_FINISH_NONE ||
         slot->tokens_since_ready >= mailbox->request->stream_interval) {

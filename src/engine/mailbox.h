@@ -23,6 +23,7 @@ struct letter {
     ud_text text;
     size_t cached_tokens, retractions;
     struct ending ending;
+    const ud_speculation *speculation; /* or NULL; taken with an ending, after which it must not change */
 };
 
 /* The request must outlive the mailbox. */

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "engine/internal.h"
+#include "engine/drafting.h"
 #include "engine/quantizing.h"
 #include "settings/speculation.h"
 
@@ -151,16 +151,19 @@ static enum schedule_policy policy_setting(const char *name) {
 static bool start_loop(ud_engine *engine, ud_error *error) {
     const struct settings *settings = &engine->settings;
     const struct sizes *sizes = &engine->sizes;
+    const struct runner_options runner = {engine->model, engine->pool, engine->speculator,
+                                          speculation_shape(settings), sizes->bounds};
     const struct loop_options options = {
         .scheduler = {.pages = sizes->pages,
                       .page_size = sizes->kv.page_size,
                       .max_running = sizes->bounds.sequences,
                       .prefill_rows = sizes->prefill_rows,
                       .policy = policy_setting(settings_schedule_policy(settings)),
-                      .share_prefixes = !settings->disable_radix_cache},
+                      .share_prefixes = !settings->disable_radix_cache,
+                      .shape = runner.shape,
+                      .sequence_pages = sizes->bounds.sequence_pages},
         .bounds = sizes->bounds,
-        .runner = runner_new(engine->model, engine->config.vocab_size, engine->pool, &sizes->bounds,
-                             &engine->arena, error),
+        .runner = runner_new(&runner, &engine->arena, error),
         .logger = &engine->logger,
         .max_queued = settings->max_queued_requests,
         .overlap = !settings->disable_overlap_schedule,
@@ -177,7 +180,7 @@ static bool open_parts(ud_engine *engine, const struct settings *settings, ud_er
     if (!quantizing_check_name(settings->quantization, error) || !open_device(engine, error) ||
         !model_files_open(&engine->files, &engine->settings, &engine->logger, &engine->config, error) ||
         !draft_files_open(&engine->draft_files, &engine->settings, &engine->logger, error) ||
-        !load_model(engine, error) || !start_loop(engine, error))
+        !load_model(engine, error) || !drafting_start(engine, error) || !start_loop(engine, error))
         return false;
     set_rules(engine);
     describe(engine, clock_seconds() - start);
@@ -194,6 +197,7 @@ ud_engine *engine_open(const struct settings *settings, ud_error *error) {
 void ud_engine_close(ud_engine *engine) {
     if (!engine) return;
     loop_stop(engine->loop);
+    speculator_free(engine->speculator);
     arena_free(&engine->arena);
     model_text_free(&engine->text);
     model_files_close(&engine->files);

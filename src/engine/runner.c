@@ -1,173 +1,301 @@
+/* Every decode is the verification of a tree, which without a draft is its root alone. A token is drawn at
+ * the root exactly as it would be anyway; if a child carries it, that child's logits are the next token's,
+ * and so on down. */
 #include "engine/runner.h"
 
+/* A row of logits that is used. */
+struct logits_task {
+    struct step_entry *entry;
+    int number; /* among the batch's outputs */
+};
+
 struct runner {
-    struct model *model;
-    struct thread_pool *pool;
+    struct runner_options options;
+    int vocab_size;
     struct sampler *samplers; /* one for each thread */
-    int vocab_size, page_size;
-
-    struct batch_sequence *sequences;
-    int32_t *tokens, *indices, *slots;
-    int32_t *output_rows, *picked;
+    struct input_builder builder;
     const struct device_picks *unread; /* of the step that was launched last */
-    float *logits;
 
-    /* The slice of logits at hand. */
+    struct round *rounds; /* with a draft: one for each entry that runs */
+    struct draft_node *nodes;
+    int round_count;
+
+    /* The outputs at hand, as logits or as picks. */
     struct step *step;
-    int first_output;
+    int first_number, end_number;
+    float *logits;
+    int32_t *picked;
+    struct logits_task tasks[LOGIT_SLICE_ROWS];
 };
 
 size_t runner_fixed_bytes(int vocab_size, int threads) {
     return (size_t)vocab_size * (LOGIT_SLICE_ROWS * sizeof(float) + threads * SAMPLER_BYTES_PER_TOKEN);
 }
 
-struct runner *runner_new(struct model *model, int vocab_size, struct thread_pool *pool,
-                          const struct step_bounds *bounds, struct arena *arena, ud_error *error) {
+struct runner *runner_new(const struct runner_options *options, struct arena *arena, ud_error *error) {
+    const struct step_bounds *bounds = &options->bounds;
+    const struct input_bounds input = {bounds->sequences, bounds->rows, bounds->page_size,
+                                       draft_depth(options->shape)};
+    const int vocab_size = model_facts(options->model)->logit_count,
+              threads = thread_pool_size(options->pool);
     struct runner *runner = arena_alloc(arena, 1, sizeof *runner, "a step", error);
     if (!runner) return NULL;
-    *runner = (struct runner){
-        .model = model, .pool = pool, .vocab_size = vocab_size, .page_size = bounds->page_size};
-    int32_t **per_row[] = {&runner->tokens, &runner->indices, &runner->slots, &runner->output_rows,
-                           &runner->picked};
-    for (size_t i = 0; i < COUNT_OF(per_row); i++)
-        if (!(*per_row[i] = arena_alloc(arena, bounds->rows, sizeof(int32_t), "a step", error))) return NULL;
-    bool reserved = (runner->sequences =
-                         arena_alloc(arena, bounds->sequences, sizeof *runner->sequences, "a step", error)) &&
-                    (runner->logits =
-                         arena_alloc(arena, LOGIT_SLICE_ROWS, vocab_size * sizeof(float), "logits", error)) &&
-                    (runner->samplers = arena_alloc(arena, thread_pool_size(pool), sizeof *runner->samplers,
-                                                    "the sampler", error));
-    for (int i = 0; reserved && i < thread_pool_size(pool); i++)
+    *runner = (struct runner){.options = *options, .vocab_size = vocab_size};
+    bool reserved =
+        input_reserve(&runner->builder, input, arena, error) &&
+        (runner->rounds = arena_alloc(arena, bounds->sequences, sizeof *runner->rounds, "a step", error)) &&
+        (runner->nodes = arena_alloc(arena, bounds->sequences, options->shape.nodes * sizeof *runner->nodes,
+                                     "a step", error)) &&
+        (runner->picked = arena_alloc(arena, bounds->rows, sizeof *runner->picked, "a step", error)) &&
+        (runner->logits =
+             arena_alloc(arena, LOGIT_SLICE_ROWS, vocab_size * sizeof(float), "logits", error)) &&
+        (runner->samplers = arena_alloc(arena, threads, sizeof *runner->samplers, "the sampler", error));
+    for (int i = 0; reserved && i < threads; i++)
         reserved = sampler_reserve(&runner->samplers[i], vocab_size, arena, error);
     return reserved ? runner : NULL;
 }
 
-/* A row's token may have been drawn by the step before, after this one was planned. */
-static void add_entry(struct runner *runner, struct step *step, const struct step_entry *entry,
-                      struct model_input *input) {
+/* ---- Launching ---- */
+
+/* The scheduler planned a round before it knew how far the one before would get. */
+static void begin_round(struct runner *runner, struct step_entry *entry) {
     struct sequence *sequence = entry->sequence;
-    struct batch *batch = &input->batch;
-    runner->sequences[batch->sequence_count++] = (struct batch_sequence){
-        .first_row = batch->row_count, .row_count = entry->count, .pages = entry->pages};
-    for (int index = entry->start; index < entry->start + entry->count; index++) {
-        int row = batch->row_count++;
-        runner->tokens[row] =
-            index > 0 && index == sequence->picked_index ? -1 - sequence->pick : sequence->tokens[index];
-        runner->indices[row] = index;
-        runner->slots[row] =
-            entry->pages[index / runner->page_size] * runner->page_size + index % runner->page_size;
+    if (entry->decodes) entry->start = sequence->drawn - 1;
+    for (int depth = 0; entry->decodes && depth < entry->output_count; depth++)
+        entry->outputs[depth].index = entry->start + depth;
+    entry->round = &runner->rounds[runner->round_count];
+    *entry->round = (struct round){
+        .state = &sequence->draft,
+        .scope = &sequence->generation->scope,
+        .tokens = sequence->tokens,
+        .pages = entry->pages,
+        .capacity = entry->page_count * runner->options.bounds.page_size,
+        .max_length = sequence_max_length(sequence),
+        .start = entry->start,
+        .decodes = entry->decodes,
+        .verified.nodes = runner->nodes + (size_t)runner->round_count++ * runner->options.shape.nodes,
+    };
+}
+
+static void begin_entries(struct runner *runner, struct step *step) {
+    struct speculator *speculator = runner->options.speculator;
+    runner->round_count = 0;
+    for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++) {
+        const struct kv_copy copy = entry->copy;
+        entry->skipped = atomic_load(&entry->sequence->over);
+        if (entry->skipped) continue;
+        if (copy.count) model_copy_kv(runner->options.model, copy.from_slot, copy.to_slot, copy.count);
+        if (copy.count && speculator)
+            speculator_copy_kv(speculator, copy.from_slot, copy.to_slot, copy.count);
+        if (speculator) begin_round(runner, entry);
     }
-    for (int number = entry->first_output; number < entry->first_output + entry->output_count; number++) {
-        int rows_from_end = entry->start + entry->count - step->outputs[number].index;
-        runner->output_rows[input->output_count] = batch->row_count - rows_from_end;
-        step->computed[input->output_count++] = number;
+    if (speculator && step->cache_flushed) speculator_forget(speculator);
+    if (runner->round_count) speculator_choose(speculator, runner->rounds, runner->round_count);
+}
+
+static struct draft_tree *tree_of(const struct step_entry *entry) {
+    return entry->decodes ? &entry->round->verified : NULL;
+}
+
+/* A chain needs no paths, which lets a device treat it as it does a prompt. */
+static void add_tree(struct input_builder *builder, const struct step_entry *entry, struct draft_tree *tree) {
+    const bool chain = tree_is_chain(tree);
+    for (int node = 0; node < tree->count; node++) {
+        tree->nodes[node].slot = slot_of(entry->pages, builder->page_size, entry->start + node);
+        input_want(builder, chain ? input_add_token(builder, tree->nodes[node].token, entry->start + node)
+                                  : input_add_node(builder, tree, node, 0, entry->start));
     }
 }
 
-static struct sequence *sequence_of(const struct step *step, const struct step_output *output) {
-    return step->entries[output->entry].sequence;
+/* A row's token may have been drawn by the step before, after this one was planned. */
+static void add_tokens(struct input_builder *builder, const struct step_entry *entry) {
+    const struct sequence *sequence = entry->sequence;
+    const int first_row = builder->input.batch.row_count;
+    for (int index = entry->start; index < entry->start + entry->count; index++)
+        input_add_token(builder,
+                        index > 0 && index == sequence->picked_index ? -1 - sequence->pick
+                                                                     : sequence->tokens[index],
+                        index);
+    for (int i = 0; i < entry->output_count; i++)
+        input_want(builder, first_row + entry->outputs[i].index - entry->start);
+}
+
+static void add_entry(struct input_builder *builder, struct step_entry *entry) {
+    input_add_sequence(builder, entry->pages);
+    if (entry->round) entry->round->first_row = builder->input.batch.row_count;
+    entry->first_number = builder->input.output_count;
+    if (tree_of(entry))
+        add_tree(builder, entry, tree_of(entry));
+    else
+        add_tokens(builder, entry);
+    entry->next_number = entry->first_number;
+    entry->end_number = builder->input.output_count;
 }
 
 static bool needs_logits(const struct step *step) {
-    for (int i = 0; i < step->computed_count; i++) {
-        const struct step_output *output = &step->outputs[step->computed[i]];
-        const ud_request *request = sequence_request(sequence_of(step, output));
-        if (!output_draws(output, sequence_of(step, output)) || request->return_logprob ||
-            !sampler_takes_largest(request, output->index + 1 - (int)request->prompt_length))
+    for (const struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++) {
+        if (entry->skipped || entry->output_count == 0) continue;
+        const ud_request *request = sequence_request(entry->sequence);
+        const int generated = entry->outputs->index + 1 - (int)request->prompt_length;
+        if (generated < 0 || request->return_logprob || !sampler_takes_largest(request, generated))
             return true;
     }
     return false;
 }
 
 bool runner_launch(struct runner *runner, struct step *step) {
-    struct model_input input = {
-        .batch = {.sequences = runner->sequences,
-                  .tokens = runner->tokens,
-                  .indices = runner->indices,
-                  .slots = runner->slots,
-                  .earlier_picks = runner->unread},
-        .positions = runner->indices,
-        .output_rows = runner->output_rows,
-    };
-    for (int i = 0; i < step->entry_count; i++) {
-        struct step_entry *entry = &step->entries[i];
-        entry->skipped = atomic_load(&entry->sequence->over);
-        if (entry->skipped) continue;
-        if (entry->copy.count)
-            model_copy_kv(runner->model, entry->copy.from_slot, entry->copy.to_slot, entry->copy.count);
-        add_entry(runner, step, entry, &input);
+    struct model_input *input = &runner->builder.input;
+    begin_entries(runner, step);
+    input_clear(&runner->builder);
+    input->batch.earlier_picks = runner->unread;
+    for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
+        if (!entry->skipped) add_entry(&runner->builder, entry);
+    step->computed_count = input->output_count;
+    step->launched = input->batch.row_count > 0;
+    if (step->launched) model_forward(runner->options.model, input);
+    step->picks = step->launched && !needs_logits(step)
+                      ? model_pick(runner->options.model, step->computed_count)
+                      : NULL;
+
+    /* The next round depends on how much of this one is accepted. */
+    runner->unread = runner->options.speculator ? NULL : step->picks;
+    for (struct step_entry *entry = step->entries;
+         runner->unread && entry < step->entries + step->entry_count; entry++) {
+        if (entry->skipped || entry->output_count == 0) continue;
+        entry->sequence->picked_index = entry->outputs->index + 1;
+        entry->sequence->pick = entry->first_number;
     }
-    step->computed_count = input.output_count;
-    step->launched = input.batch.row_count > 0;
-    if (step->launched) model_forward(runner->model, &input);
-    runner->unread = step->picks =
-        step->launched && !needs_logits(step) ? model_pick(runner->model, step->computed_count) : NULL;
-    for (int i = 0; step->picks && i < step->computed_count; i++) {
-        const struct step_output *output = &step->outputs[step->computed[i]];
-        sequence_of(step, output)->picked_index = output->index + 1;
-        sequence_of(step, output)->pick = i;
-    }
-    return step->picks != NULL;
+    return runner->unread != NULL;
 }
 
-/* Lets a step that is already planned skip the sequence. */
-static void note_ending(struct sequence *sequence, const struct step_output *output) {
-    if (output->failed ||
-        (output_draws(output, sequence) &&
-         request_ends_at(&sequence->generation->request, sequence->tokens[output->index + 1])))
-        atomic_store(&sequence->over, true);
-}
+/* ---- Finishing ---- */
 
-static bool take_picks(struct runner *runner, struct step *step) {
-    const bool read = model_read_picks(runner->model, step->picks, runner->picked, &step->error);
-    if (runner->unread == step->picks) runner->unread = NULL;
-    for (int i = 0; i < step->computed_count; i++) {
-        struct step_output *output = &step->outputs[step->computed[i]];
-        struct sequence *sequence = sequence_of(step, output);
-        if (sequence->picked_index == output->index + 1) sequence->picked_index = 0;
-        output->failed = !read || runner->picked[i] < 0;
-        if (!output->failed) sequence->tokens[output->index + 1] = runner->picked[i];
-        note_ending(sequence, output);
-    }
-    return read;
-}
-
-static void use_logits(void *context, int task, int thread) {
-    const struct runner *runner = context;
-    struct step_output *output = &runner->step->outputs[runner->step->computed[runner->first_output + task]];
-    struct sequence *sequence = sequence_of(runner->step, output);
+/* Returns whether the sequence goes on. One that does not is skipped by a step that is already planned. */
+static bool use_output(const struct runner *runner, struct sequence *sequence, struct step_output *output,
+                       int number, int thread) {
     const ud_request *request = sequence_request(sequence);
     const struct sampler *sampler = &runner->samplers[thread];
-    float *logits = runner->logits + (size_t)task * runner->vocab_size;
+    const bool draws = output_draws(output, sequence);
     int32_t *next = &sequence->tokens[output->index + 1];
-
-    if (output_draws(output, sequence)) {
-        const int32_t *generated = sequence->tokens + request->prompt_length;
-        struct sample_position position = {request, sequence->sample, generated, (int)(next - generated)};
-        output->failed =
-            !sampler_draw(sampler, &position, logits, next, request->return_logprob ? &output->scores : NULL);
-
+    if (runner->step->picks) {
+        output->failed = runner->picked[number] < 0;
+        if (!output->failed) *next = runner->picked[number];
+        if (sequence->picked_index == output->index + 1) sequence->picked_index = 0;
     } else {
-        output->failed = !sampler_score(sampler, request, logits, *next, &output->scores);
+        float *logits = runner->logits + (size_t)(number - runner->first_number) * runner->vocab_size;
+        const int32_t *generated = sequence->tokens + request->prompt_length;
+        const struct sample_position position = {request, sequence->sample, generated,
+                                                 (int)(next - generated)};
+        output->failed = !(draws ? sampler_draw(sampler, &position, logits, next,
+                                                request->return_logprob ? &output->scores : NULL)
+                                 : sampler_score(sampler, request, logits, *next, &output->scores));
     }
-    note_ending(sequence, output);
+    if (draws) sequence->drawn = output->index + 2;
+    const bool ends = output->failed || (draws && (sequence->drawn == sequence_max_length(sequence) ||
+                                                   request_ends_at(&sequence->generation->request, *next)));
+    if (ends) atomic_store(&sequence->over, true);
+    return !ends;
+}
+
+/* Goes down the tree for as long as its nodes' outputs are at hand. */
+static void descend(const struct runner *runner, struct step_entry *entry, int thread) {
+    const struct draft_tree *tree = tree_of(entry);
+    while (entry->next_number < MIN(runner->end_number, entry->end_number)) {
+        const int node = entry->round->leaf = entry->next_number - entry->first_number;
+        struct step_output *output = &entry->outputs[tree->nodes[node].depth];
+        const bool goes_on = use_output(runner, entry->sequence, output, entry->next_number, thread);
+        const int child = goes_on ? tree_child(tree, node, entry->sequence->tokens[output->index + 1]) : -1;
+        entry->next_number = child < 0 ? entry->end_number : entry->first_number + child;
+    }
+}
+
+static void run_task(const struct runner *runner, struct logits_task task, int thread) {
+    if (tree_of(task.entry))
+        descend(runner, task.entry, thread);
+    else
+        use_output(runner, task.entry->sequence, &task.entry->outputs[task.number - task.entry->first_number],
+                   task.number, thread);
+}
+
+static void run_listed_task(void *context, int task, int thread) {
+    const struct runner *runner = context;
+    run_task(runner, runner->tasks[task], thread);
+}
+
+/* A prompt's outputs are independent of each other; a tree's are one task. */
+static int list_tasks(struct runner *runner) {
+    int count = 0;
+    for (struct step_entry *entry = runner->step->entries;
+         entry < runner->step->entries + runner->step->entry_count; entry++) {
+        const int end = MIN(entry->end_number, runner->end_number);
+        if (tree_of(entry) && entry->next_number < end)
+            runner->tasks[count++] = (struct logits_task){entry, entry->next_number};
+        while (!tree_of(entry) && entry->next_number < end)
+            runner->tasks[count++] = (struct logits_task){entry, entry->next_number++};
+    }
+    return count;
 }
 
 static bool take_logits(struct runner *runner, struct step *step) {
-    runner->step = step;
-    runner->first_output = 0;
+    runner->end_number = 0;
     do {
-        int count = MIN(LOGIT_SLICE_ROWS, step->computed_count - runner->first_output);
-        if (!model_read_logits(runner->model, runner->first_output, count, runner->logits, &step->error))
+        runner->first_number = runner->end_number;
+        runner->end_number = MIN(runner->first_number + LOGIT_SLICE_ROWS, step->computed_count);
+        if (!model_read_logits(runner->options.model, runner->first_number,
+                               runner->end_number - runner->first_number, runner->logits, &step->error))
             return false;
-        thread_pool_run(runner->pool, count, use_logits, runner);
-        runner->first_output += count;
-    } while (runner->first_output < step->computed_count);
+        thread_pool_run(runner->options.pool, list_tasks(runner), run_listed_task, runner);
+    } while (runner->end_number < step->computed_count);
     return true;
 }
 
+static bool take_picks(struct runner *runner, struct step *step) {
+    if (runner->unread == step->picks) runner->unread = NULL;
+    if (!model_read_picks(runner->options.model, step->picks, runner->picked, &step->error)) return false;
+    runner->end_number = step->computed_count;
+    for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
+        if (entry->next_number < entry->end_number)
+            run_task(runner, (struct logits_task){entry, entry->first_number}, 0);
+    return true;
+}
+
+/* Moves the accepted nodes' KV to the indices that they have now, root first, since a later one may land
+ * where an earlier lay. */
+static void keep_path(const struct runner *runner, const struct step_entry *entry) {
+    const struct draft_tree *tree = tree_of(entry);
+    for (int depth = 1, node = 0; depth < entry->count; depth++) {
+        node = tree_child(tree, node, entry->sequence->tokens[entry->start + depth]);
+        if (node != depth)
+            model_copy_kv(runner->options.model, tree->nodes[node].slot,
+                          slot_of(entry->pages, runner->builder.page_size, entry->start + depth), 1);
+    }
+}
+
+static void end_round(const struct runner *runner, struct step_entry *entry) {
+    const struct sequence *sequence = entry->sequence;
+    struct round *round = entry->round;
+    if (entry->decodes) {
+        entry->count = entry->output_count = round->verified.nodes[round->leaf].depth + 1;
+        entry->guesses = round->verified.count - 1;
+        keep_path(runner, entry);
+    }
+    const bool failed = entry->output_count > 0 && entry->outputs[entry->output_count - 1].failed;
+    round->kept = failed ? 0 : MIN(entry->count, sequence->drawn - 1 - entry->start);
+    round->goes_on = !failed && !atomic_load(&sequence->over) && round_end(round) == sequence->drawn - 1 &&
+                     sequence->drawn > (int)sequence_request(sequence)->prompt_length;
+}
+
+static bool draft_next(struct runner *runner, struct step *step) {
+    for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
+        if (entry->round) end_round(runner, entry);
+    return speculator_draft(runner->options.speculator, runner->rounds, runner->round_count,
+                            &runner->builder.input.batch, &step->error);
+}
+
 void runner_finish(struct runner *runner, struct step *step) {
-    step->failed = step->launched && !(step->picks ? take_picks(runner, step) : take_logits(runner, step));
+    runner->step = step;
+    step->failed = step->launched && !((step->picks ? take_picks(runner, step) : take_logits(runner, step)) &&
+                                       (!runner->options.speculator || draft_next(runner, step)));
     for (int i = 0; step->failed && i < step->entry_count; i++)
         atomic_store(&step->entries[i].sequence->over, true);
 }

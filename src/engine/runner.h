@@ -3,16 +3,23 @@
 #pragma once
 
 #include "engine/step.h"
-#include "models/model.h"
+#include "speculate/speculator.h"
 
 struct runner;
+
+struct runner_options {
+    struct model *model;
+    struct thread_pool *pool;
+    struct speculator *speculator; /* or NULL */
+    struct draft_shape shape;
+    struct step_bounds bounds;
+};
 
 /* Bytes that a runner needs, apart from those that grow with the step's size. */
 size_t runner_fixed_bytes(int vocab_size, int threads);
 
 /* Lives in the arena. */
-struct runner *runner_new(struct model *model, int vocab_size, struct thread_pool *pool,
-                          const struct step_bounds *bounds, struct arena *arena, ud_error *error);
+struct runner *runner_new(const struct runner_options *options, struct arena *arena, ud_error *error);
 
 /* Queues a step on the device. If that returns true, its tokens stay there for now, and the next step may be
  * launched before this one is finished. Steps are finished in order. */

@@ -67,6 +67,27 @@ void scheduler_computed(struct scheduler *scheduler, struct sequence *sequence, 
                         &(struct prefix){&generation->scope, sequence->tokens, length});
 }
 
+void scheduler_accepted(struct sequence *sequence, int guesses) {
+    sequence->length += guesses;
+    sequence->next_output += guesses;
+    if (sequence->state == SEQUENCE_RUNNING) sequence->planned += guesses;
+}
+
+void scheduler_flush(struct scheduler *scheduler) {
+    kv_pool_flush(scheduler->pool, NULL);
+    scheduler->flushed = true;
+}
+
+static int depth_of_drafts(const struct scheduler *scheduler) {
+    return MAX(draft_depth(scheduler->options.shape), 0);
+}
+
+/* The length that a sequence may have by the time its next rows run. */
+static int greatest_length(const struct scheduler *scheduler, const struct sequence *sequence) {
+    return MIN(sequence->length + sequence->steps_in_flight * depth_of_drafts(scheduler),
+               sequence_max_length(sequence));
+}
+
 static void retract(struct scheduler *scheduler, struct sequence *sequence) {
     scheduler_remove(scheduler, sequence);
     sequence->planned = 0;
@@ -80,7 +101,7 @@ static void retract(struct scheduler *scheduler, struct sequence *sequence) {
 /* Rows that the sequence could run now. Its last token needs none, unless it is the prompt's. */
 static int rows_ready(const struct sequence *sequence) {
     bool complete =
-        sequence->length == sequence_max_length(sequence) && sequence_request(sequence)->max_new_tokens > 0;
+        sequence->length >= sequence_max_length(sequence) && sequence_request(sequence)->max_new_tokens > 0;
     return complete ? 0 : sequence->length - sequence->planned;
 }
 
@@ -89,7 +110,7 @@ static void secure_pages(struct scheduler *scheduler) {
     struct sequence *sequence;
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
         while (rows_ready(sequence) > 0 &&
-               !kv_pool_grow(scheduler->pool, &sequence->table, sequence->length)) {
+               !kv_pool_grow(scheduler->pool, &sequence->table, greatest_length(scheduler, sequence))) {
             struct sequence *last = TAILQ_LAST(&scheduler->running, sequence_list);
             retract(scheduler, last);
             if (last == sequence) return;
@@ -118,8 +139,18 @@ static void admit(struct scheduler *scheduler, struct sequence *sequence, struct
 static int plan_prefill(struct scheduler *scheduler, struct step *step, struct sequence *sequence, int budget,
                         struct kv_copy copy) {
     int rows = MIN(rows_ready(sequence), budget);
-    step_add(step, sequence, rows, scheduler->options.page_size, copy);
+    step_add(step, sequence, rows, depth_of_drafts(scheduler), copy);
     return budget - rows;
+}
+
+/* Room for a draft is taken if it is there. Nobody is retracted for it: the tree is cut to fit. */
+static void plan_decode(struct scheduler *scheduler, struct step *step, struct sequence *sequence) {
+    const struct scheduler_options *options = &scheduler->options;
+    if (options->shape.algorithm != DRAFT_NONE)
+        kv_pool_grow(scheduler->pool, &sequence->table,
+                     MIN(greatest_length(scheduler, sequence) - 1 + draft_room(options->shape),
+                         options->sequence_pages * options->page_size));
+    step_add(step, sequence, 1, depth_of_drafts(scheduler), (struct kv_copy){0});
 }
 
 void scheduler_plan(struct scheduler *scheduler, struct step *step) {
@@ -128,7 +159,7 @@ void scheduler_plan(struct scheduler *scheduler, struct step *step) {
     secure_pages(scheduler);
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
         if (rows_ready(sequence) == 1)
-            step_add(step, sequence, 1, scheduler->options.page_size, (struct kv_copy){0});
+            plan_decode(scheduler, step, sequence);
         else if (rows_ready(sequence) > 1 && budget > 0)
             budget = plan_prefill(scheduler, step, sequence, budget, (struct kv_copy){0});
     }
@@ -137,6 +168,8 @@ void scheduler_plan(struct scheduler *scheduler, struct step *step) {
         admit(scheduler, sequence, &copy);
         budget = plan_prefill(scheduler, step, sequence, budget, copy);
     }
+    step->cache_flushed = scheduler->flushed;
+    scheduler->flushed &= step->entry_count == 0;
 }
 
 bool scheduler_audit(struct scheduler *scheduler, ud_error *error) {

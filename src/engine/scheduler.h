@@ -16,6 +16,8 @@ struct scheduler_options {
     int max_running, prefill_rows;
     enum schedule_policy policy;
     bool share_prefixes; /* between requests; the samples of one always do */
+    struct draft_shape shape;
+    int sequence_pages; /* the most that a step holds for one, which only drafts could pass */
 };
 
 struct scheduler {
@@ -26,6 +28,7 @@ struct scheduler {
     int waiting_count, running_count;
     int64_t waiting_tokens;
     uint64_t arrivals;
+    bool flushed; /* since the last step was planned */
     struct engine_totals totals;
     ud_generation *to_notify; /* those that were posted to, each with a reference */
     struct buffer text;       /* of the token being delivered */
@@ -43,6 +46,12 @@ void scheduler_plan(struct scheduler *scheduler, struct step *step);
 
 /* Records that the KV of a sequence's first `length` tokens is there, and lets others share it. */
 void scheduler_computed(struct scheduler *scheduler, struct sequence *sequence, int length);
+
+/* Records that a round gave this many tokens beyond the one that was planned. */
+void scheduler_accepted(struct sequence *sequence, int guesses);
+
+/* Forgets the cached prefixes, and what drafts have learned of their text. */
+void scheduler_flush(struct scheduler *scheduler);
 
 /* Takes a sequence off the lists and frees its pages. The reference stays with the caller. */
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);

@@ -22,6 +22,7 @@ struct traffic_totals {
 struct engine_totals {
     struct traffic_totals whole, streamed;
     uint64_t aborted_requests, retractions, steps;
+    uint64_t draft_rounds, proposed_drafts, accepted_drafts;
     uint64_t admitted_tokens, cached_tokens; /* of prompts, counted as each starts to run */
     struct latency_histogram queue_latency, inter_token_latency;
 };
@@ -35,4 +36,9 @@ void totals_add_request(struct engine_totals *totals, const ud_request *request,
 
 static inline uint64_t totals_generated(const struct engine_totals *totals) {
     return totals->whole.generated_tokens + totals->streamed.generated_tokens;
+}
+
+/* 0 before the first round. */
+static inline double totals_tokens_per_round(const struct engine_totals *totals) {
+    return totals->draft_rounds ? 1 + (double)totals->accepted_drafts / (double)totals->draft_rounds : 0;
 }

@@ -10,7 +10,7 @@ bool step_reserve(struct step *step, const struct step_bounds *bounds, struct ar
     const size_t logprob_bytes = (MAX_TOP_LOGPROBS + MAX_LISTED_TOKENS) * sizeof *step->logprobs;
     return (step->entries = arena_alloc(arena, bounds->sequences, sizeof *step->entries, "a step", error)) &&
            (step->outputs = arena_alloc(arena, bounds->rows, sizeof *step->outputs, "a step", error)) &&
-           (step->computed = arena_alloc(arena, bounds->rows, sizeof *step->computed, "a step", error)) &&
+
            (step->pages = arena_alloc(arena, bounds->sequences, table_bytes, "a step", error)) &&
            (step->top_tokens = arena_alloc(arena, bounds->rows, top_bytes, "a step", error)) &&
            (step->logprobs = arena_alloc(arena, bounds->rows, logprob_bytes, "a step", error));
@@ -25,7 +25,7 @@ void step_clear(struct step *step) {
 static void add_output(struct step *step, const ud_request *request, int index) {
     float *logprobs = step->logprobs + step->logprob_count;
     step->outputs[step->output_count++] = (struct step_output){
-        .entry = step->entry_count,
+
         .index = index,
         .scores = {0, step->top_tokens + step->top_count, logprobs, logprobs + request->top_logprobs_num},
     };
@@ -33,21 +33,32 @@ static void add_output(struct step *step, const ud_request *request, int index) 
     step->logprob_count += request->top_logprobs_num + request->token_ids_logprob_count;
 }
 
-void step_add(struct step *step, struct sequence *sequence, int count, int page_size, struct kv_copy copy) {
+void step_add(struct step *step, struct sequence *sequence, int count, int draft_depth, struct kv_copy copy) {
     const ud_request *request = sequence_request(sequence);
     const int start = sequence->planned, end = start + count, first_output = step->output_count;
     int32_t *pages = step->pages + step->page_count;
-    memcpy(pages, sequence->table.pages, DIV_UP(end, page_size) * sizeof *pages);
-    step->page_count += DIV_UP(end, page_size);
+    memcpy(pages, sequence->table.pages, sequence->table.count * sizeof *pages);
+    step->page_count += sequence->table.count;
 
     /* With no tokens to draw, the prompt's last row gives nothing but its KV. */
     for (; sequence->next_output < MIN(end, sequence_max_length(sequence) - 1); sequence->next_output++)
         add_output(step, request, sequence->next_output);
+    const bool decodes =
+        draft_depth > 0 && count == 1 && end == sequence->length && end > (int)request->prompt_length;
+    for (int depth = 1; decodes && depth <= draft_depth; depth++) add_output(step, request, start + depth);
     sequence->length = MAX(sequence->length, sequence->next_output + 1);
     sequence->planned = end;
     sequence->steps_in_flight++;
 
-    step->entries[step->entry_count++] = (struct step_entry){
-        sequence, start, count, pages, copy, first_output, step->output_count - first_output, false};
+    step->entries[step->entry_count++] =
+        (struct step_entry){.sequence = sequence,
+                            .start = start,
+                            .count = count,
+                            .pages = pages,
+                            .page_count = sequence->table.count,
+                            .copy = copy,
+                            .outputs = step->outputs + first_output,
+                            .output_count = step->output_count - first_output,
+                            .decodes = decodes};
     step->row_count += count;
 }

@@ -7,7 +7,6 @@
 
 /* The logits of row `index` score the next prompt token, or draw a new one. */
 struct step_output {
-    int entry;
     int index;
     struct token_scores scores;
     bool failed;
@@ -18,9 +17,20 @@ struct step_entry {
     struct sequence *sequence;
     int start, count;
     const int32_t *pages;
+    int page_count;
     struct kv_copy copy;
-    int first_output, output_count; /* the outputs are those of its last rows */
-    bool skipped;                   /* the sequence was over before the step began */
+    struct step_output *outputs; /* those of its last rows */
+    int output_count;
+
+    /* A round of speculation is planned as one row, with outputs for the deepest tree. The runner then sets
+     * the start, and both counts, to what was accepted. */
+    bool decodes;
+    int guesses; /* that it verified */
+
+    /* The runner's. */
+    bool skipped;                              /* the sequence was over before the step began */
+    struct round *round;                       /* with a draft */
+    int first_number, next_number, end_number; /* of its outputs, among the batch's */
 };
 
 struct step {
@@ -33,9 +43,10 @@ struct step {
     float *logprobs;
     size_t page_count, top_count, logprob_count;
 
+    bool cache_flushed; /* since the step before */
+
     /* The runner's. */
-    int32_t *computed; /* the numbers of the outputs that were not skipped */
-    int computed_count;
+    int computed_count;         /* outputs of the batch */
     bool launched;              /* some entry was not skipped */
     struct device_picks *picks; /* or NULL if the host is to see the logits */
 
@@ -52,8 +63,9 @@ struct step_bounds {
 bool step_reserve(struct step *step, const struct step_bounds *bounds, struct arena *arena, ud_error *error);
 void step_clear(struct step *step);
 
-/* Plans the sequence's next `count` rows, for which it has the pages. */
-void step_add(struct step *step, struct sequence *sequence, int count, int page_size, struct kv_copy copy);
+/* Plans the sequence's next `count` rows, for which it has the pages. With a draft of some depth, a decode is
+ * a round. */
+void step_add(struct step *step, struct sequence *sequence, int count, int draft_depth, struct kv_copy copy);
 
 /* Whether an output draws a token, rather than scoring one of the prompt. */
 static inline bool output_draws(const struct step_output *output, const struct sequence *sequence) {

@@ -51,7 +51,24 @@ static void collect_scores(const struct job *job, const ud_request *request, con
     }
 }
 
+/* As in SGLang, the length counts the first token too, which no round gave. */
+static void collect_speculation(const ud_output *output, struct buffer *out) {
+    const ud_speculation *counts = output->speculation;
+    if (!counts || counts->rounds == 0) return;
+    buffer_printf(out,
+                  ",\"spec_verify_ct\":%zu,\"spec_num_proposed_drafts\":%zu,\"spec_num_correct_drafts\":%zu,"
+                  "\"spec_accept_length\":",
+                  counts->rounds, counts->proposed, counts->accepted);
+    emit_float(out, (float)output->completion_tokens / (float)counts->rounds);
+    emit(out, ",\"spec_accept_rate\":");
+    emit_float(out, (float)counts->accepted / (float)MAX(counts->proposed, 1));
+    for (size_t i = 0; i < counts->histogram_length; i++)
+        buffer_printf(out, "%s%zu", i ? "," : ",\"spec_correct_drafts_histogram\":[", counts->histogram[i]);
+    emit(out, "]");
+}
+
 static void collect(const struct job *job, struct choice *choice, const ud_output *output) {
+    collect_speculation(output, &choice->speculation);
     for (size_t i = 0; i < output->token_count; i++)
         emit_integer(emit_item(&choice->lists[OUTPUT_IDS]), output->tokens[i]);
 
@@ -109,6 +126,7 @@ static void write_choice(const struct job *job, const struct choice *choice, str
         ",\"num_retractions\":%zu,\"weight_version\":\"default\"",
         choice->prompt_tokens, choice->completion_tokens, choice->cached_tokens, choice->retractions);
     if (choice->prompt->request.return_logprob) write_logprobs(choice, out);
+    emit_piece(out, "", &choice->speculation, "");
     if (choice->finish) buffer_printf(out, ",\"e2e_latency\":%.6f", choice->seconds);
     emit(out, "}");
     if (job->stream && has_many_choices(job)) buffer_printf(out, ",\"index\":%zu", choice->index);

@@ -94,6 +94,7 @@ static void prompt_free(struct prompt *prompt) {
         struct choice *choice = &prompt->choices[i];
         buffer_free(&choice->text);
         buffer_free(&choice->matched);
+        buffer_free(&choice->speculation);
         for (size_t list = 0; list < CHOICE_LISTS; list++) buffer_free(&choice->lists[list]);
     }
     free(prompt->choices);

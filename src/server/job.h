@@ -16,6 +16,7 @@ struct choice {
 
     struct buffer text;                /* the inside of a JSON string */
     struct buffer lists[CHOICE_LISTS]; /* the insides of JSON lists; the format says of what */
+    struct buffer speculation;         /* members of meta_info, each after a comma */
     struct buffer matched;             /* the stop token or string as JSON; empty if there is none */
     size_t outputs;                    /* rendered so far, counting the current one */
     size_t prompt_tokens, completion_tokens, cached_tokens, retractions;

@@ -103,7 +103,8 @@ void route_model_info(const struct service *service, struct exchange *exchange) 
 /* The flags, with the engine's choices in place of those that were left open. */
 void route_server_info(const struct service *service, struct exchange *exchange) {
     const struct engine_info *info = engine_info(service->engine);
-    double throughput = engine_load(service->engine).tokens_per_second;
+    const struct engine_load load = engine_load(service->engine);
+    const double throughput = load.tokens_per_second, accept_length = totals_tokens_per_round(&load.totals);
     const struct member members[] = {
         {"served_model_name", json_string(service->model_name)},
         {"tokenizer_path", json_string(service->tokenizer_path)},
@@ -124,7 +125,9 @@ void route_server_info(const struct service *service, struct exchange *exchange)
         {"dp_size", json_integer(1)},
         {"version", json_string(ud_version())},
         {"status", json_string(service->stopping ? "stopping" : "ready")},
-        {"internal_states", json_pack("[{sf}]", "last_gen_throughput", throughput)},
+        {"internal_states",
+         json_pack("[{sfso*}]", "last_gen_throughput", throughput, "avg_spec_accept_length",
+                   accept_length ? json_real(accept_length) : NULL)},
     };
     reply_with(exchange, with_members(settings_to_json(service->settings), members, COUNT_OF(members)));
 }

@@ -87,6 +87,15 @@ static void write_metrics(struct buffer *out, const struct service *service) {
          GAUGE_OF(info->max_total_tokens - load.used_tokens - load.idle_tokens)},
         {"max_total_num_tokens", RANKS, "Size of the KV pool in tokens.", GAUGE_OF(info->max_total_tokens)},
 
+        {"spec_accept_length", RANKS, "Tokens for each round of speculation so far.",
+         GAUGE_OF(totals_tokens_per_round(totals))},
+        {"spec_accept_rate", RANKS, "Share of all verified guesses that were accepted.",
+         GAUGE_OF((double)totals->accepted_drafts / (double)MAX(totals->proposed_drafts, 1))},
+
+        {"spec_verify_calls_total", "", "Rounds of speculation.", COUNTER_OF(totals->draft_rounds)},
+        {"spec_proposed_drafts_total", "", "Guesses that were verified.",
+         COUNTER_OF(totals->proposed_drafts)},
+        {"spec_correct_drafts_total", "", "Guesses that were accepted.", COUNTER_OF(totals->accepted_drafts)},
         {"num_requests_total", WHOLE, "Requests that have ended.", COUNTER_OF(whole->requests)},
         {"num_requests_total", STREAMED, COUNTER_OF(streamed->requests)},
         {"prompt_tokens_total", WHOLE, "Prompt tokens of ended requests.", COUNTER_OF(whole->prompt_tokens)},

@@ -25,3 +25,13 @@ static inline bool draft_has_model(struct draft_shape shape) {
 static inline int draft_rows(struct draft_shape shape) {
     return MAX(shape.nodes, shape.top_k);
 }
+
+static inline int draft_depth(struct draft_shape shape) {
+    return MIN(shape.steps, shape.nodes - 1);
+}
+
+/* Slots from a round's first row on, which it may use for verifying and then for drafting. */
+static inline int draft_room(struct draft_shape shape) {
+    return MAX(shape.nodes,
+               draft_has_model(shape) ? draft_depth(shape) + 2 + (shape.steps - 1) * shape.top_k : 0);
+}

@@ -18,6 +18,7 @@ struct ngram_options {
 /* What the corpus knows of one sequence. {0} is a new one. */
 struct ngram_reader {
     int learned; /* leading tokens */
+    uint64_t last_entry;
 };
 
 struct ngram_corpus *ngram_new(const struct ngram_options *options, ud_error *error);

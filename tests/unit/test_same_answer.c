@@ -2,7 +2,7 @@
  * compares every reply, bit for bit, with that of the request alone on a cold, roomy engine with one thread.
  *
  * UPDRAFT_TEST_SEED picks the first round, and UPDRAFT_TEST_ROUNDS how many follow. A new feature joins with
- * a row in `models`, `flags` or `traits`. */
+ * a row in `models`, `flags`, `drafts` or `traits`. */
 #include "unit/dice.h"
 #include "unit/tiny_engine.h"
 
@@ -26,10 +26,11 @@ static const char *const models[] = {
 
 static const struct flag_choice {
     const char *name;
-    const char *values[MAX_CHOICES];
-    bool changes_answer; /* so the engine for lone requests gets it too */
+    const char *values[MAX_CHOICES]; /* an empty one leaves the flag out */
+    bool changes_answer;             /* so the engine for lone requests gets it too */
 } flags[] = {
     {"kv-cache-dtype", {"auto", "float32", "float16", "bfloat16", "fp8_e4m3"}, true},
+    {"quantization", {"", "", "w8a8_int8", "w4a8_int8", "mxfp8", "mxfp4"}, true},
     {"chunked-prefill-size", {"1", "7", "33", "128", "200", "-1"}, false},
     {"page-size", {"16", "32", "48", "128"}, false},
     {"max-running-requests", {"1", "2", "5", "64", "64"}, false},
@@ -38,6 +39,29 @@ static const struct flag_choice {
     {"disable-radix-cache", {"false", "false", "true"}, false},
     {"disable-overlap-schedule", {"false", "true"}, false},
     {"stream-interval", {"1", "3"}, false},
+    {"speculative-fixed-tree", {"true", "true", "false"}, false},
+};
+
+/* Random weights are the same on every run, so a model that drafts for itself is often right. */
+enum draft_source { DRAFT_UNNAMED, DRAFT_ITSELF, DRAFT_ANOTHER };
+
+#define TREE(steps, top_k, nodes)                                                                            \
+    " speculative-num-steps=" #steps " speculative-eagle-topk=" #top_k " speculative-num-draft-"             \
+    "tokens=" #nodes
+
+static const struct draft_choice {
+    const char *flags;
+    enum draft_source source;
+} drafts[] = {
+    {"", DRAFT_UNNAMED},
+    {"", DRAFT_UNNAMED},
+    {"speculative-algorithm=NGRAM", DRAFT_UNNAMED},
+    {"speculative-algorithm=NGRAM speculative-ngram-match-type=PROB speculative-num-draft-tokens=40 "
+     "speculative-ngram-min-bfs-breadth=4 speculative-ngram-capacity=1",
+     DRAFT_UNNAMED},
+    {"speculative-algorithm=STANDALONE" TREE(3, 1, 4), DRAFT_ITSELF},
+    {"speculative-algorithm=STANDALONE" TREE(4, 3, 14), DRAFT_ITSELF},
+    {"speculative-algorithm=STANDALONE" TREE(2, 8, 20), DRAFT_ANOTHER},
 };
 
 enum fate { FATE_FINISH, FATE_ABORT, FATE_FREE };
@@ -168,9 +192,19 @@ static void draw_flags(struct dice *dice, struct buffer *lone, struct buffer *bu
         int choices = 1;
         while (choices < MAX_CHOICES && flag->values[choices]) choices++;
         const char *value = flag->values[roll(dice, choices)];
+        if (!*value) continue;
         buffer_printf(busy, "%s=%s ", flag->name, value);
         if (flag->changes_answer) buffer_printf(lone, "%s=%s ", flag->name, value);
     }
+}
+
+static int draw_draft(struct dice *dice, char *const *folders, int model, struct buffer *busy) {
+    const int choice = roll(dice, COUNT_OF(drafts)), another = roll(dice, COUNT_OF(models));
+    buffer_printf(busy, " %s", drafts[choice].flags);
+    if (drafts[choice].source != DRAFT_UNNAMED)
+        buffer_printf(busy, " speculative-draft-model-path=%s",
+                      folders[drafts[choice].source == DRAFT_ITSELF ? model : another]);
+    return choice;
 }
 
 /* Whether the job has more to come. */
@@ -226,6 +260,7 @@ static void run_together(struct job *jobs, int count, ud_engine *engine, int pac
 struct coverage {
     int retractions, hits, hits_within_a_page;
     int finishes[UD_FINISH_ERROR + 1];
+    uint64_t accepted[COUNT_OF(drafts)], rejected[COUNT_OF(drafts)];
 };
 
 static const char *check_job(const struct job *job, int page_size, struct coverage *seen) {
@@ -262,6 +297,7 @@ static void play_round(char *const *folders, uint64_t seed, struct coverage *see
 
     buffer_printf(&busy_flags, "max-total-tokens=%d audit-kv-pool=true",
                   need + (talkative ? roll(&dice, 100) : ONE_OF(&dice, int, 0, 0, 60, 200, 4000)));
+    const int draft = draw_draft(&dice, folders, model, &busy_flags);
     engine = tiny_engine_open(folders[model], buffer_string(&busy_flags));
     run_together(jobs, count, engine, roll(&dice, 4) ? jobs[count - 1].arrival + 10 : 0);
     for (int i = 0; i < count; i++) {
@@ -273,6 +309,9 @@ static void play_round(char *const *folders, uint64_t seed, struct coverage *see
         replies_free(jobs[i].alone, MAX_N);
         replies_free(jobs[i].replies, MAX_N);
     }
+    const struct engine_totals totals = engine_load(engine).totals;
+    seen->accepted[draft] += totals.accepted_drafts;
+    seen->rejected[draft] += totals.proposed_drafts - totals.accepted_drafts;
     ud_engine_close(engine);
     buffer_free(&lone_flags);
     buffer_free(&busy_flags);
@@ -295,6 +334,9 @@ static void every_reply_equals_the_request_alone(void **state) {
     if (rounds < DEFAULT_ROUNDS) return;
     assert_true(seen.retractions > 0 && seen.hits > 0 && seen.hits_within_a_page > 0);
     for (size_t i = 0; i < COUNT_OF(seen.finishes); i++) assert_true(seen.finishes[i] > 0);
+    for (size_t i = 0; i < COUNT_OF(drafts); i++)
+        if (*drafts[i].flags && (seen.accepted[i] == 0 || seen.rejected[i] == 0))
+            fail_msg("guesses were not both accepted and rejected with %s", drafts[i].flags);
 }
 
 static int write_models(void **state) {

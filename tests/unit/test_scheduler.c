@@ -33,7 +33,7 @@ static struct rig *rig_new(void **state, struct scheduler_options options, bool 
     if (!options.max_running) options.max_running = 16;
     if (!options.prefill_rows) options.prefill_rows = 512;
     const struct step_bounds bounds = {options.max_running, options.max_running + options.prefill_rows, PAGE,
-                                       CONTEXT / PAGE};
+                                       CONTEXT / PAGE, options.pages};
     assert_true(scheduler_init(&rig->scheduler, &options, &error));
     for (int i = 0; i < 2; i++) assert_true(step_reserve(&rig->steps[i], &bounds, &rig->arena, &error));
     return rig;
@@ -59,7 +59,8 @@ static struct client *submit(struct rig *rig, ud_request request) {
     struct client *client = &rig->clients[rig->client_count++];
     ud_error error;
     request.context = client;
-    client->generation = generation_new(&request, &(struct generation_setup){&rules, NULL, PAGE}, &error);
+    client->generation =
+        generation_new(&request, &(struct generation_setup){.rules = &rules, .page_size = PAGE}, &error);
     assert_non_null(client->generation);
     atomic_fetch_add(&client->generation->references, request.n);
     for (int i = 0; i < request.n; i++) scheduler_add(&rig->scheduler, &client->generation->sequences[i]);
@@ -102,12 +103,11 @@ static void read_outputs(struct rig *rig) {
 /* Runs and delivers the oldest planned step. */
 static void complete(struct rig *rig) {
     const struct step *step = &rig->steps[rig->delivered++ % 2];
-    for (const struct step_output *output = step->outputs; output < step->outputs + step->output_count;
-         output++) {
-        struct sequence *sequence = step->entries[output->entry].sequence;
-        if (output_draws(output, sequence))
-            sequence->tokens[output->index + 1] = sequence->tokens[output->index] + 1;
-    }
+    for (const struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
+        for (const struct step_output *output = entry->outputs; output < entry->outputs + entry->output_count;
+             output++)
+            if (output_draws(output, entry->sequence))
+                entry->sequence->tokens[output->index + 1] = entry->sequence->tokens[output->index] + 1;
     deliver_step(&rig->scheduler, step);
     audit(rig);
     read_outputs(rig);

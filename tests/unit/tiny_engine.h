@@ -45,13 +45,15 @@ static inline char *tiny_model_new(const char *family) {
     return folder;
 }
 
-/* `flags` is a list of NAME=VALUE with spaces between. */
+/* `flags` is a list of NAME=VALUE with spaces between. A path may hold spaces, and comes last. */
 static inline ud_engine *tiny_engine_open(const char *folder, const char *flags) {
     ud_error error;
     ud_options *options = ud_options_new();
     char *all = string_printf("load-format=dummy log-level=error %s", flags);
     bool set = ud_options_set(options, "model-path", folder, &error);
-    for (char *rest = all, *value; set && (value = strsep(&rest, " "));) {
+    for (char *rest = all, *value; set && rest;) {
+        const bool path = strstr(rest, "=/") == rest + strcspn(rest, "= ");
+        value = strsep(&rest, path ? "" : " ");
         const char *name = strsep(&value, "=");
         set = !value || ud_options_set(options, name, value, &error);
     }

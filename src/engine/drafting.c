@@ -1,0 +1,42 @@
+#include "engine/drafting.h"
+
+/* A device's efficient step is a few dozen times the rows that one pass over the weights pays for. */
+enum { STEP_ROWS_PER_FREE_ROW = 32 };
+
+static double bytes_per_token(const struct model *model) {
+    enum { USUAL_SPARSITY = 8 };
+    return model_facts(model)->dense_bytes + model_facts(model)->expert_bytes / USUAL_SPARSITY;
+}
+
+static void log_shape(const ud_engine *engine, struct draft_shape shape) {
+    const struct speculation_settings *given = &engine->settings.speculation;
+    if (given->nodes && given->nodes != shape.nodes)
+        log_line(&engine->logger, LOG_WARNING,
+                 "--speculative-num-draft-tokens is %d, but a chain of %d steps has %d, which is used",
+                 (int)given->nodes, shape.steps, shape.nodes);
+    log_line(&engine->logger, LOG_INFO, "%s drafts %s %d tokens a round, %d deep", given->algorithm,
+             given->fixed_tree ? "trees of" : "up to", shape.nodes - 1, draft_depth(shape));
+}
+
+bool drafting_start(ud_engine *engine, ud_error *error) {
+    const struct speculation_settings *given = &engine->settings.speculation;
+    const struct draft_shape shape = speculation_shape(&engine->settings);
+    const struct step_bounds *bounds = &engine->sizes.bounds;
+    if (shape.algorithm == DRAFT_NONE) return true;
+    const struct speculator_options options = {
+        .drafter = {.model = engine->draft,
+                    .shape = shape,
+                    .bounds = {bounds->sequences, bounds->rows, bounds->page_size, draft_depth(shape)},
+                    .pages = bounds->pages,
+                    .vocab_size = engine->config.vocab_size,
+                    .pool = engine->pool},
+        .ngrams = {given->ngram_capacity, (int)given->ngram_min_match, (int)given->ngram_max_match,
+                   (int)given->ngram_min_breadth, (int)given->ngram_max_breadth,
+                   strcmp(given->ngram_match_type, "PROB") == 0},
+        .fixed_tree = given->fixed_tree,
+        .free_rows = (double)engine->device->step_rows / STEP_ROWS_PER_FREE_ROW,
+        .draft_cost = engine->draft ? bytes_per_token(engine->draft) / bytes_per_token(engine->model) : 0,
+    };
+    log_shape(engine, shape);
+    return (engine->speculator = speculator_new(&options, error)) != NULL;
+}

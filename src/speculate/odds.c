@@ -1,0 +1,51 @@
+#include "speculate/odds.h"
+
+#include "base/macros.h"
+
+/* How many recent guesses count, and how many a prior is worth. */
+static const float SHARED_MEMORY = 200, OWN_MEMORY = 16, SHARED_PRIOR = 8, OWN_PRIOR = 4;
+static const float HOPEFUL_ODDS = 0.6f, BEST_ODDS = 0.98f;
+
+static void count(struct tally *tally, bool hit, float weight, float memory) {
+    const float kept = 1 - weight / memory;
+    *tally = (struct tally){tally->hits * kept + (float)hit, tally->total * kept + weight};
+}
+
+static float estimate(struct tally tally, float prior, float prior_weight) {
+    return (tally.hits + prior * prior_weight) / (tally.total + prior_weight);
+}
+
+static int bin_of(float confidence) {
+    return MIN((int)(confidence * CONFIDENCE_BINS), CONFIDENCE_BINS - 1);
+}
+
+/* A bin holds hits over summed confidence, so that guesses keep their order within it. */
+static float shared_odds(const struct odds *odds, float confidence) {
+    return MIN(confidence * estimate(odds->by_confidence[bin_of(confidence)], 1, SHARED_PRIOR), BEST_ODDS);
+}
+
+float odds_of_guess(const struct odds *odds, const struct sequence_odds *own, float confidence) {
+    return MIN(shared_odds(odds, confidence) * estimate(own->against_expected, 1, OWN_PRIOR), BEST_ODDS);
+}
+
+float odds_of_next(const struct odds *odds, const struct sequence_odds *own) {
+    return estimate(own->first_guesses, estimate(odds->first_guesses, HOPEFUL_ODDS, SHARED_PRIOR),
+                    2 * OWN_PRIOR);
+}
+
+void odds_learn(struct odds *odds, struct sequence_odds *own, const struct draft_tree *tree,
+                const int32_t *tokens, int token_count) {
+    for (int node = 0, depth = 0; node >= 0 && depth < token_count;
+         node = tree_child(tree, node, tokens[depth++])) {
+        for (int child = node + 1, rank = 0; child < tree->count; child++) {
+            const struct draft_node *guess = &tree->nodes[child];
+            if (guess->parent != node) continue;
+            const bool hit = guess->token == tokens[depth];
+            count(&own->against_expected, hit, shared_odds(odds, guess->confidence), OWN_MEMORY);
+            count(&odds->by_confidence[bin_of(guess->confidence)], hit, guess->confidence, SHARED_MEMORY);
+            if (rank++ > 0) continue;
+            count(&own->first_guesses, hit, 1, 2 * OWN_MEMORY);
+            count(&odds->first_guesses, hit, 1, SHARED_MEMORY);
+        }
+    }
+}

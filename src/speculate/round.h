@@ -1,0 +1,39 @@
+/* One sequence's part in a step, as speculation sees it. */
+#pragma once
+
+#include "speculate/ngram.h"
+#include "speculate/odds.h"
+
+/* What lasts from one step to the next. It is the runner thread's. */
+struct draft_state {
+    struct draft_tree tree; /* with room for the largest */
+    int root_index;         /* in the sequence; the tree is stale unless the next round starts there */
+    struct sequence_odds odds;
+    struct ngram_reader reader;
+};
+
+struct round {
+    struct draft_state *state;
+    const struct cache_scope *scope;
+    const int32_t *tokens, *pages;
+    int capacity;   /* indices that the pages cover */
+    int max_length; /* of the sequence */
+    int start;      /* the index of its first row */
+    bool decodes;   /* that row is the sequence's last token, and the root of `verified` */
+    struct draft_tree verified;
+
+    /* Filled in by the runner. */
+    int first_row; /* in the target's batch */
+    int kept;      /* rows from `start` whose KV stays, and whose next token is known */
+    int leaf;      /* the last node that was accepted */
+    bool goes_on;  /* it will decode in the next step */
+};
+
+/* The index of the last token, which no model has seen yet. */
+static inline int round_end(const struct round *round) {
+    return round->start + round->kept;
+}
+
+static inline int slot_of(const int32_t *pages, int page_size, int index) {
+    return pages[index / page_size] * page_size + index % page_size;
+}
