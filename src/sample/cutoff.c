@@ -1,5 +1,6 @@
 #include "sample/cutoff.h"
 
+#include <math.h>
 #include <stdbool.h>
 
 #include "base/macros.h"
@@ -71,4 +72,10 @@ uint64_t cutoff_rank(const struct softmax *softmax, int32_t top_k, float top_p, 
     for (int i = 0; i < count; i++)
         if (bucket_of(scratch[i]) == last) scratch[candidates++] = scratch[i];
     return last_allowed(scratch, candidates, left);
+}
+
+float cutoff_weight(const struct softmax *softmax, int32_t top_k, float top_p, uint64_t *scratch) {
+    struct softmax lighter = *softmax;
+    lighter.total = nextafter(softmax->total, 0); /* turns "at most top_p" into "less than" */
+    return weight_of(cutoff_rank(&lighter, top_k, top_p, 0, scratch));
 }

@@ -14,3 +14,7 @@ static inline uint64_t token_rank(float weight, int32_t token) {
  * `scratch` has room for a rank for each token. */
 uint64_t cutoff_rank(const struct softmax *softmax, int32_t top_k, float top_p, float min_p,
                      uint64_t *scratch);
+
+/* The lowest weight that top-k and top-p keep as SGLang's GPU kernels have them: equal weights stay or go
+ * together, and top-p stops as soon as the mass reaches it. Weights are finite, and their sign bits clear. */
+float cutoff_weight(const struct softmax *softmax, int32_t top_k, float top_p, uint64_t *scratch);
