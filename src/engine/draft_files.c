@@ -2,7 +2,12 @@
 
 #include <stdlib.h>
 
+#include "base/file.h"
+#include "base/json_file.h"
+#include "checkpoint/hub.h"
+#include "engine/quantizing.h"
 #include "engine/sizing.h"
+#include "settings/speculation.h"
 
 #define THE_DRAFT "the draft model"
 #define USE_SAME_TOKENIZER "use a draft with the target's tokenizer"
@@ -24,20 +29,57 @@ static struct settings settings_of_draft(const struct settings *target) {
     return draft;
 }
 
-bool draft_files_open(struct draft_files *draft, const struct settings *settings, const struct logger *logger,
-                      ud_error *error) {
-    *draft = (struct draft_files){0};
-    if (!settings->speculation.model_path) return true;
-    draft->settings = settings_of_draft(settings);
-    return model_files_open(&draft->files, &draft->settings, logger, &draft->config, error) ||
-           FAIL_IN(error, THE_DRAFT);
+/* A head's config means little without its tensors, so it is only fetched for now. */
+static bool open_head(struct draft_files *draft, const struct logger *logger, ud_error *error) {
+    const struct settings *settings = &draft->settings;
+    draft->files = (struct model_files){.settings = settings, .logger = logger};
+    char *folder = hub_locate(settings->model_path, HUB_CONFIG, &settings->hub, logger, error);
+    if (!folder) return false;
+    const bool is_folder = folder_exists(folder) && strcmp(settings->load_format, "gguf") != 0;
+    draft->head_path = path_join(folder, "config.json");
+    free(folder);
+    if (!is_folder)
+        return FAIL(error, UD_ERR_UNSUPPORTED,
+                    "EAGLE heads are not read from GGUF; give the head's safetensors or pytorch_model.bin "
+                    "release, or use --speculative-algorithm STANDALONE for an ordinary model");
+    if (!draft->head_path) return FAIL_MEMORY(error, "a path");
+    return (draft->head_object = json_file_load(draft->head_path, error)) != NULL;
 }
 
-struct model *draft_files_plan(struct draft_files *draft, struct model *target, ud_error *error) {
-    draft->checkpoint = model_files_open_checkpoint(&draft->files, &draft->config, error);
-    const struct model_source source = {&draft->config, draft->checkpoint, draft->files.logger,
-                                        dtype_setting(draft->settings.dtype)};
-    struct model *model = draft->checkpoint ? model_plan_draft(&source, target, error) : NULL;
+bool draft_files_open(struct draft_files *draft, const struct settings *settings, const struct logger *logger,
+                      ud_error *error) {
+    const struct draft_shape shape = speculation_shape(settings);
+    *draft = (struct draft_files){0};
+    if (!draft_has_model(shape)) return true;
+    draft->settings = settings_of_draft(settings);
+    const bool opened = quantizing_check_name(draft->settings.quantization, error) &&
+                        (shape.algorithm == DRAFT_STANDALONE
+                             ? model_files_open(&draft->files, &draft->settings, logger, &draft->config, error)
+                             : open_head(draft, logger, error));
+    return opened || FAIL_IN(error, THE_DRAFT);
+}
+
+static bool open_weights(struct draft_files *draft, const struct model_config *target, ud_error *error) {
+    /* A dummy head takes the target's type. */
+    draft->checkpoint = model_files_open_checkpoint(&draft->files, draft->head_object ? target : &draft->config, error);
+    if (draft->head_object) {
+        draft->checkpoint = eagle_rename(draft->checkpoint, error);
+        const bool third = speculation_shape(&draft->settings).algorithm == DRAFT_EAGLE3;
+        const struct eagle_source source = {draft->head_object, draft->head_path, draft->checkpoint, third, target, draft->files.logger};
+        if (!draft->checkpoint || !eagle_config_read(&draft->eagle, &draft->config, &source, error)) return false;
+    }
+    draft->checkpoint = quantizing_open(draft->settings.quantization, &draft->config, draft->checkpoint, error);
+    return draft->checkpoint != NULL;
+}
+
+struct model *draft_files_plan(struct draft_files *draft, struct model *target,
+                               const struct model_config *target_config, ud_error *error) {
+    struct model *model = NULL;
+    if (open_weights(draft, target_config, error)) {
+        const struct model_source source = {&draft->config, draft->checkpoint, draft->files.logger,
+                                            dtype_setting(draft->settings.dtype)};
+        model = model_plan_draft(&source, draft->head_object ? &draft->eagle : NULL, target, error);
+    }
     if (!model) error_prefix(error, THE_DRAFT);
     return model;
 }
@@ -101,4 +143,7 @@ void draft_files_close(struct draft_files *draft) {
     draft_files_close_weights(draft);
     model_files_close(&draft->files);
     model_config_free(&draft->config);
+    eagle_config_free(&draft->eagle);
+    json_decref(draft->head_object);
+    free(draft->head_path);
 }

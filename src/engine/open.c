@@ -51,7 +51,7 @@ static bool load_weights(ud_engine *engine, ud_error *error) {
 
 static bool plan_draft(ud_engine *engine, ud_error *error) {
     return !engine->settings.speculation.model_path ||
-           (engine->draft = draft_files_plan(&engine->draft_files, engine->model, error));
+           (engine->draft = draft_files_plan(&engine->draft_files, engine->model, &engine->config, error));
 }
 
 static bool check_draft_text(ud_engine *engine, ud_error *error) {
@@ -105,6 +105,14 @@ static void describe_draft(const ud_engine *engine) {
         facts->weight_bytes / 1e6, facts->formats, facts->kv_layers, facts->kv_layers == 1 ? "" : "s",
         facts->kv_shape.heads, facts->kv_shape.kv_heads, facts->kv_shape.key_size, facts->logit_count,
         facts->context_length);
+
+    const struct taps *taps = &engine->draft_files.eagle.taps;
+    struct buffer layers = {0};
+    for (int i = 0; i < taps->count; i++) buffer_printf(&layers, "%s%d", i ? ", " : "", taps->layers[i]);
+    if (engine->draft_files.eagle.third)
+        log_line(&engine->logger, LOG_INFO, "the draft reads what enters layers %s of the target's %d",
+                 buffer_string(&layers), engine->config.layer_count);
+    buffer_free(&layers);
 }
 
 static void describe(ud_engine *engine, double seconds) {

@@ -1,12 +1,12 @@
 #include "layers/attention.h"
 
 void attention_wire(struct attention_layer *layer, struct loader *loader, const struct model_config *config,
-                    int index) {
+                    int index, int input_width) {
     const int queries = config->head_count * config->head_size,
               keys = config->kv_head_count * config->head_size;
     const struct linear_spec qkv = {
         .parts = {{"self_attn.q_proj", queries}, {"self_attn.k_proj", keys}, {"self_attn.v_proj", keys}},
-        .columns = config->hidden_size,
+        .columns = input_width,
         .biased = config->qkv_bias,
     };
     const struct linear_spec output = {
@@ -24,7 +24,7 @@ void attention_wire(struct attention_layer *layer, struct loader *loader, const 
     loader_add_linear(loader, &output, &layer->output);
 }
 
-void attention_attend(const struct attention_layer *layer, struct pass *pass) {
+void attention_attend(const struct attention_layer *layer, struct pass *pass, const struct device_buffer *in) {
     const struct model_config *config = pass->config;
     const struct split_qkv_op split = {
         .shape = config_head_shape(config),
@@ -39,7 +39,7 @@ void attention_attend(const struct attention_layer *layer, struct pass *pass) {
         .kv = {.cache = pass->cache, .layer = layer->index},
     };
     struct device *device = pass->device;
-    device->ops->linear(device, pass->rows, pass->normed, layer->qkv, pass->qkv);
+    device->ops->linear(device, pass->rows, in, layer->qkv, pass->qkv);
     device->ops->split_qkv(device, pass->batch, &split);
     pass_attend(pass, layer->index, layer->sinks);
 }

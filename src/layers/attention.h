@@ -11,10 +11,10 @@ struct attention_layer {
 };
 
 void attention_wire(struct attention_layer *layer, struct loader *loader, const struct model_config *config,
-                    int index);
+                    int index, int input_width);
 
-/* normed -> attended, writing the layer's KV cache */
-void attention_attend(const struct attention_layer *layer, struct pass *pass);
+/* in -> attended, writing the layer's KV cache */
+void attention_attend(const struct attention_layer *layer, struct pass *pass, const struct device_buffer *in);
 
 /* attended -> delta */
 void attention_project(const struct attention_layer *layer, struct pass *pass);

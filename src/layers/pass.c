@@ -18,11 +18,6 @@ struct expert_shape config_expert_shape(const struct model_config *config) {
         experts->routing.experts, config->hidden_size, experts->expert_size, experts->routing.top_k, {0}};
 }
 
-struct buffer_plan {
-    struct device_buffer **buffer;
-    int width; /* 0 if it is not needed */
-};
-
 static void plan_buffers(struct pass *pass, struct buffer_plan plans[BUFFER_COUNT]) {
     const struct model_config *config = pass->config;
     const struct latent_config *latent = &config->latent;
@@ -66,17 +61,24 @@ size_t pass_row_bytes(const struct model_config *config) {
     return values * sizeof(float);
 }
 
-bool pass_reserve(struct pass *pass, int max_rows, ud_error *error) {
+bool pass_make_buffers(const struct pass *pass, const struct buffer_plan *plans, int count, int max_rows,
+                       ud_error *error) {
     struct device *device = pass->device;
-    const struct expert_shape experts = config_expert_shape(pass->config);
-    struct buffer_plan plans[BUFFER_COUNT];
-    plan_buffers(pass, plans);
-    for (int i = 0; i < BUFFER_COUNT; i++) {
+    for (int i = 0; i < count; i++) {
         const bool precise = plans[i].buffer == &pass->angles || plans[i].buffer == &pass->router_logits;
         if (plans[i].width &&
             !(*plans[i].buffer = device->ops->new_buffer(device, max_rows, plans[i].width, precise, error)))
             return false;
     }
+    return true;
+}
+
+bool pass_reserve(struct pass *pass, int max_rows, ud_error *error) {
+    struct device *device = pass->device;
+    const struct expert_shape experts = config_expert_shape(pass->config);
+    struct buffer_plan plans[BUFFER_COUNT];
+    plan_buffers(pass, plans);
+    if (!pass_make_buffers(pass, plans, BUFFER_COUNT, max_rows, error)) return false;
     pass->delta = pass->normed;
     pass->dispatcher = (struct dispatcher){.ops = &local_dispatcher, .device = device};
     if (experts.experts &&
@@ -127,6 +129,17 @@ void pass_add_norm(struct pass *pass, const struct norm_weights *norm, float gai
     };
     pass->device->ops->add_norm(pass->device, pass->rows, &op);
     pass->has_delta = true;
+}
+
+void pass_norm(struct pass *pass, struct device_buffer *in, const struct norm_weights *norm,
+               struct device_buffer *out) {
+    const struct add_norm_op op = {.residual = in,
+                                   .weight = norm->weight,
+                                   .bias = norm->bias,
+                                   .epsilon = pass->config->norm_epsilon,
+                                   .gain = 1,
+                                   .out = out};
+    pass->device->ops->add_norm(pass->device, pass->rows, &op);
 }
 
 void pass_attend(struct pass *pass, int layer, const struct device_vector *sinks) {

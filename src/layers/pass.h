@@ -28,6 +28,11 @@ struct pass {
     bool only_caches; /* the layer is to write its KV, and nothing will read what it attends */
 };
 
+struct buffer_plan {
+    struct device_buffer **buffer;
+    int width; /* 0 if it is not needed */
+};
+
 struct head_shape config_head_shape(const struct model_config *config);
 
 /* Without the activation, which is each layer's own. */
@@ -40,11 +45,19 @@ size_t pass_row_bytes(const struct model_config *config);
 bool pass_reserve(struct pass *pass, int max_rows, ud_error *error);
 void pass_free(struct pass *pass);
 
+/* For a layer's buffers of its own. */
+bool pass_make_buffers(const struct pass *pass, const struct buffer_plan *plans, int count, int max_rows,
+                       ud_error *error);
+
 /* Gives the device the batch, and its rows' rotations. */
 void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions);
 
 /* Adds delta to the stream, and normalizes that, times `gain`, into `normed`. */
 void pass_add_norm(struct pass *pass, const struct norm_weights *norm, float gain);
+
+/* Normalizes other rows than the stream's, into a buffer that differs. */
+void pass_norm(struct pass *pass, struct device_buffer *in, const struct norm_weights *norm,
+               struct device_buffer *out);
 
 /* queries -> attended, over a layer's cache. `sinks` may be NULL. */
 void pass_attend(struct pass *pass, int layer, const struct device_vector *sinks);

@@ -17,14 +17,14 @@ static bool serves(const struct model_config *config) {
 static void wire_block(void *weights, struct loader *loader, const struct model_config *config, int index) {
     struct llama_block *block = weights;
     loader_add_norm(loader, "input_layernorm", config->hidden_size, &block->norm);
-    attention_wire(&block->attention, loader, config, index);
+    attention_wire(&block->attention, loader, config, index, config->hidden_size);
     feed_forward_wire(&block->feed_forward, loader, config, index);
 }
 
 static void attend(const void *weights, struct pass *pass) {
     const struct llama_block *block = weights;
     pass_add_norm(pass, &block->norm, 1);
-    attention_attend(&block->attention, pass);
+    attention_attend(&block->attention, pass, pass->normed);
 }
 
 static void finish(const void *weights, struct pass *pass) {

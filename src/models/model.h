@@ -1,7 +1,7 @@
 /* A model on a device: tokens in, logits out. It is used by one thread at a time. */
 #pragma once
 
-#include "checkpoint/config.h"
+#include "checkpoint/eagle.h"
 #include "device/cases.h"
 
 /* Logits are made this many rows at a time: 2,048 rows of a 152,000-token vocabulary would be 1.2 GB. */
@@ -39,11 +39,12 @@ struct model_facts {
 struct model *model_plan(const struct model_source *source, ud_error *error);
 const struct model_facts *model_facts(const struct model *model);
 
-/* Plans a model that drafts for `target`, which is not yet loaded. From then on the two functions below serve
- * both, when they are given the target: the draft gets the same device, and a cache with the same slots. It
- * is run and freed by itself. It does not pick, and takes a token that is not in its vocabulary as token 0.
- */
-struct model *model_plan_draft(const struct model_source *source, struct model *target, ud_error *error);
+/* Plans a model that drafts for `target`, which is not yet loaded: an EAGLE head, or with no `eagle` an
+ * ordinary one. From then on the two functions below serve both, when they are given the target: the draft
+ * gets the same device, and a cache with the same slots. It is run and freed by itself. It does not pick, and
+ * takes a token that is not in its vocabulary as token 0. */
+struct model *model_plan_draft(const struct model_source *source, const struct eagle_config *eagle,
+                               struct model *target, ud_error *error);
 
 /* Before it is loaded: adds the operations and shapes that it will ask of a device. */
 bool model_list_cases(const struct model *model, struct case_list *cases, ud_error *error);
