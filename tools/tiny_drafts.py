@@ -81,7 +81,11 @@ def _encode_safetensors(tensors: Arrays, dtype: str) -> bytes:
     header, data = {}, b""
     for name, values in tensors.items():
         kind, encoded = _encode(values, dtype)
-        header[name] = {"dtype": kind, "shape": values.shape, "data_offsets": [len(data), len(data + encoded)]}
+        header[name] = {
+            "dtype": kind,
+            "shape": values.shape,
+            "data_offsets": [len(data), len(data + encoded)],
+        }
         data += encoded
     text = json.dumps(header).encode()
     return len(text).to_bytes(8, "little") + text + data
@@ -174,7 +178,9 @@ def _block(target: TinyModel, heads: int, kv_heads: int, size: int, **keys: Any)
 DESIGNS: dict[str, Design] = {}
 
 
-def _head(name: str, target: TinyModel, design: Design, kind: str, pickled: bool = False, **keys: Any) -> TinyDraft:
+def _head(
+    name: str, target: TinyModel, design: Design, kind: str, pickled: bool = False, **keys: Any
+) -> TinyDraft:
     """`kind` is the class that the config names."""
     DESIGNS[name] = design
     algorithm = "EAGLE3" if design.tap_count else "EAGLE"
@@ -203,7 +209,7 @@ HEADS = {head.name: head for head in [
           Design(_block(QWEN, 3, 3, 14, hidden_size=45), logits=97, own_embedding=True, extras=("fc_norm",)),
           "LlamaForCausalLMEagle3", target_hidden_size=64, fc_norm=True,
           eagle_config={TAP_KEY: [0, 4, 7], "use_aux_hidden_state": True}),
-    _head("eagle3-angelslim-stale", MOE, Design(_block(MOE, 4, 2, 20), logits=120),
+    _head("eagle3-angelslim-stale", MOE, Design(_block(MOE, 6, 2, 20), logits=120),
           "Eagle3LlamaForCausalLM", pickled=True, tie_word_embeddings=True, num_hidden_layers=40, head_dim=64,
           intermediate_size=6144, num_key_value_heads=4, num_experts=15),
     _head("eagle3-shared-head", GRANITE, Design(_block(GRANITE, 4, 1, 18), first_layer="layers.0."),

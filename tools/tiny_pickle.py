@@ -61,7 +61,9 @@ class _Pickler(pickle.Pickler):
         return self.stand_in("torch._utils", "_rebuild_tensor_v2"), arguments
 
 
-def encode_state(state: dict[str, Any], protocol: int = 2, legacy: bool = False) -> tuple[bytes, dict[Storage, str]]:
+def encode_state(
+    state: dict[str, Any], protocol: int = 2, legacy: bool = False
+) -> tuple[bytes, dict[Storage, str]]:
     """The pickle of a module's state, and the keys of its storages."""
     ordered = collections.OrderedDict(state)
     vars(ordered)["_metadata"] = collections.OrderedDict({"": {"version": 1}})

@@ -29,7 +29,7 @@ A, B, C, D = DIGITS = range(4)
 LEVEL = 4.0
 RMS = float(np.sqrt((16 * LEVEL**2 + 10) / WIDTH))
 MARGIN = 5.0  # in logits, of each right digit
-SHARPNESS = 12.0  # in attention's logits, of the right position over its neighbours
+SHARPNESS = 16.0  # what attention's logit loses one position from where a head aims
 THETA = 10000.0
 
 
@@ -112,7 +112,9 @@ def _block(prefix: str, size: int, moves: list[Matrix]) -> dict[str, Matrix]:
     gain = np.sqrt(SHARPNESS * np.sqrt(size) / np.sum(1 - np.cos(frequencies)))
     steady = np.zeros(moves[0].shape[1])
     steady[STEADY:WIDTH] = gain * RMS / (16 * LEVEL)
-    turned = [np.concatenate([np.cos(back * frequencies), -np.sin(back * frequencies)]) for back in range(3)]
+    # Aiming a little short settles which neighbour is taken when positions skip the right one.
+    angles = [back * frequencies for back in (0, 0.8, 1.8)]
+    turned = [np.concatenate([np.cos(angle), -np.sin(angle)]) for angle in angles]
     spread = np.eye(size, WIDTH)
     return {
         f"{prefix}self_attn.q_proj.weight": np.outer(np.concatenate(turned), steady),
