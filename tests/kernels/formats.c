@@ -83,7 +83,7 @@ static void draw_row(struct trial *trial, const struct quant_format *format, int
         if (row.minimums) row.minimums[block] = draw_scale(trial, format->scales, size / 2);
         if (row.zero_points) row.zero_points[block] = (uint8_t)draw_between(trial, 0, MIN(codes, UINT8_MAX));
     }
-    for (int group = 0; row.group_scales && group < DIV_UP(depth, format->group); group++) {
+    for (int group = 0; format->group && group < DIV_UP(depth, format->group); group++) {
         row.group_scales[group] = (int8_t)draw_between(trial, INT8_MIN, INT8_MAX);
         if (row.group_minimums) row.group_minimums[group] = (uint8_t)draw_between(trial, 0, UINT8_MAX);
     }

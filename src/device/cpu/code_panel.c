@@ -116,7 +116,7 @@ static void pack_plane(const struct code_layout *layout, const uint64_t *restric
 
 static void pack_chunk(const struct code_layout *layout, const struct quant_row rows[], int first, int count,
                        char *chunk) {
-    uint64_t bytes[(size_t)MAX_PANEL_COLUMNS * CHUNK / sizeof(uint64_t)];
+    uint64_t bytes[(size_t)MAX_PANEL_COLUMNS * CHUNK / sizeof(uint64_t)] = {0};
     const int columns = layout->kernel->columns, low = low_plane_bits(layout->bits);
     switch (layout->kernel->depth_group) {
     case 4: interleave(4, columns, rows, first, count, (uint8_t *)bytes); break;

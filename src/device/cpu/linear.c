@@ -254,7 +254,7 @@ static struct linear_job plan_job(struct device *device, int rows, const struct 
 static void add_blocks(struct linear_job *job, int group, int first_row, int rows) {
     if (rows == 0) return;
     const int tile_rows = job->matrix->parts->tile_rows, tiles = DIV_UP(rows, tile_rows);
-    const size_t row_bytes = job->inputs->stride / (job->groups ? 1 : job->matrix->group_count);
+    const size_t row_bytes = MAX(job->inputs->stride / (job->groups ? 1 : job->matrix->group_count), 1);
     const int fitting = (int)(job->cpu->l2_bytes / 2 / row_bytes) / tile_rows;
     const int blocks = DIV_UP(tiles, MIN(MAX(fitting, MIN_BLOCK_TILES), MAX_BLOCK_ROWS / tile_rows));
     for (int i = 0, done = 0; i < blocks; i++) {

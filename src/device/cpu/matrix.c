@@ -167,7 +167,7 @@ bool cpu_load_matrix(struct device *device, const struct matrix_source *source, 
                      ud_error *error) {
     struct cpu_device *cpu = cpu_of(device);
     if (source->group == 0 && !(*matrix = new_matrix(cpu, source, error))) return false;
-    for (int i = 0; i < (*matrix)->part_count; i++)
+    for (int i = 0; i < MAX_MATRIX_PARTS && source->weights[i]; i++)
         if (!load_part(cpu, *matrix, i, source, error)) return false;
     return true;
 }
