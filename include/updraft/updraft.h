@@ -47,6 +47,7 @@ typedef enum ud_status {
     UD_ERR_MEMORY,
     UD_ERR_BUSY, /* try again later: the queue is full, or the engine is stopping */
     UD_ERR_INTERNAL,
+    UD_ERR_DEVICE, /* the accelerator has faulted, and this engine serves nothing more */
 } ud_status;
 
 typedef struct ud_error {

@@ -31,6 +31,7 @@ struct engine_load {
     int64_t waiting_tokens;   /* in the prompts that wait */
     double tokens_per_second; /* generated lately */
     double step_seconds;      /* how long the current step has been running; 0 when idle */
+    bool faulted;             /* every request now fails */
     struct engine_totals totals;
 };
 

@@ -29,7 +29,7 @@ struct loop {
     struct scheduler scheduler;
     struct throughput throughput;
     uint64_t delivered;
-    ud_error fault; /* once the audit has failed, every request gets this */
+    ud_error fault; /* once the audit or the device has failed, every request gets this */
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t engine_wake, runner_wake;
@@ -110,6 +110,12 @@ static void audit(struct loop *loop) {
     log_line(loop->options.logger, LOG_ERROR, "%s", loop->fault.message);
 }
 
+static void note_device_fault(struct loop *loop, const struct step *step) {
+    if (!step->failed || step->error.status != UD_ERR_DEVICE || loop->fault.status != UD_OK) return;
+    loop->fault = step->error;
+    log_line(loop->options.logger, LOG_ERROR, "%s", loop->fault.message);
+}
+
 static void take_in(struct loop *loop, struct news *news) {
     struct scheduler *scheduler = &loop->scheduler;
     if (news->inbox.flush) scheduler_flush(scheduler);
@@ -118,6 +124,7 @@ static void take_in(struct loop *loop, struct news *news) {
         scheduler_add(scheduler, sequence);
     }
     for (; loop->delivered < news->finished; loop->delivered++) {
+        note_device_fault(loop, step_at(loop, loop->delivered));
         deliver_step(scheduler, step_at(loop, loop->delivered));
         scheduler->totals.steps++;
         audit(loop);
@@ -161,6 +168,7 @@ static void publish_load(struct loop *loop) {
         .used_tokens = (pages - kv_pool_available(scheduler->pool)) * page_size,
         .idle_tokens = kv_pool_idle(scheduler->pool) * page_size,
         .waiting_tokens = scheduler->waiting_tokens,
+        .faulted = loop->fault.status != UD_OK,
         .totals = scheduler->totals,
     };
     throughput_update(&loop->throughput, &load, pages * page_size, clock_seconds());

@@ -229,7 +229,7 @@ void exchange_fail(struct exchange *exchange, int status, const char *format, ..
 
 void exchange_fail_with(struct exchange *exchange, const ud_error *error) {
     int status = HTTP_BADREQUEST;
-    if (error->status == UD_ERR_BUSY) status = HTTP_SERVUNAVAIL;
+    if (error->status == UD_ERR_BUSY || error->status == UD_ERR_DEVICE) status = HTTP_SERVUNAVAIL;
     if (error->status == UD_ERR_IO || error->status == UD_ERR_MEMORY || error->status == UD_ERR_INTERNAL)
         status = HTTP_INTERNAL;
     exchange_fail(exchange, status, "%s", error->message);

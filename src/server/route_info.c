@@ -25,6 +25,8 @@ static void reply_with(struct exchange *exchange, json_t *value) {
 void route_ready(const struct service *service, struct exchange *exchange) {
     if (service->stopping)
         exchange_fail(exchange, HTTP_SERVUNAVAIL, "the server is shutting down");
+    else if (engine_load(service->engine).faulted)
+        exchange_fail(exchange, HTTP_SERVUNAVAIL, "the engine has faulted; see its log, and restart it");
     else
         exchange_reply(exchange, HTTP_OK, NULL);
 }
