@@ -181,7 +181,8 @@ static void round_row(const struct quantization *quantization, const float *inpu
     float scale = scheme == INPUT_INT8 ? largest_of(input, depth) / 127 : quantization->input_scale;
     for (int k = 0; k < depth; k++) {
         if (scheme == INPUT_MXFP8 && k % MX_BLOCK == 0)
-            scale = exp2f(fmaxf(logbf(largest_of(input + k, MIN(MX_BLOCK, depth - k))) - 8, -127));
+            scale =
+                (float)exp2(fmax(ceil(log2(largest_of(input + k, MIN(MX_BLOCK, depth - k)) / 448.0)), -127));
         if (scheme == INPUT_ANY || scale == 0)
             out[k] = input[k];
         else if (scheme == INPUT_MXFP8)

@@ -29,7 +29,7 @@ enum quant_input {
     INPUT_ANY,         /* nothing: a device takes what is fastest and loses next to nothing */
     INPUT_INT8,        /* round(x / s), where s is the row's largest magnitude over 127 */
     INPUT_INT8_STATIC, /* round(x / input_scale + input_zero), kept within int8 */
-    INPUT_MXFP8,       /* E4M3, in blocks of 32 that share a power of two */
+    INPUT_MXFP8,       /* E4M3, in blocks of 32 that share the least power of two that holds them */
 };
 
 struct quant_format {

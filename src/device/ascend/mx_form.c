@@ -46,9 +46,10 @@ static void pack(const struct row_to_pack *job) {
 }
 
 static struct product_input quantize(struct npu *npu, const struct device_matrix *matrix, struct view rows) {
+    enum { SCALE_ROUNDS_UP = 1 }; /* so that no value saturates, as on the CPU */
     struct product_input in = {.rows = npu_temporary(npu, ACL_FLOAT8_E4M3FN, rows.shape)};
     in.scales = npu_temporary(npu, ACL_FLOAT8_E8M0, scale_shape(rows.shape.sizes[0], matrix->depth));
-    LAUNCH(npu, DynamicMxQuant, T(rows), -1, "rint", ACL_FLOAT8_E4M3FN, MX_BLOCK, 0, T(in.rows),
+    LAUNCH(npu, DynamicMxQuant, T(rows), -1, "rint", ACL_FLOAT8_E4M3FN, MX_BLOCK, SCALE_ROUNDS_UP, T(in.rows),
            T(in.scales));
     return in;
 }

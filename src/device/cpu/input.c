@@ -79,12 +79,13 @@ static float row_magnitude(const float *values, int count) {
     return f32_from_bits((uint32_t)largest);
 }
 
-/* The scale is the OCP's, which puts the largest magnitude at 256 or more, and saturates it above 448. Each
- * value keeps its scale as a factor, since a float has room for both. */
+/* The scale is the least that keeps the largest magnitude within 448. The OCP's would cut it by up to an
+ * eighth, which doubles the loss. Each value keeps its scale as a factor, since a float has room for both. */
 static void round_to_mxfp8(float values[MX_BLOCK]) {
-    enum { E4M3_TOP_EXPONENT = 8, INFINITE = 0xFF };
-    const int exponent = block_magnitude(values) >> 23;
-    if (exponent == INFINITE) return;
+    enum { E4M3_TOP_EXPONENT = 8, INFINITE = 0xFF, CARRY_ABOVE_TOP = 0x1FFFFF };
+    const int32_t magnitude = block_magnitude(values);
+    if (magnitude >> 23 == INFINITE) return;
+    const int exponent = (magnitude + CARRY_ABOVE_TOP) >> 23;
     const float scale = e8m0_to_f32((uint8_t)MAX(exponent - E4M3_TOP_EXPONENT, 0)), inverse = 1 / scale;
     for (int i = 0; i < MX_BLOCK; i++) {
         const int32_t exact = (int32_t)f32_to_bits(fabsf(values[i]) * inverse);
