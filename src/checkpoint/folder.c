@@ -1,9 +1,10 @@
-/* A folder of safetensors files, as a checkpoint. */
+/* A folder of safetensors files or of PyTorch's, as a checkpoint. */
 #include "checkpoint/checkpoint.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "checkpoint/pickle/pickle.h"
 #include "checkpoint/quant/scheme.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/shards.h"
@@ -22,7 +23,10 @@ static bool read_headers(struct folder_checkpoint *checkpoint, json_t *shards, u
     json_object_foreach(shards, name, value) {
         const struct weight_file *file =
             catalog_open_file(&checkpoint->catalog, checkpoint->folder, name, error);
-        if (!file || !safetensors_read_header(file, &checkpoint->catalog, error)) return false;
+        const bool pickled = name_ends_with(name, ".bin");
+        if (!file ||
+            !(pickled ? pickle_read_header : safetensors_read_header)(file, &checkpoint->catalog, error))
+            return false;
     }
     return catalog_seal(&checkpoint->catalog, error);
 }

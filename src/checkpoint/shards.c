@@ -10,6 +10,8 @@
 #include "base/json_file.h"
 
 #define SINGLE_FILE "model.safetensors"
+#define PICKLE_FILE "pytorch_model.bin"
+#define PICKLE_INDEX PICKLE_FILE ".index.json"
 #define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 #define NUMBERED_SHARD "*-" FIVE_DIGITS "-of-" FIVE_DIGITS ".safetensors"
 #define ANY_FILE "*.safetensors"
@@ -23,8 +25,7 @@ static const struct other_format {
 } other_formats[] = {
     {"adapter_model.*", "a LoRA adapter; merge it into its base model first"},
     {"*.gguf", "a GGUF file; give --model-path that file, or use --load-format gguf"},
-    {"pytorch_model*.bin", "a PyTorch pickle; convert it by loading the model in transformers and calling "
-                           "save_pretrained"},
+    {"pytorch_model*.bin", "a part of a PyTorch checkpoint; add its " PICKLE_INDEX},
     {"*.pt", "a PyTorch pickle; use the model's safetensors release"},
     {"*.pth", "a PyTorch pickle; use the model's safetensors release"},
 };
@@ -88,9 +89,9 @@ static bool choose_mapped(json_t *weight_map, json_t *chosen, ud_error *error) {
     return true;
 }
 
-static bool choose_indexed(const char *folder, json_t *chosen, ud_error *error) {
-    char *path = path_join(folder, SHARDS_INDEX);
-    if (!path) return FAIL_MEMORY(error, SHARDS_INDEX);
+static bool choose_indexed(const char *folder, const char *name, json_t *chosen, ud_error *error) {
+    char *path = path_join(folder, name);
+    if (!path) return FAIL_MEMORY(error, name);
     json_t *index = json_file_load(path, error);
     bool ok = index && (choose_mapped(json_object_get(index, "weight_map"), chosen, error) ||
                         FAIL_IN(error, "%s", path));
@@ -138,29 +139,34 @@ static bool explain_absence(const char *model, json_t *present, ud_error *error)
                 model);
 }
 
-static bool has_modelslim_files(const json_t *present) {
+static bool any_matches(const json_t *present, const char *pattern) {
     const char *name;
     json_t *value;
     json_object_foreach((json_t *)present, name, value) {
-        if (matches(name, MODELSLIM ANY_FILE)) return true;
+        if (matches(name, pattern)) return true;
     }
     return false;
 }
 
-bool shards_need_index(const json_t *present) {
-    return !json_object_get(present, SINGLE_FILE) && json_object_get(present, SHARDS_INDEX) &&
-           !has_modelslim_files(present);
+const char *shards_needed_index(const json_t *present) {
+    if (json_object_get(present, SINGLE_FILE) || any_matches(present, MODELSLIM ANY_FILE)) return NULL;
+    if (json_object_get(present, SHARDS_INDEX)) return SHARDS_INDEX;
+    const bool has_other = any_matches(present, ANY_FILE) || json_object_get(present, PICKLE_FILE);
+    return !has_other && json_object_get(present, PICKLE_INDEX) ? PICKLE_INDEX : NULL;
 }
 
 static bool choose(const char *model, json_t *present, const char *folder, json_t *chosen, ud_error *error) {
-    const bool modelslim = has_modelslim_files(present);
-    if (shards_need_index(present)) return choose_indexed(folder, chosen, error);
+    const bool modelslim = any_matches(present, MODELSLIM ANY_FILE);
+    const char *index = shards_needed_index(present);
+    if (index) return choose_indexed(folder, index, chosen, error);
     if (!modelslim && json_object_get(present, SINGLE_FILE)) return add_name(chosen, SINGLE_FILE, error);
     if (!choose_matching(present, modelslim ? MODELSLIM NUMBERED_SHARD : NUMBERED_SHARD, chosen, error))
         return false;
     if (json_object_size(chosen)) return check_run_is_whole(model, chosen, error);
     if (!choose_matching(present, modelslim ? MODELSLIM ANY_FILE : ANY_FILE, chosen, error)) return false;
-    return json_object_size(chosen) || explain_absence(model, present, error);
+    if (json_object_size(chosen)) return true;
+    return json_object_get(present, PICKLE_FILE) ? add_name(chosen, PICKLE_FILE, error)
+                                                 : explain_absence(model, present, error);
 }
 
 json_t *shards_choose(const char *model, json_t *present, const char *folder, ud_error *error) {

@@ -212,6 +212,18 @@ def test_only_the_shards_in_the_index(hub, user):
     assert hub.requests == []
 
 
+@pytest.mark.parametrize(
+    "weights",
+    [
+        {"pytorch_model.bin": b"pickle"},
+        {"pytorch_model.bin.index.json": b'{"weight_map": {"w": "part.bin"}}', "part.bin": b"pickle"},
+    ],
+)
+def test_pickles_when_there_is_nothing_else(hub, user, weights):
+    hub.publish(CONFIG | weights | {"training_args.bin": b"another pickle"})
+    assert contents(user.locate()) == CONFIG | weights
+
+
 def test_a_model_need_not_have_a_tokenizer(hub, user):
     hub.publish(CONFIG)
     assert contents(user.locate(wanted=WANT_TOKENIZER)) == {}
@@ -221,7 +233,7 @@ def test_a_model_need_not_have_a_tokenizer(hub, user):
 @pytest.mark.parametrize(
     "files, status, part",
     [
-        (CONFIG | {"pytorch_model.bin": b"x"}, UNSUPPORTED, "pytorch_model.bin is a PyTorch pickle"),
+        (CONFIG | {"model.pt": b"x"}, UNSUPPORTED, "model.pt is a PyTorch pickle"),
         (CONFIG, NOT_FOUND, "--load-format dummy"),
         ({WEIGHTS: DATA}, NOT_FOUND, "no config.json"),
         (CONFIG | {INDEX: sharded("gone.safetensors")[INDEX]}, NOT_FOUND, "no gone.safetensors"),

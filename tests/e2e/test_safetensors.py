@@ -154,8 +154,8 @@ def test_the_order_of_preference(tmp_path):
     "name, status, part",
     [
         ("config.json", NOT_FOUND, "--load-format dummy"),
-        ("pytorch_model.bin", UNSUPPORTED, "save_pretrained"),
-        ("pytorch_model-00001-of-00002.bin", UNSUPPORTED, "save_pretrained"),
+        ("pytorch_model.bin", CORRUPT, "torch.save"),
+        ("pytorch_model-00001-of-00002.bin", UNSUPPORTED, "pytorch_model.bin.index.json"),
         ("tiny.Q8_0.gguf", UNSUPPORTED, "GGUF"),
         ("adapter_model.safetensors", UNSUPPORTED, "LoRA"),
     ],

@@ -24,7 +24,8 @@ struct partial {
 static bool is_whole(const char *path, const struct listed_file *file) {
     struct stat info;
     return stat(path, &info) == 0 && S_ISREG(info.st_mode) &&
-           ((uint64_t)info.st_size == file->size || !name_ends_with(file->name, ".safetensors"));
+           ((uint64_t)info.st_size == file->size ||
+            !(name_ends_with(file->name, ".safetensors") || name_ends_with(file->name, ".bin")));
 }
 
 bool blob_is_in_snapshot(const struct repo *repo, const struct listed_file *file) {

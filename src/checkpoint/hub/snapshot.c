@@ -90,9 +90,10 @@ static bool need_all(struct snapshot *snapshot, json_t *shards, ud_error *error)
 
 /* Whether the plan depends on an index of shards, which is then `*index`. */
 static bool needs_index(const struct snapshot *snapshot, struct listed_file *index) {
-    return (snapshot->wanted.files & HUB_WEIGHTS) && shards_need_index(snapshot->listing) &&
+    const char *name = shards_needed_index(snapshot->listing);
+    return (snapshot->wanted.files & HUB_WEIGHTS) && name &&
            !wanted_is_gguf(&snapshot->wanted, snapshot->listing) &&
-           listing_find(snapshot->listing, SHARDS_INDEX, index);
+           listing_find(snapshot->listing, name, index);
 }
 
 /* Fills in the needed files, small ones first. Any index must be in the snapshot already. */
