@@ -5,9 +5,8 @@
     git clone https://github.com/SafeAILab/EAGLE
     python tools/make_draft_references.py EAGLE
 
-Targets run in transformers. Heads run as they are trained: a chain grows from every position at once, and is fed
-the prompt's next tokens. What is recorded are the chains of the last positions, as tests/tools/draft_logits.c runs
-them.
+Targets run in transformers. Heads run as they are trained: a chain grows from every position at once, and is
+fed the prompt's next tokens. The last positions' chains are recorded; see tests/tools/draft_logits.c.
 """
 
 import argparse

@@ -65,7 +65,7 @@ class TinyDraft:
         return folder
 
     def write_pair(self, folder: pathlib.Path) -> tuple[pathlib.Path, tuple[str, ...]]:
-        """Writes FOLDER/target and FOLDER/draft. Gives the first, and the flags that draft with the second."""
+        """Writes FOLDER/target and FOLDER/draft. Gives the first, and the flags that add the second."""
         draft = str(self.write(folder / "draft"))
         flags = ("--speculative-algorithm", self.algorithm, "--speculative-draft-model-path", draft)
         return self.target.write(folder / "target"), flags
@@ -216,14 +216,15 @@ HEADS = {head.name: head for head in [
           "LlamaForCausalLMEagle3", draft_vocab_size=None, eagle_config={TAP_KEY: [0, 1, 2]}),
     _head("eagle3-speculators", QWEN,
           Design(_block(QWEN, 4, 2, 16), logits=150, own_embedding=True, first_layer="layers.0."),
-          "Eagle3Speculator", norm_before_residual=True, **{TAP_KEY: [1, 3, 6]}),
+          "Eagle3Speculator", norm_before_residual=True, eagle_aux_hidden_state_layer_ids=[1, 3, 6]),
     _head("eagle3-speculators-qwen3", QWEN,
           Design(_block(QWEN, 2, 2, 24, model_type="qwen3", num_hidden_layers=2), 4, 150,
                  first_layer="layers.0.", extras=("input_norm",)),
-          "Eagle3Speculator", norm_before_fc=True, norm_output=True, **{TAP_KEY: [0, 2, 5, 8]}),
+          "Eagle3Speculator", norm_before_fc=True, norm_output=True,
+          eagle_aux_hidden_state_layer_ids=[0, 2, 5, 8]),
     _head("eagle-original", GRANITE,
-          Design(_block(GRANITE, 4, 2, 18, num_hidden_layers=2), 0, own_embedding=True, first_layer="layers.0.",
-                 extras=("bias",)),
+          Design(_block(GRANITE, 4, 2, 18, num_hidden_layers=2), 0, own_embedding=True,
+                 first_layer="layers.0.", extras=("bias",)),
           "GraniteForCausalLM", pickled=True, bias=True),
     _head("eagle-speculators", LLAMA,
           Design(_block(LLAMA, 6, 6, 16), 0, first_layer="transformer.", fusion="fusion_fc"),

@@ -5,10 +5,10 @@ A byte is four digits in base 4, a to d. The next token has
     a = b + 1 of this token, or b + 2 if its c and d are 0        b = c of the token before
     d = a of the token before that                                c = d of the token before
 
-No draft knows the exception, which is its second guess. A head gets the first digit from its own token, the next
-two from its features, and the last by attending exactly one position back. Each layer of the target adds 1 to a
-copy of the digits, and EAGLE3 takes one digit from that copy at each tap. So a wrong shift, tap, position, cached
-key or vocabulary map spoils at least one digit.
+No draft knows the exception, which is its second guess. A head gets the first digit from its own token, the
+next two from its features, and the last by attending exactly one position back. Each layer of the target adds
+1 to a copy of the digits, and EAGLE3 takes one digit from that copy at each tap. So a wrong shift, tap,
+position, cached key or vocabulary map spoils at least one digit.
 """
 
 import dataclasses

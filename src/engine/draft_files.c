@@ -52,23 +52,28 @@ bool draft_files_open(struct draft_files *draft, const struct settings *settings
     *draft = (struct draft_files){0};
     if (!draft_has_model(shape)) return true;
     draft->settings = settings_of_draft(settings);
-    const bool opened = quantizing_check_name(draft->settings.quantization, error) &&
-                        (shape.algorithm == DRAFT_STANDALONE
-                             ? model_files_open(&draft->files, &draft->settings, logger, &draft->config, error)
-                             : open_head(draft, logger, error));
+    const bool opened =
+        quantizing_check_name(draft->settings.quantization, error) &&
+        (shape.algorithm == DRAFT_STANDALONE
+             ? model_files_open(&draft->files, &draft->settings, logger, &draft->config, error)
+             : open_head(draft, logger, error));
     return opened || FAIL_IN(error, THE_DRAFT);
 }
 
 static bool open_weights(struct draft_files *draft, const struct model_config *target, ud_error *error) {
     /* A dummy head takes the target's type. */
-    draft->checkpoint = model_files_open_checkpoint(&draft->files, draft->head_object ? target : &draft->config, error);
+    draft->checkpoint =
+        model_files_open_checkpoint(&draft->files, draft->head_object ? target : &draft->config, error);
     if (draft->head_object) {
         draft->checkpoint = eagle_rename(draft->checkpoint, error);
         const bool third = speculation_shape(&draft->settings).algorithm == DRAFT_EAGLE3;
-        const struct eagle_source source = {draft->head_object, draft->head_path, draft->checkpoint, third, target, draft->files.logger};
-        if (!draft->checkpoint || !eagle_config_read(&draft->eagle, &draft->config, &source, error)) return false;
+        const struct eagle_source source = {
+            draft->head_object, draft->head_path, draft->checkpoint, third, target, draft->files.logger};
+        if (!draft->checkpoint || !eagle_config_read(&draft->eagle, &draft->config, &source, error))
+            return false;
     }
-    draft->checkpoint = quantizing_open(draft->settings.quantization, &draft->config, draft->checkpoint, error);
+    draft->checkpoint =
+        quantizing_open(draft->settings.quantization, &draft->config, draft->checkpoint, error);
     return draft->checkpoint != NULL;
 }
 

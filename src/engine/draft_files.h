@@ -21,7 +21,8 @@ bool draft_files_open(struct draft_files *draft, const struct settings *settings
                       ud_error *error);
 
 /* Opens the weights. The result borrows the files' configs. */
-struct model *draft_files_plan(struct draft_files *draft, struct model *target, const struct model_config *target_config, ud_error *error);
+struct model *draft_files_plan(struct draft_files *draft, struct model *target,
+                               const struct model_config *target_config, ud_error *error);
 
 /* Refuses a draft to which the target's token ids mean something else. It awaits the target's tokenizer. */
 bool draft_files_check_text(const struct draft_files *draft, const struct model_config *target,

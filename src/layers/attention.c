@@ -24,7 +24,8 @@ void attention_wire(struct attention_layer *layer, struct loader *loader, const 
     loader_add_linear(loader, &output, &layer->output);
 }
 
-void attention_attend(const struct attention_layer *layer, struct pass *pass, const struct device_buffer *in) {
+void attention_attend(const struct attention_layer *layer, struct pass *pass,
+                      const struct device_buffer *in) {
     const struct model_config *config = pass->config;
     const struct split_qkv_op split = {
         .shape = config_head_shape(config),

@@ -15,7 +15,7 @@ static void tap_stream(struct model *model, int layer) {
 static struct eagle_features features_of(const struct model *model, const struct model_input *input) {
     const struct device_buffer *own =
         model->eagle.config->norm_output ? model->pass.normed : model->pass.residual;
-    return (struct eagle_features){input->own_features ? own : model->target->tapped, input->feature_rows,
+    return (struct eagle_features){input->own_features ? own : model->tapped, input->feature_rows,
                                    !input->own_features};
 }
 

@@ -28,7 +28,7 @@ struct model {
 
     struct model *draft, *target; /* at most one is set */
     struct taps taps;             /* that its draft reads, maybe none */
-    struct device_buffer *tapped; /* their values, for each row of the last batch */
+    struct device_buffer *tapped; /* their values, for each row of the target's last batch */
     struct batch batch;           /* a draft's, with tokens that it knows */
     int32_t *known_tokens;
 };

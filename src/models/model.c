@@ -163,6 +163,7 @@ static bool reserve_head(struct model *model, int max_rows, ud_error *error) {
 static bool reserve_drafting(struct model *model, int max_rows, ud_error *error) {
     const struct buffer_plan tapped = {&model->tapped, tapped_width(model)};
     if (!model->target) return pass_make_buffers(&model->pass, &tapped, 1, max_rows, error);
+    model->tapped = model->target->tapped;
     if (model->eagle.config) return eagle_reserve(&model->eagle, &model->pass, max_rows, error);
     if (model->facts.logit_count >= model->target->facts.logit_count) return true;
     free(model->known_tokens);

@@ -12,14 +12,15 @@
 static const char *const inert_keys[] = {
     /* What the tensors tell */
     "architectures", "model_type", "bias", "fusion_bias", "num_aux_hidden_states", "tie_word_embeddings",
-    "has_no_defaults_at_init", "transformer_layer_architecture",
+    "transformer_layer_architecture",
     /* Where it came from, and how it was trained */
     "speculators_config", "speculators_version", "embed_requires_grad", "base_model_ep_plan",
-    "target_model_type", "auto_map", "transformers_version",
+    "target_model_type", "has_no_defaults_at_init",
     /* Copied from the target, and of no effect on a head's dense Llama block */
     "num_experts", "num_local_experts", "n_routed_experts", "num_experts_per_tok", "moe_intermediate_size",
-    "norm_topk_prob", "decoder_sparse_step", "mlp_only_layers", "attention_multiplier", "embedding_multiplier",
-    "residual_multiplier", "logits_scaling", "num_nextn_predict_layers", "num_mtp_layers",
+    "norm_topk_prob", "decoder_sparse_step", "mlp_only_layers", "attention_multiplier",
+    "embedding_multiplier", "residual_multiplier", "logits_scaling", "num_nextn_predict_layers",
+    "num_mtp_layers",
 };
 /* clang-format on */
 

@@ -123,10 +123,10 @@ static bool push_container(struct step step) {
 static bool make_tuple(struct step step, size_t count, size_t marks) {
     struct machine *machine = step.machine;
     const size_t first = machine->items.count;
-    const struct value *items = count + marks ? top(step, count + marks) : NULL;
-    if (count + marks && !items) return false;
+    if (count + marks > machine->stack.count) return malformed(step);
+    const size_t start = machine->stack.count - count;
     for (size_t i = 0; i < count; i++)
-        if (!append(step, &machine->items, items[marks + i])) return false;
+        if (!append(step, &machine->items, machine->stack.values[start + i])) return false;
     machine->stack.count -= count + marks;
     return push(step, VALUE_TUPLE, count, (int64_t)first);
 }
