@@ -25,11 +25,12 @@ QUESTIONS = (
     "How should I prepare for a long walk in winter?",
 )
 PASSAGE = (
-    "The {0} ferry leaves the north pier at a quarter past six, before the bakeries open. Its crew of four checks "
-    "the ropes, counts the bicycles and writes the wind in a green book. Halfway across, the captain slows for the "
-    "mussel farms, where {0} fishermen have worked for three generations. Passengers who stay on deck can see the "
-    "old salt works, a ruined chapel and, on clear days, the hills beyond the border. The crossing takes fifty "
-    "minutes in summer and more than an hour in winter, when the current runs against the tide."
+    "The {0} ferry leaves the north pier at a quarter past six, before the bakeries open. Its crew of "
+    "four checks the ropes, counts the bicycles and writes the wind in a green book. Halfway across, the "
+    "captain slows for the mussel farms, where {0} fishermen have worked for three generations. "
+    "Passengers who stay on deck can see the old salt works, a ruined chapel and, on clear days, the "
+    "hills beyond the border. The crossing takes fifty minutes in summer and more than an hour in winter,"
+    " when the current runs against the tide."
 )
 TOWNS = "Alder Birch Cedar Dover Elm Fern Grove Heath Ivy Juniper Kent Larch Maple Norton Oak Pine"
 

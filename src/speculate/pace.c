@@ -60,6 +60,11 @@ static void compare(struct pace *pace, int rows, double seconds) {
         const double slope =
             pace->slopes[knot] + FORGETTING * (guessed_slope(pace, knot) - pace->slopes[knot]);
         pace->slopes[knot] = fmin(fmax(slope + step * spans[knot], 0), STEEPEST_SLOPE);
+        pace->evidence[knot] = pace->evidence[knot] * (1 - FORGETTING) + spans[knot] * spans[knot] / size;
+        /* Just beyond what has been tried, hope that the curve goes on as it did, or nothing larger ever
+         * would be. */
+        if (knot > 0 && pace->evidence[knot] < 1 && pace->evidence[knot - 1] >= 1)
+            pace->slopes[knot] = fmin(pace->slopes[knot], pace->slopes[knot - 1]);
     }
     tabulate(pace);
 }

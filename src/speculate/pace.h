@@ -9,9 +9,10 @@ enum { PACE_KNOTS = 18 };
 
 struct pace {
     double free_rows;
-    double slopes[PACE_KNOTS]; /* from each knot on */
-    double costs[PACE_KNOTS];  /* at each */
-    double unit_seconds;       /* of one row, lately; 0 before the first step */
+    double slopes[PACE_KNOTS];   /* from each knot on */
+    double evidence[PACE_KNOTS]; /* for each slope, in recent comparisons */
+    double costs[PACE_KNOTS];    /* at each */
+    double unit_seconds;         /* of one row, lately; 0 before the first step */
     double last_seconds;
     int last_rows; /* 0 if the last step cannot be compared with the next */
 };

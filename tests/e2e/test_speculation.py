@@ -67,7 +67,7 @@ def test_chains_are_accepted_and_trees_more_so(tmp_path, algorithm):
 
 def workload(algorithm):
     """Prompts that share starts and outgrow a small pool together, with every kind of sampling and ending."""
-    first = prompt_for(algorithm, count=40)
+    first = prompt_for(algorithm, count=130)
     reply = continuation(SEED, 60)
     prompts = [
         first,
@@ -79,7 +79,7 @@ def workload(algorithm):
         {"temperature": 0},
         {"temperature": 1},
         {"temperature": 2, "top_k": 3, "top_p": 0.9},
-        {"temperature": 0, "frequency_penalty": 3, "repetition_penalty": 1.5},
+        {"temperature": 0, "frequency_penalty": 2, "repetition_penalty": 1.5},
         {"temperature": 0, "stop_token_ids": [reply[30]], "ignore_eos": False},
         {"temperature": 1.5, "min_p": 0.02, "presence_penalty": 2},
         {"temperature": 0, "max_new_tokens": 6},
@@ -241,10 +241,10 @@ def test_head_size_80_drafts_for_head_size_128_with_sglangs_flags(tmp_path):
         "--disable-cuda-graph",
     )
     with on_npu(target, *launch, *flags, *CHAIN, sizes=()) as server:
+        assert_all_on_the_device(server)
         reply = server.generate(SEED, max_new_tokens=60, **GREEDY)
     assert reply["output_ids"] == continuation(SEED, 60)
     assert reply["meta_info"]["spec_num_correct_drafts"] > 0
-    assert_all_on_the_device(server)
 
 
 @pytest.mark.parametrize(
@@ -262,6 +262,7 @@ def test_rounds_cross_a_page_on_the_npu(tmp_path, algorithm, shape, card):
     seeds = [SEED + continuation(SEED, 100), [9, 8, 7]]
     prompts = [prompt_for(algorithm, seed, 40) for seed in seeds]
     with on_npu(target, *flags, *shape, FIXED, **card) as server:
+        assert_all_on_the_device(server)
         replies = server.call(
             "/generate", {"input_ids": prompts, "sampling_params": GREEDY | {"max_new_tokens": 40}}
         )
@@ -269,4 +270,3 @@ def test_rounds_cross_a_page_on_the_npu(tmp_path, algorithm, shape, card):
     for seed, reply in zip([*seeds, seeds[0]], [*replies, scored], strict=True):
         assert reply["output_ids"] == continuation(seed, 40)
         assert per_round(reply) > 2.5
-    assert_all_on_the_device(server)
