@@ -70,9 +70,9 @@ char *hub_locate(const char *model, unsigned wanted, const struct hub_settings *
         error_set(error, UD_ERR_INVALID, "%s names a GGUF model; leave out --load-format safetensors", model);
         return NULL;
     }
-    char *name = checked(strndup(model, request.tag ? (size_t)(colon - model) : strlen(model)), error),
-         *path = NULL;
+    char *name = checked(strndup(model, request.tag ? (size_t)(colon - model) : strlen(model)), error);
     if (!name || is_gguf_file) return name;
+    char *path = NULL;
     if (folder_exists(name))
         path = locate_in_folder(name, &request, logger, error);
     else if (is_id(name, &request))

@@ -77,7 +77,7 @@ struct match {
     const struct tensor_name *row;
     struct gguf_tensor *stored; /* NULL if there is none */
     char name[GGUF_MAX_NAME];   /* of that, or else of the usual one */
-    bool stacked;
+    bool stacked;               /* it holds all the experts */
     unsigned long expert;
 };
 
@@ -99,9 +99,12 @@ static bool translate(const struct tensor_name *row, const char *asked, struct m
     for (const char *at = row->stored; *at; at++) {
         char *out = match->name + length;
         const size_t room = sizeof match->name - length;
-        length += (size_t)(*at == '#' && spent < count ? snprintf(out, room, "%lu", numbers[spent++])
-                           : *at == '*'                ? snprintf(out, room, "%s", asked)
-                                                       : (*out = *at, 1));
+        if (*at == '#' && spent < count)
+            length += (size_t)snprintf(out, room, "%lu", numbers[spent++]);
+        else if (*at == '*')
+            length += (size_t)snprintf(out, room, "%s", asked);
+        else
+            match->name[length++] = *at;
     }
     match->stacked = spent < count;
     return true;
