@@ -62,7 +62,7 @@ ALWAYS_INLINE void multiply_lines(const struct product *product, size_t first, s
         const float *samples = product->samples + line * product->line_stride, *in = product->in + offset;
         float sums[MAX_PROFILE_RANK] = {0};
         for (size_t k = 0; k < product->depth; k++, samples += product->depth_stride, in += product->rank)
-#pragma GCC unroll 32
+#pragma GCC unroll 16
             for (int i = 0; i < width; i++) sums[i] += *samples * in[i];
         memcpy(product->out + line * product->rank + offset, sums, width * sizeof *sums);
     }

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/thread_pool.h"
 
-enum { MAX_PROFILE_RANK = 32, RANK_MULTIPLE = 4 };
+enum { MAX_PROFILE_RANK = 16, RANK_MULTIPLE = 4 };
 
 struct input_samples {
     const float *values; /* finite, a row for each token */

@@ -1,18 +1,16 @@
 #include "checkpoint/quantize/quantizer.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/buffer.h"
+#include "checkpoint/quantize/factors.h"
 #include "checkpoint/quantize/rounding.h"
 #include "checkpoint/quantize/split_experts.h"
 #include "checkpoint/shards.h"
 #include "checkpoint/tensor_read.h"
 
 #define LAYERS "model.layers."
-#define LEAST_FACTOR 0.5f
-#define GREATEST_FACTOR 16.0f
 
 enum { MAX_NAME = 256 };
 
@@ -54,7 +52,7 @@ static const struct matrix_rule {
 struct module {
     const struct tensor *weight; /* as stored; NULL if the model has no such module */
     bool observed;
-    float *output_factors, *input_factors; /* for each of its outputs, and of those inputs; or NULL */
+    struct factors factors;
     struct input_profile profile;
 };
 
@@ -83,8 +81,8 @@ struct quantizer {
 
 /* A vector's outputs are its columns. */
 static float factor_at(const struct made_tensor *made, size_t row, size_t column) {
-    const float *inputs = made->producer ? made->producer->input_factors : NULL;
-    const float *outputs = made->module->output_factors;
+    const float *inputs = made->producer ? made->producer->factors.inputs : NULL;
+    const float *outputs = made->module->factors.outputs;
     return (inputs ? inputs[column] : 1) / (outputs ? outputs[made->rank == 1 ? column : row] : 1);
 }
 
@@ -92,7 +90,7 @@ static bool read_floats(const struct tensor *tensor, size_t first_row, size_t ro
                         ud_error *error) {
     const struct made_tensor *made = (const struct made_tensor *)tensor;
     if (!made->source->read(made->source, first_row, row_count, out, error)) return false;
-    if (!made->producer && !made->module->output_factors) return true;
+    if (!made->producer && !made->module->factors.outputs) return true;
     for (size_t row = 0, at = 0; row < row_count; row++)
         for (size_t column = 0; column < tensor->columns; column++, at++)
             dtype_set(tensor->dtype, out, at,
@@ -104,7 +102,7 @@ static bool read_floats(const struct tensor *tensor, size_t first_row, size_t ro
 static bool read_columns(const struct made_tensor *made, size_t first_row, size_t row_count, void *stored,
                          struct weight_column *weights, ud_error *error) {
     const struct tensor *source = made->source;
-    const float *inputs = made->producer->input_factors, *outputs = made->module->output_factors;
+    const float *inputs = made->producer->factors.inputs, *outputs = made->module->factors.outputs;
     if (!tensor_read_finite(source, first_row, row_count, source->dtype, stored, NULL, error)) return false;
     if (row_count < ROUNDED_ROWS) memset(weights, 0, source->columns * sizeof *weights);
     for (size_t row = 0; row < row_count; row++) {
@@ -233,43 +231,17 @@ static bool can_fold(const struct quantizer *quantizer, const char *name, const 
                                                           is_linear_in_up(layer->shared_activation)));
 }
 
-/* Moves each factor to where the norm's weight can be divided by it without rounding. */
-static bool fit_to_norm(const struct tensor *norm, float *factors, ud_error *error) {
-    void *weights = allocate_zeroed(norm->columns, sizeof(float), norm->name, error);
-    const bool read = weights && norm->read(norm, 0, 1, weights, error);
-    for (size_t i = 0; read && i < norm->columns; i++) {
-        const float before = dtype_get(norm->dtype, weights, i);
-        dtype_set(norm->dtype, weights, i, before / factors[i]);
-        const float after = dtype_get(norm->dtype, weights, i);
-        factors[i] = isnormal(after) ? before / after : 1;
-    }
-    free(weights);
-    return read;
-}
-
-/* Each run of `period` outputs feeds `sharing` such runs of inputs. */
-static size_t output_of(size_t input, size_t period, size_t sharing) {
-    return input / period / sharing * period + input % period;
-}
-
-static bool choose_factors(const struct quantizer *quantizer, const struct matrix_rule *rule,
+static bool choose_factors(struct quantizer *quantizer, const char *name, const struct matrix_rule *rule,
                            struct module *producer, const struct input_samples *samples, ud_error *error) {
     const struct model_config *config = quantizer->config;
-    const size_t columns = samples->columns, period = rule->kind == FROM_VALUES ? config->head_size : 1;
-    const size_t sharing = rule->kind == FROM_VALUES ? config->head_count / config->kv_head_count : 1;
-    float *inputs = producer->input_factors = allocate_zeroed(columns, sizeof(float), "calibration", error),
-          usual;
-    float *outputs = producer->output_factors =
-        allocate_zeroed(columns / sharing, sizeof(float), "calibration", error);
-    if (!inputs || !outputs || !samples_measure(samples, inputs, &usual, error)) return false;
-    for (size_t i = 0; i < columns; i++)
-        outputs[output_of(i, period, sharing)] += inputs[i] / usual / (float)sharing;
-    for (size_t i = 0; i < columns / sharing; i++)
-        outputs[i] =
-            fminf(fmaxf(powf(outputs[i], quantizer->target->smoothing / 2), LEAST_FACTOR), GREATEST_FACTOR);
-    if (rule->kind == FROM_NORM && !fit_to_norm(producer->weight, outputs, error)) return false;
-    for (size_t i = 0; i < columns; i++) inputs[i] = outputs[output_of(i, period, sharing)];
-    return true;
+    const struct module *consumer = find_module(quantizer, name, strrchr(name, '.') - name, error);
+    if (!consumer) return false;
+    const struct factor_site site = {
+        .head_size = rule->kind == FROM_VALUES ? config->head_size : 1,
+        .sharing_heads = rule->kind == FROM_VALUES ? config->head_count / config->kv_head_count : 1,
+        .norm = rule->kind == FROM_NORM ? producer->weight : NULL,
+        .only_consumer = rule->kind == FROM_UP ? consumer->weight : NULL};
+    return factors_choose(&producer->factors, quantizer->target, &site, samples, error);
 }
 
 bool quantizer_observe(struct checkpoint *checkpoint, const char *weight_name,
@@ -285,9 +257,9 @@ bool quantizer_observe(struct checkpoint *checkpoint, const char *weight_name,
                     "the inputs of tensor %s are not finite; check the weights before it", weight_name);
     const int rank = quantizer->target->rank;
     return (!can_fold(quantizer, weight_name, rule, producer) ||
-            choose_factors(quantizer, rule, producer, samples, error)) &&
+            choose_factors(quantizer, weight_name, rule, producer, samples, error)) &&
            (!rank ||
-            input_profile_build(&producer->profile, samples, producer->input_factors, rank, pool, error));
+            input_profile_build(&producer->profile, samples, producer->factors.inputs, rank, pool, error));
 }
 
 /* ---- The checkpoint ---- */
@@ -304,8 +276,7 @@ static void close_quantizer(struct checkpoint *base) {
     struct quantizer *quantizer = (struct quantizer *)base;
     for (size_t i = 0; i < quantizer->module_count; i++) {
         struct module *module = quantizer->modules[i];
-        free(module->output_factors);
-        free(module->input_factors);
+        factors_free(&module->factors);
         input_profile_free(&module->profile);
         free(module);
     }

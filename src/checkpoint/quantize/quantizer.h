@@ -1,10 +1,7 @@
 /* A checkpoint over a float one, whose blocks' matrices are quantized as their rows are read.
  *
  * It is used in three steps: a model is wired from it, calibration may show it what each matrix multiplies,
- * and then it is read. Where an input is much larger than its neighbours, its column of the weights is
- * multiplied by a factor, and whatever produces the input is divided by it: a norm, or a row of another
- * matrix. The model computes the same, with inputs that are easier to round and more precision where it
- * counts. */
+ * and then it is read. Norms, biases and routers stay floats, but take their part of the factors. */
 #pragma once
 
 #include "checkpoint/config.h"

@@ -2,7 +2,7 @@
 
 #include "base/minifloat.h"
 
-#define EACH_ROW for (int row = 0; row < ROUNDED_ROWS; row++)
+#define EACH_ROW _Pragma("GCC unroll 2") for (int row = 0; row < ROUNDED_ROWS; row++)
 #define LEAST_SCALE 0x1p-100f
 
 enum { EXPONENT_BITS = 0x7F800000 };

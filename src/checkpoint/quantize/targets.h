@@ -19,6 +19,7 @@ struct quant_target {
     int calibration_tokens; /* 0 needs no calibration */
     int rank;               /* directions of the input along which rounding errors are cancelled */
     float smoothing;        /* the power of an input's relative size that moves into its column */
+    float greatest_factor;  /* beyond which a column would only coarsen the others that share its scale */
 
     /* How compressed-tensors stores it: the format, and the codes' suffix and type. */
     struct {
