@@ -141,6 +141,11 @@ static const struct matrix_rule *find_rule(const char *name) {
     return NULL;
 }
 
+static size_t module_length(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return dot ? (size_t)(dot - name) : strlen(name);
+}
+
 static struct module *find_module(struct quantizer *quantizer, const char *name, size_t length,
                                   ud_error *error) {
     const json_t *number = json_object_getn(quantizer->module_numbers, name, length);
@@ -168,7 +173,7 @@ static struct module *find_producer(struct quantizer *quantizer, const char *nam
 
 static bool connect(struct quantizer *quantizer, struct made_tensor *made, const char *name,
                     ud_error *error) {
-    struct module *module = find_module(quantizer, name, strrchr(name, '.') - name, error);
+    struct module *module = find_module(quantizer, name, module_length(name), error);
     if (!(made->module = module)) return false;
     if (name_ends_with(name, ".weight")) module->weight = made->source;
     if (made->rank == 1 || strncmp(name, LAYERS, strlen(LAYERS)) != 0) return true;
@@ -234,7 +239,7 @@ static bool can_fold(const struct quantizer *quantizer, const char *name, const 
 static bool choose_factors(struct quantizer *quantizer, const char *name, const struct matrix_rule *rule,
                            struct module *producer, const struct input_samples *samples, ud_error *error) {
     const struct model_config *config = quantizer->config;
-    const struct module *consumer = find_module(quantizer, name, strrchr(name, '.') - name, error);
+    const struct module *consumer = find_module(quantizer, name, module_length(name), error);
     if (!consumer) return false;
     const struct factor_site site = {
         .head_size = rule->kind == FROM_VALUES ? config->head_size : 1,
