@@ -15,7 +15,8 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" OR UPDRAFT_SANITIZE)
 endif()
 
 file(GLOB device_sources CONFIGURE_DEPENDS ${cpu}/*.c ${cpu}/portable/*.c ${PROJECT_SOURCE_DIR}/src/device/device.c
-     ${PROJECT_SOURCE_DIR}/src/checkpoint/quant/format.c ${PROJECT_SOURCE_DIR}/src/checkpoint/tensor_view.c)
+     ${PROJECT_SOURCE_DIR}/src/checkpoint/quant/format.c ${PROJECT_SOURCE_DIR}/src/checkpoint/tensor_view.c
+     ${PROJECT_SOURCE_DIR}/src/checkpoint/tensor_read.c)
 file(GLOB base_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/*.c)
 list(FILTER base_sources EXCLUDE REGEX "json[^/]*$")
 

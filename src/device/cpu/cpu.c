@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/machine.h"
+#include "checkpoint/tensor_read.h"
 #include "device/cpu/internal.h"
 #include "device/cpu/levels.h"
 
@@ -29,35 +30,13 @@ void cpu_for_rows(struct cpu_device *cpu, int rows, int row_width, task_function
     thread_pool_run(cpu->pool, DIV_UP(rows, job.rows_per_task), run_rows, &job);
 }
 
-bool cpu_read_rows(const struct tensor *tensor, size_t first_row, size_t rows, enum dtype dtype, void *out,
-                   void *scratch, ud_error *error) {
-    const bool convert = tensor->dtype != dtype;
-    const size_t count = rows * tensor->columns;
-    if (!tensor->read(tensor, first_row, rows, convert ? scratch : out, error)) return false;
-    if (convert) dtype_convert(out, dtype, scratch, tensor->dtype, count);
-    if (dtype_all_finite(dtype, out, count)) return true;
-    if (convert && dtype_all_finite(tensor->dtype, scratch, count))
-        return FAIL(error, UD_ERR_INVALID, "tensor %s holds a value too large for %s; choose another --dtype",
-                    tensor->name, dtype_name(dtype));
-    return FAIL(error, UD_ERR_CORRUPT,
-                "tensor %s holds a NaN or an infinity; download or export the weights again", tensor->name);
-}
-
-bool cpu_read_vector(const struct tensor *tensor, float *values, ud_error *error) {
-    void *stored =
-        allocate_zeroed(tensor->rows * tensor->columns, dtype_size(tensor->dtype), tensor->name, error);
-    bool read = stored && cpu_read_rows(tensor, 0, tensor->rows, DTYPE_F32, values, stored, error);
-    free(stored);
-    return read;
-}
-
 static struct device_vector *load_vector(struct device *device, const struct tensor *tensor,
                                          ud_error *error) {
     struct arena *arena = &cpu_of(device)->weights;
     struct device_vector *vector = arena_alloc(arena, 1, sizeof *vector, tensor->name, error);
     if (!vector) return NULL;
     vector->values = arena_alloc(arena, tensor->columns, sizeof(float), tensor->name, error);
-    return vector->values && cpu_read_vector(tensor, vector->values, error) ? vector : NULL;
+    return vector->values && tensor_read_floats(tensor, vector->values, error) ? vector : NULL;
 }
 
 static struct device_buffer *new_buffer(struct device *device, int rows, int width, bool precise,

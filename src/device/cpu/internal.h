@@ -81,14 +81,6 @@ static inline void cpu_rotate(const struct cpu_kernels *kernels, float *values, 
 /* Runs `function` on every row, on the pool if `row_width` values a row make that worth a barrier. */
 void cpu_for_rows(struct cpu_device *cpu, int rows, int row_width, task_function *function, void *context);
 
-/* Reads weights as `dtype`, through `scratch` if they are stored otherwise. They must be finite: the cache
- * would hide a NaN, and the reply would be wrong with no error. */
-bool cpu_read_rows(const struct tensor *tensor, size_t first_row, size_t rows, enum dtype dtype, void *out,
-                   void *scratch, ud_error *error);
-
-/* All of a tensor, be it a row or a column. */
-bool cpu_read_vector(const struct tensor *tensor, float *values, ud_error *error);
-
 /* matrix.c */
 bool cpu_load_matrix(struct device *device, const struct matrix_source *source, struct device_matrix **matrix,
                      ud_error *error);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "checkpoint/tensor_read.h"
 #include "device/cpu/code_panel.h"
 #include "device/cpu/input.h"
 #include "device/cpu/panel.h"
@@ -42,8 +43,9 @@ static void pack_panel(void *context, int panel, int thread) {
     if (atomic_load_explicit(&job->failed, memory_order_relaxed)) return;
 
     ud_error error;
-    if (part->floats ? !cpu_read_rows(tensor, first, count, part->floats->layout.dtype, rows, stored, &error)
-                     : !tensor->quantization->read_codes(tensor, first, count, rows, &error)) {
+    if (part->floats
+            ? !tensor_read_finite(tensor, first, count, part->floats->layout.dtype, rows, stored, &error)
+            : !tensor->quantization->read_codes(tensor, first, count, rows, &error)) {
         if (!atomic_exchange(&job->failed, true)) *job->error = error;
         return;
     }
@@ -94,7 +96,7 @@ static bool load_part(struct cpu_device *cpu, struct device_matrix *matrix, int 
                                  ROUND_UP(part->rows, BAND) * sizeof(float), tensor->name, error);
         if (!part->bias) return false;
     }
-    if (bias && !cpu_read_vector(bias, part_bias(part, source->group, 0), error)) return false;
+    if (bias && !tensor_read_floats(bias, part_bias(part, source->group, 0), error)) return false;
     return pack_weights(&(struct pack_job){.cpu = cpu,
                                            .matrix = matrix,
                                            .part = part,
