@@ -43,6 +43,7 @@ def test_elementwise(card, dtype):
         ("Sigmoid", [x.transposed()], sigmoid(a.T)),
         ("Tanh", [x.view((5, 3), (12, 2), 1)], np.tanh(a[:, 1:7:2])),
         ("Sqrt", [positive], positive.values**0.5),
+        ("Log1p", [positive], np.log1p(positive.values)),
         ("Rsqrt", [positive], positive.values**-0.5),
         ("GeluV2", [x, 0], gelu(a, False)),
         ("GeluV2", [x, 1], gelu(a, True)),

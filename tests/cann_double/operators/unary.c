@@ -12,6 +12,9 @@
 #define TO_FLOAT(X)                                                                                          \
     X(TENSOR, self, FLOATS | INTEGERS | ONLY(BOOL), VIEW | MAY_BE_OUT)                                       \
     X(TENSOR, out, FLOATS, VIEW | OUT)
+#define LOGARITHM(X)                                                                                         \
+    X(TENSOR, self, FLOATS | INTEGERS | ONLY(BOOL), VIEW)                                                    \
+    X(TENSOR, out, FLOATS, VIEW | OUT)
 ARGUMENTS(unary, SAME_TYPE);
 
 static void check_same_type(const struct unary *a) {
@@ -42,6 +45,7 @@ static float reciprocal_root(float x) {
 MAP(Silu, SAME_TYPE, check_same_type, silu)
 MAP(Sigmoid, SIGMOID, check_same_shape, sigmoid)
 MAP(Tanh, TO_FLOAT, check_same_shape, tanhf)
+MAP(Log1p, LOGARITHM, check_same_shape, log1pf)
 MAP(Sqrt, TO_FLOAT, check_same_shape, sqrtf)
 MAP(Rsqrt, TO_FLOAT, check_same_shape, reciprocal_root)
 

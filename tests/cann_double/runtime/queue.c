@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 static struct card *running_card;
+static int64_t kernels_run;
 
 void kernel_release(struct kernel *kernel) {
     if (--kernel->references == 0) scratch_free(kernel->memory);
@@ -100,13 +101,16 @@ void queue_push(struct stream *stream, const struct task *task) {
     stream->tasks[stream->count++] = queued;
 }
 
+void queue_drop(struct stream *stream) {
+    for (; stream->done < stream->count; stream->done++) {
+        const struct task *task = &stream->tasks[stream->done];
+        if (task->kind == TASK_RECORD) task->event->stream = NULL;
+        task_release(task);
+    }
+}
+
 void queue_drop_all(struct card *card) {
-    for (struct stream *stream = card->streams; stream; stream = stream->next)
-        for (; stream->done < stream->count; stream->done++) {
-            const struct task *task = &stream->tasks[stream->done];
-            if (task->kind == TASK_RECORD) task->event->stream = NULL;
-            task_release(task);
-        }
+    for (struct stream *stream = card->streams; stream; stream = stream->next) queue_drop(stream);
 }
 
 void queue_violate(enum status status, const char *format, ...) {
@@ -134,6 +138,7 @@ static void require_allocated(const struct task *task, const struct span *span) 
 static void run_kernel(const struct task *task) {
     for (int i = 0; i < task->kernel->span_count; i++) require_allocated(task, &task->kernel->spans[i]);
     ledger_add(TOTAL_KERNELS, 1);
+    settings.skip_math |= ++kernels_run == settings.skip_math_from;
     if (!settings.skip_math) poison(task->to.data, task->to.bytes);
     task->kernel->run(task->kernel);
     scratch_free(scratch_take());

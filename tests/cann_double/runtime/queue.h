@@ -56,6 +56,7 @@ struct stream {
     size_t done, count, capacity;
     struct graph *capture;     // between CaptureBegin and CaptureEnd
     struct task_group *update; // between TaskUpdateBegin and TaskUpdateEnd
+    bool has_failure_mode;
 };
 
 struct stream *stream_create(struct card *card);
@@ -75,6 +76,7 @@ void queue_run(struct stream *stream, const struct event *until);
 // Counts and traces a sync that is about to return.
 void queue_count_sync(struct card *card, const char *what);
 void queue_drop_all(struct card *card);
+void queue_drop(struct stream *stream);
 bool queue_has_work(const struct card *card);
 bool queue_uses_graph(const struct card *card, const struct graph *graph);
 // The host is about to read or write the span without waiting, so no queued work may conflict with it.

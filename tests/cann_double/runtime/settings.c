@@ -133,7 +133,8 @@ static void read_variables(void) {
     read_chip();
     settings.cards = visible_cards((int)number("CANN_DOUBLE_CARDS", 8, 0, MAX_CARDS));
     settings.memory = number("CANN_DOUBLE_MEMORY", INT64_C(2) << 30, 1, INT64_C(1) << 40);
-    settings.skip_math = number("CANN_DOUBLE_SKIP_MATH", 0, 0, 1);
+    settings.skip_math_from = number("CANN_DOUBLE_SKIP_MATH", 0, 0, INT64_MAX);
+    settings.skip_math = settings.skip_math_from == 1;
     for_each_item("CANN_DOUBLE_HIDE", hide);
     for_each_item("CANN_DOUBLE_FAULT", inject);
     ledger_open(variable("CANN_DOUBLE_COUNTS"), variable("CANN_DOUBLE_TRACE"));

@@ -14,7 +14,8 @@ struct settings {
     enum chip chip;
     int cards; // that are visible
     int64_t memory;
-    bool old_release; // `starred` is hidden
+    bool old_release;       // `starred` is hidden
+    int64_t skip_math_from; // the number of a kernel, or 0
     bool skip_math;
 };
 

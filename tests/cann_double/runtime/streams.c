@@ -41,6 +41,13 @@ API(aclrtCreateStream, ON_A_CARD, (const void **handle), (handle), .refusal = RT
     *handle = handle_open(HANDLE_STREAM, stream_create(card_current()));
 }
 
+API(aclrtSetStreamFailureMode, ON_A_CARD, (const void *handle, uint64_t mode), (handle, mode)) {
+    struct stream *stream = stream_from(handle);
+    require(mode <= 1, ACL_BAD_PARAMETER, "there is no mode %" PRIu64, mode);
+    require(!stream->has_failure_mode, RT_BAD_PARAMETER, "a stream's failure mode can be set only once");
+    stream->has_failure_mode = true;
+}
+
 API(aclrtDestroyStream, ON_A_CARD, (const void *handle), (handle)) {
     require(handle, ACL_BAD_PARAMETER, "stream is NULL");
     struct stream *stream = stream_from(handle);
@@ -50,6 +57,16 @@ API(aclrtDestroyStream, ON_A_CARD, (const void *handle), (handle)) {
         queue_drop_all(stream->card);
     else
         queue_run(stream, NULL);
+    handle_close(handle);
+    stream_destroy(stream);
+}
+
+API(aclrtDestroyStreamForce, ON_A_CARD, (const void *handle), (handle)) {
+    require(handle, ACL_BAD_PARAMETER, "stream is NULL");
+    struct stream *stream = stream_from(handle);
+    require(!stream->capture, RT_STREAM_CAPTURED, "the stream is being captured");
+    require(!stream->update, RT_TASK_GROUP, "the stream is in the middle of a task update");
+    queue_drop(stream);
     handle_close(handle);
     stream_destroy(stream);
 }
