@@ -28,7 +28,7 @@ static void clear(struct device *device) {
 static void close_device(struct device *device) {
     struct npu *npu = npu_of(device);
     clear(device);
-    if (npu->stream) npu->cann.aclrtDestroyStream(npu->stream);
+    if (npu->stream) npu_destroy_stream(npu, npu->stream);
     if (npu->chip) npu->cann.aclrtResetDevice(npu->card);
     free(npu->owned);
     free(npu);
@@ -154,14 +154,12 @@ static bool open_card(struct npu *npu, const struct device_options *options, ud_
     npu->base.free_memory = card.free_memory;
     snprintf(npu->base.details, sizeof npu->base.details, "%s, card %d, CANN %.20s", card.name, npu->card,
              cann->release);
-    if (npu->max_graph_rows && cann->missing_for_graphs) {
-        log_line(npu->logger, LOG_INFO,
-                 "decode steps are launched without graphs: %s is not in this CANN release",
-                 cann->missing_for_graphs);
-        npu->max_graph_rows = 0;
-    }
 
     npu_check(npu, "aclrtGetCurrentContext", cann->aclrtGetCurrentContext(&npu->context));
+    /* Without this a row's product depends on its place in the batch. Releases before 8.5 refuse it. */
+    if (cann->aclrtCtxSetSysParamOpt && cann->aclrtCtxSetSysParamOpt(ACL_OPT_STRONG_CONSISTENCY, 1) != 0 &&
+        cann->aclGetRecentErrMsg)
+        cann->aclGetRecentErrMsg();
     /* Left to itself, a stream goes on after a fault, and would hand back what the later operators make of
      * it. */
     if (CALL(npu, aclrtCreateStream, &npu->stream) && cann->aclrtSetStreamFailureMode)

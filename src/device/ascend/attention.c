@@ -13,12 +13,6 @@ enum {
 
 enum mask_mode { MASK_DEFAULT = 0, MASK_GIVEN = 1, MASK_CAUSAL = 3, MASK_BAND = 4 };
 
-static bool has_tree(const struct batch *batch) {
-    for (int i = 0; i < batch->sequence_count; i++)
-        if (batch->sequences[i].paths) return true;
-    return false;
-}
-
 static enum cann_operator newest_operator(const struct npu *npu) {
     return npu->chip == CHIP_950 ? OPERATOR_FusedInferAttentionScoreV5 : OPERATOR_FusedInferAttentionScoreV4;
 }
@@ -39,7 +33,7 @@ static const char *fused_obstacle(const struct attention_op *op, struct view key
         return !latent_fits(op)                                       ? "this latent shape"
                : tree || op->window || op->sinks || op->bidirectional ? "this mask over a latent"
                                                                       : NULL;
-    const int64_t width = ROUND_UP(MAX(shape.key_size, shape.value_size), 16);
+    const int64_t width = kv_head_width(shape);
     if (width > MAX_FUSED_HEAD_SIZE || shape.kv_heads * width > MAX_CACHE_ROW) return "heads this wide";
     return shape.heads > MAX_HEADS || shape.heads / shape.kv_heads > MAX_HEADS_PER_KEY ? "so many heads"
                                                                                        : NULL;
@@ -49,7 +43,7 @@ static enum attention_way choose_way(struct npu *npu, const struct batch *batch,
                                      const struct attention_op *op) {
     const struct device_kv *cache = op->kv.cache;
     const struct view keys = cache ? cache->layer_planes[op->kv.layer][0] : op->kv.keys->rows;
-    const bool tree = has_tree(batch), older = npu_has(npu, OPERATOR_FusedInferAttentionScoreV3);
+    const bool tree = attention_has_tree(batch), older = npu_has(npu, OPERATOR_FusedInferAttentionScoreV3);
     const char *obstacle = fused_obstacle(op, keys, tree);
     if (obstacle) npu_detour(npu, "attention is composed, as CANN's does not take %s", obstacle);
     if (obstacle) return WAY_COMPOSED;
@@ -58,6 +52,7 @@ static enum attention_way choose_way(struct npu *npu, const struct batch *batch,
                     older ? "aclnnFusedInferAttentionScoreV3 is used" : "attention is composed");
     if (!newest && !older) return WAY_COMPOSED;
     if (cache && cache->planes == PLANES_LATENT_ROPE) return WAY_LATENT;
+    if (op->sinks) npu_detour(npu, "sinks are applied after CANN's attention, from the sums of its softmax");
     const bool plain = cache && !tree && !op->bidirectional && !op->sinks;
     const bool fits = npu->chip == CHIP_950 ||
                       (view_width(keys) == RAGGED_HEAD_SIZE && keys.type == ACL_BF16 && !op->window);
@@ -118,27 +113,23 @@ static void apply_sinks(struct npu *npu, const struct attention_task *task,
     npu_copy(npu, out, npu_multiply(npu, npu_as(npu, ACL_FLOAT, out), view_swap(shares, 1, 2)));
 }
 
-static struct view heads_of(const struct device_buffer *buffer, int rows, int size) {
-    return view_split(buffer_rows(buffer, rows), 1, size);
-}
-
 static struct attention_task prepare_task(struct npu *npu, int rows, const struct attention_op *op,
                                           enum attention_way way) {
     const struct head_shape shape = op->shape;
     const struct view plane =
         op->kv.cache ? op->kv.cache->layer_planes[op->kv.layer][0] : (struct view){.type = npu->type};
-    const int64_t width =
-        op->kv.cache ? view_width(plane) : ROUND_UP(MAX(shape.key_size, shape.value_size), 16);
-    struct view queries = heads_of(op->queries, rows, shape.key_size);
-    struct attention_task task = {.op = *op, .way = way, .out = heads_of(op->out, rows, shape.value_size)};
+    const int64_t width = op->kv.cache ? view_width(plane) : kv_head_width(shape);
+    struct view queries = buffer_heads(op->queries, rows, shape.key_size);
+    struct attention_task task = {
+        .op = *op, .way = way, .out = buffer_heads(op->out, rows, shape.value_size)};
     if (way == WAY_LATENT) {
         task.query_rope = npu_as(npu, plane.type, view_narrow(queries, 2, LATENT_SIZE, LATENT_ROPE_SIZE));
         queries = view_narrow(queries, 2, 0, LATENT_SIZE);
     }
     task.queries = npu_as(npu, plane.type, npu_padded(npu, queries, width));
     if (!op->kv.cache) {
-        task.keys = npu_padded(npu, heads_of(op->kv.keys, rows, shape.key_size), width);
-        task.values = npu_padded(npu, heads_of(op->kv.values, rows, shape.value_size), width);
+        task.keys = npu_padded(npu, buffer_heads(op->kv.keys, rows, shape.key_size), width);
+        task.values = npu_padded(npu, buffer_heads(op->kv.values, rows, shape.value_size), width);
     }
     if (width != shape.value_size || plane.type != npu->type)
         task.out = npu_temporary(npu, plane.type, task.queries.shape);
@@ -158,7 +149,7 @@ static void attend_fused(struct npu *npu, int rows, const struct attention_op *o
             attention_launch(npu, &task, call);
         if (op->sinks) apply_sinks(npu, &task, call);
     }
-    const struct view out = heads_of(op->out, rows, op->shape.value_size);
+    const struct view out = buffer_heads(op->out, rows, op->shape.value_size);
     if (task.out.memory != out.memory) npu_copy(npu, out, view_narrow(task.out, 2, 0, op->shape.value_size));
 }
 

@@ -37,6 +37,7 @@ struct attention_task {
 };
 
 /* attention_plan.c */
+bool attention_has_tree(const struct batch *batch);
 void attention_reserve(struct npu *npu, int max_rows);
 void attention_forget_plans(struct npu *npu);
 struct attention_plan attention_plan(struct npu *npu, const struct batch *batch,

@@ -42,6 +42,24 @@ struct planner {
     enum attention_way way;
 };
 
+bool attention_has_tree(const struct batch *batch) {
+    for (int i = 0; i < batch->sequence_count; i++)
+        if (batch->sequences[i].paths) return true;
+    return false;
+}
+
+static struct view new_causal_mask(struct npu *npu) {
+    enum { BAND_ROWS = 128 };
+    const struct view mask = npu_allocate(npu, ACL_INT8, SHAPE(CAUSAL_MASK_SIDE, CAUSAL_MASK_SIDE));
+    char(*band)[CAUSAL_MASK_SIDE] = npu_allocate_host(npu, BAND_ROWS, sizeof *band);
+    for (int first = 0; band && first < CAUSAL_MASK_SIDE; first += BAND_ROWS) {
+        memset(band, 1, BAND_ROWS * sizeof *band);
+        for (int row = 0; row < BAND_ROWS; row++) memset(band[row], 0, first + row + 1);
+        npu_store(npu, view_narrow(mask, 0, first, BAND_ROWS), band);
+    }
+    return mask;
+}
+
 void attention_reserve(struct npu *npu, int max_rows) {
     struct attention_plans *plans = npu->plans = npu_allocate_host(npu, 1, sizeof *plans);
     if (!plans) return;
@@ -50,13 +68,7 @@ void attention_reserve(struct npu *npu, int max_rows) {
         plans->kept[i].plan.calls = npu_allocate_host(npu, max_rows, sizeof(struct attention_call));
         plans->kept[i].lengths = npu_allocate_host(npu, max_rows, 2 * sizeof(int64_t));
     }
-    plans->causal_mask = npu_allocate(npu, ACL_INT8, SHAPE(CAUSAL_MASK_SIDE, CAUSAL_MASK_SIDE));
-    char *hidden = npu_stage(npu, plans->causal_mask);
-    for (size_t row = 0; hidden && row < CAUSAL_MASK_SIDE; row++) {
-        memset(hidden + row * CAUSAL_MASK_SIDE, 0, row + 1);
-        memset(hidden + row * CAUSAL_MASK_SIDE + row + 1, 1, CAUSAL_MASK_SIDE - row - 1);
-    }
-    npu_send(npu, plans->causal_mask, hidden);
+    plans->causal_mask = new_causal_mask(npu);
 }
 
 struct view attention_causal_mask(const struct npu *npu) {

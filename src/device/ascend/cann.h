@@ -7,7 +7,7 @@
 #include "device/ascend/cann_api.h"
 
 typedef int aclError, aclDataType, aclFormat, aclrtMemcpyKind, aclrtMemMallocPolicy, aclrtMemAttr,
-    aclmdlRICaptureMode;
+    aclmdlRICaptureMode, aclSysParamOpt;
 typedef int32_t aclnnStatus;
 typedef void *aclrtContext, *aclrtStream, *aclrtEvent, *aclmdlRI, *aclrtTaskGrp;
 typedef struct aclTensor aclTensor;

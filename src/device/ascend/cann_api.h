@@ -12,7 +12,7 @@
     X(ACL_MEMCPY_HOST_TO_DEVICE, 1) X(ACL_MEMCPY_DEVICE_TO_HOST, 2) X(ACL_MEMCPY_DEVICE_TO_DEVICE, 3) \
     X(ACL_MEM_MALLOC_HUGE_FIRST, 0) X(ACL_HBM_MEM, 1) X(ACL_STOP_ON_FAILURE, 1) \
     X(ACL_EVENT_SYNC, 0x1) X(ACL_EVENT_CAPTURE_STREAM_PROGRESS, 0x2) X(ACL_EVENT_EXTERNAL, 0x20) \
-    X(ACL_MODEL_RI_CAPTURE_MODE_RELAXED, 2) \
+    X(ACL_MODEL_RI_CAPTURE_MODE_RELAXED, 2) X(ACL_OPT_STRONG_CONSISTENCY, 2) \
     X(ACL_ERROR_REPEAT_INITIALIZE, 100002) X(ACL_ERROR_RT_MEMORY_ALLOCATION, 207001)
 
 /* X(need, result, name, parameters). Without one that is for GRAPHS, every step is launched anew. */
@@ -23,6 +23,7 @@
     X(ALWAYS, aclError, aclrtResetDevice, (int32_t card)) \
     X(ALWAYS, aclError, aclrtGetCurrentContext, (aclrtContext *context)) \
     X(ALWAYS, aclError, aclrtSetCurrentContext, (aclrtContext context)) \
+    X(OPTIONAL, aclError, aclrtCtxSetSysParamOpt, (aclSysParamOpt option, int64_t value)) \
     X(ALWAYS, const char *, aclrtGetSocName, (void)) \
     X(OPTIONAL, const char *, aclGetRecentErrMsg, (void)) \
     X(OPTIONAL, aclError, aclsysGetVersionStr, (char *package, char *version)) \
@@ -40,6 +41,7 @@
     X(ALWAYS, aclError, aclrtCreateStream, (aclrtStream *stream)) \
     X(OPTIONAL, aclError, aclrtSetStreamFailureMode, (aclrtStream stream, uint64_t mode)) \
     X(ALWAYS, aclError, aclrtDestroyStream, (aclrtStream stream)) \
+    X(OPTIONAL, aclError, aclrtDestroyStreamForce, (aclrtStream stream)) \
     X(ALWAYS, aclError, aclrtSynchronizeStream, (aclrtStream stream)) \
     X(ALWAYS, aclError, aclrtCreateEventWithFlag, (aclrtEvent *event, uint32_t flag)) \
     X(ALWAYS, aclError, aclrtDestroyEvent, (aclrtEvent event)) \
@@ -64,7 +66,8 @@
     X(ALWAYS, aclnnStatus, aclDestroyTensor, (const aclTensor *tensor)) \
     X(ALWAYS, aclnnStatus, aclDestroyScalar, (const aclScalar *scalar)) \
     X(ALWAYS, aclnnStatus, aclDestroyIntArray, (const aclIntArray *array)) \
-    X(ALWAYS, aclnnStatus, aclDestroyTensorList, (const aclTensorList *list))
+    X(ALWAYS, aclnnStatus, aclDestroyTensorList, (const aclTensorList *list)) \
+    X(OPTIONAL, aclnnStatus, aclDestroyAclOpExecutor, (aclOpExecutor *executor))
 
 /* The runs of parameters that all versions of attention, and of the grouped product, share. */
 #define CANN_ATTENTION_INPUTS \
@@ -158,6 +161,7 @@
     X(ArgMax, ON_ALL, cann_tensor x, int64_t dim, bool keep_dim, cann_tensor out) \
     X(Softmax, ON_ALL, cann_tensor x, int64_t dim, cann_tensor out) \
     X(Softplus, ON_A2_A3, cann_tensor x, cann_scalar beta, cann_scalar threshold, cann_tensor out) \
+    X(Log1p, ON_ALL, cann_tensor x, cann_tensor out) \
     X(GeluV2, ON_ALL, cann_tensor x, int64_t tanh_form, cann_tensor out) \
     X(Sigmoid, ON_ALL, cann_tensor x, cann_tensor out) \
     X(Tanh, ON_ALL, cann_tensor x, cann_tensor out) \

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define WITHOUT_GRAPHS "decode steps are launched without graphs"
+
 struct captured_attention {
     struct attention_task task;
     aclrtTaskGrp group;
@@ -18,7 +20,8 @@ struct graph {
 struct graphs {
     aclrtStream update_stream;
     aclrtEvent earlier_work; /* a graph must not be updated while its last replay may still run */
-    bool given_up;
+    bool captures;           /* until a capture or a replay has failed */
+    bool replays;            /* from the first graph on, until a replay has failed */
 
     /* Of the capture under way. */
     const struct batch *batch;
@@ -28,12 +31,21 @@ struct graphs {
     struct graph by_rows[];
 };
 
-/* Turns the failure into a log line, unless the card is broken. */
-static void give_up(struct npu *npu) {
+/* Turns any failure into a log line, unless the card is broken. Returns whether there was one. */
+static bool set_failure_aside(struct npu *npu, const char *outcome) {
     ud_error reason;
-    if (npu_take_failure(npu, &reason) || npu->broken) return;
-    log_line(npu->logger, LOG_INFO, "decode steps are launched without graphs: %s", reason.message);
-    if (npu->graphs) npu->graphs->given_up = true;
+    if (npu_take_failure(npu, &reason)) return false;
+    if (!npu->broken && strcmp(reason.message, npu->graph_obstacle.message) != 0)
+        log_line(npu->logger, LOG_INFO, "%s: %s: %s", npu->base.name, outcome, reason.message);
+    npu->graph_obstacle = reason;
+    return true;
+}
+
+/* A card has room for only so many graphs and events, so the graphs that it holds stay in use. */
+static void check_capture(struct npu *npu) {
+    struct graphs *graphs = npu->graphs;
+    if (set_failure_aside(npu, graphs->replays ? "no more decode steps are captured" : WITHOUT_GRAPHS))
+        graphs->captures = false;
 }
 
 void graphs_reserve(struct npu *npu, int max_rows) {
@@ -42,9 +54,11 @@ void graphs_reserve(struct npu *npu, int max_rows) {
     npu->graphs = npu_allocate_host(npu, 1, sizeof *npu->graphs + (max_rows + 1) * sizeof(struct graph));
     if (!npu->graphs) return;
     npu->graphs->max_rows = max_rows;
+    if (npu->cann.missing_for_graphs)
+        npu_refuse(npu, "%s is not in this CANN release", npu->cann.missing_for_graphs);
     npu->graphs->earlier_work = npu_new_event(npu, ACL_EVENT_SYNC);
     (void)CALL(npu, aclrtCreateStream, &npu->graphs->update_stream);
-    give_up(npu);
+    npu->graphs->captures = !set_failure_aside(npu, WITHOUT_GRAPHS);
 }
 
 static void discard(struct npu *npu, struct graph *graph) {
@@ -58,9 +72,8 @@ static void discard(struct npu *npu, struct graph *graph) {
 void graphs_free(struct npu *npu) {
     struct graphs *graphs = npu->graphs;
     if (graphs && graphs->update_stream) {
-        npu->cann.aclrtSynchronizeStream(graphs->update_stream);
+        npu_destroy_stream(npu, graphs->update_stream);
         for (int rows = 0; rows <= graphs->max_rows; rows++) discard(npu, &graphs->by_rows[rows]);
-        npu->cann.aclrtDestroyStream(graphs->update_stream);
     }
     npu->graphs = NULL;
 }
@@ -74,6 +87,8 @@ static void update_attention(struct npu *npu, const struct captured_attention *c
     (void)CALL(npu, aclrtRecordEvent, captured->updated, npu->stream);
 }
 
+/* The graph is queued only once all its updates are, as it would wait for ever for one that is missing. After
+ * a failure some of its events may be set, so it can never run again. */
 static bool replay(struct npu *npu, const struct graph *graph, const struct batch *batch) {
     const struct captured_attention *const end = graph->attention + graph->attention_count;
     for (const struct captured_attention *at = graph->attention; at < end; at++)
@@ -89,32 +104,30 @@ static bool replay(struct npu *npu, const struct graph *graph, const struct batc
         update_attention(npu, at, attention_plan(npu, batch, &at->task.op, at->task.way).calls);
     npu->stream = main_stream;
 
-    if (CALL(npu, aclmdlRIExecuteAsync, graph->handle, main_stream)) return true;
-    give_up(npu);
-    return false;
+    (void)CALL(npu, aclmdlRIExecuteAsync, graph->handle, main_stream);
+    npu->graphs->replays = !set_failure_aside(npu, WITHOUT_GRAPHS);
+    npu->graphs->captures &= npu->graphs->replays;
+    return npu->graphs->replays;
 }
 
 static bool is_plain_decode(const struct batch *batch) {
-    for (int i = 0; i < batch->sequence_count; i++)
-        if (batch->sequences[i].paths) return false;
-    return batch->row_count > 0 && batch->row_count == batch->sequence_count;
+    return batch->row_count > 0 && batch->row_count == batch->sequence_count && !attention_has_tree(batch);
 }
 
 bool npu_begin_repeat(struct device *device, const struct batch *batch) {
     struct npu *npu = npu_of(device);
     struct graphs *graphs = npu->graphs;
-    if (!graphs || graphs->given_up || npu_failed(npu) || batch->row_count > graphs->max_rows ||
-        !is_plain_decode(batch))
+    if (!graphs || npu_failed(npu) || batch->row_count > graphs->max_rows || !is_plain_decode(batch))
         return false;
     struct graph *graph = &graphs->by_rows[batch->row_count];
     npu->rotation.angles = NULL;
-    if (graph->handle) return replay(npu, graph, batch);
-    if (graph->seen) {
+    if (graph->handle) return graphs->replays && replay(npu, graph, batch);
+    if (graph->seen && graphs->captures) {
         graphs->batch = batch;
         graphs->spoiled = false;
         attention_forget_plans(npu);
         npu->capturing = CALL(npu, aclmdlRICaptureBegin, npu->stream, ACL_MODEL_RI_CAPTURE_MODE_RELAXED);
-        give_up(npu);
+        check_capture(npu);
     }
     graph->seen = true;
     return false;
@@ -151,7 +164,7 @@ bool npu_end_repeat(struct device *device) {
     npu->rotation.angles = NULL;
     attention_forget_plans(npu);
     if (!graphs->spoiled && !npu_failed(npu)) return replay(npu, graph, graphs->batch);
-    give_up(npu);
+    check_capture(npu);
     discard(npu, graph);
     return false;
 }

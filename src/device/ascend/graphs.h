@@ -5,7 +5,7 @@
  * therefore a task group, which is launched again on a second stream before every replay; the graph waits for
  * that at an external event.
  *
- * Nothing here fails a step: whatever goes wrong with a graph, its work is launched plainly instead. */
+ * Whatever goes wrong with a graph, short of a fault, its work is launched plainly instead. */
 #pragma once
 
 #include "device/ascend/attention.h"

@@ -5,8 +5,6 @@
 #define NOT_ON_INTEGERS "rows are not quantized"
 
 enum {
-    MAX_SIDE = 65535,
-    MAX_EXPERT_GROUPS = 1024,
     NIBBLES_PER_WORD = 8,
     INT4_BLOCK = 256, /* the only one that W4A8 has */
     MAX_INT4_DEPTH = 18432,
@@ -28,10 +26,6 @@ static bool is_symmetric_with_int8_rows(const struct quant_format *format) {
     return format->codes == CODES_LINEAR && format->offset == OFFSET_NONE && !format->group &&
            format->zero == 1 << (format->bits - 1) &&
            (format->input == INPUT_INT8 || format->input == INPUT_INT8_STATIC);
-}
-
-static bool sides_fit(const struct device_matrix *matrix) {
-    return MAX(matrix->depth, matrix->outputs) <= MAX_SIDE && matrix->groups <= MAX_EXPERT_GROUPS;
 }
 
 static struct view scalar_on_card(struct npu *npu, float value) {
@@ -78,7 +72,8 @@ static bool shares_static_input(const struct quantization *part, const struct qu
 static bool takes_int8(struct npu *npu, const struct device_matrix *matrix,
                        const struct matrix_source *source) {
     const bool dense = matrix->use != MATRIX_EXPERTS;
-    return every_part(source, is_w8a8) && (dense ? matrix->depth <= MAX_SIDE : sides_fit(matrix)) &&
+    return every_part(source, is_w8a8) &&
+           (dense ? matrix->depth <= MAX_PRODUCT_SIDE : matrix_sides_fit(matrix)) &&
            npu_prefers(npu, OPERATOR_DynamicQuant, NOT_ON_INTEGERS) &&
            (!dense || npu_has(npu, OPERATOR_QuantMatmulV4) ||
             npu_prefers(npu, OPERATOR_QuantMatmulV5, NOT_ON_INTEGERS));
@@ -157,7 +152,7 @@ static bool is_w4a8(const struct quantization *part, const struct quantization *
 static bool takes_int4(struct npu *npu, const struct device_matrix *matrix,
                        const struct matrix_source *source) {
     if (!every_part(source, is_w4a8)) return false;
-    const bool fits = sides_fit(matrix) && matrix->depth % INT4_BLOCK == 0 &&
+    const bool fits = matrix_sides_fit(matrix) && matrix->depth % INT4_BLOCK == 0 &&
                       matrix->depth <= MAX_INT4_DEPTH && matrix->outputs % NIBBLES_PER_WORD == 0;
     return npu->chip != CHIP_950 && fits && npu_prefers(npu, OPERATOR_DynamicQuant, NOT_ON_INTEGERS) &&
            npu_prefers(npu, matrix->use == MATRIX_EXPERTS ? OPERATOR_GroupedMatmulV5 : OPERATOR_QuantMatmulV5,
@@ -235,7 +230,7 @@ static bool takes_weights(struct npu *npu, const struct device_matrix *matrix,
                           const struct matrix_source *source) {
     const int block = block_of(matrix, source);
     const bool nibbles = first_part(source)->format.bits <= 4;
-    const bool fits = sides_fit(matrix) && (!nibbles || matrix->outputs % NIBBLES_PER_WORD == 0) &&
+    const bool fits = matrix_sides_fit(matrix) && (!nibbles || matrix->outputs % NIBBLES_PER_WORD == 0) &&
                       (block == 0 || (block % BLOCK_MULTIPLE == 0 && matrix->depth % block == 0));
     if (!fits || !every_part(source, is_linear_like)) return false;
     if (matrix->use == MATRIX_EXPERTS)

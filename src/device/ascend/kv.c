@@ -1,14 +1,12 @@
 #include "device/ascend/kv.h"
 
-enum { WIDTH_MULTIPLE = 16 };
-
 static enum kv_planes plan_planes(struct head_shape shape, int widths[2]) {
     if (shape.value_in_key && shape.key_size > MAX_FUSED_HEAD_SIZE && shape.key_size > shape.value_size) {
-        widths[0] = ROUND_UP(shape.value_size, WIDTH_MULTIPLE);
-        widths[1] = ROUND_UP(shape.key_size - shape.value_size, WIDTH_MULTIPLE);
+        widths[0] = ROUND_UP(shape.value_size, HEAD_WIDTH_MULTIPLE);
+        widths[1] = ROUND_UP(shape.key_size - shape.value_size, HEAD_WIDTH_MULTIPLE);
         return PLANES_LATENT_ROPE;
     }
-    widths[0] = ROUND_UP(MAX(shape.key_size, shape.value_size), WIDTH_MULTIPLE);
+    widths[0] = kv_head_width(shape);
     widths[1] = shape.value_in_key ? 0 : widths[0];
     return shape.value_in_key ? PLANES_KEY_ONLY : PLANES_KEY_AND_VALUE;
 }

@@ -4,7 +4,11 @@
 
 #include "device/ascend/operations.h"
 
-enum { MAX_FUSED_HEAD_SIZE = 512 };
+enum { MAX_FUSED_HEAD_SIZE = 512, HEAD_WIDTH_MULTIPLE = 16 };
+
+static inline int kv_head_width(struct head_shape shape) {
+    return ROUND_UP(MAX(shape.key_size, shape.value_size), HEAD_WIDTH_MULTIPLE);
+}
 
 enum kv_planes {
     PLANES_KEY_AND_VALUE,

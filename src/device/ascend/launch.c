@@ -126,6 +126,8 @@ void npu_end_launch(struct npu *npu, enum cann_operator which, aclnnStatus prepa
         size ? view_address(npu_take(npu, &npu->workspace, ACL_INT8, SHAPE((int64_t)size))) : NULL;
     if (!npu_failed(npu))
         npu_check(npu, name, cann->operators[which].run(workspace, size, executor, npu->stream));
+    else if (prepared == 0 && cann->aclDestroyAclOpExecutor)
+        cann->aclDestroyAclOpExecutor(executor); /* which a launch would have freed */
 
     while (npu->descriptor_count > 0) {
         const struct descriptor descriptor = npu->descriptors[--npu->descriptor_count];

@@ -1,7 +1,7 @@
 /* Products with a matrix of any form, and the form of floats: [group][output][depth], as they are stored. */
 #include "device/ascend/matrix.h"
 
-enum { MAX_GROUPS = 1024, MAX_GROUPED_SIDE = 65535, MAX_FUSED_QUANTIZED_WIDTH = 4096 };
+enum { MAX_FUSED_QUANTIZED_WIDTH = 4096 };
 
 void npu_grouped_product(struct npu *npu, const struct grouped_product *product,
                          const struct device_groups *groups, struct view out) {
@@ -10,7 +10,7 @@ void npu_grouped_product(struct npu *npu, const struct grouped_product *product,
     LIST(product->in.rows), LIST(product->weights), LIST(product->bias), LIST(product->scales), NULL,        \
         LIST(product->expansion_scales), LIST(product->expansion_offsets), LIST(product->in.scales),         \
         T(groups->list), NULL, NULL, NULL, ONE_OUTPUT, BY_ROWS, COUNTS, 0
-    if (npu->chip == CHIP_950 || npu_prefers(npu, OPERATOR_GroupedMatmulV5, "aclnnGroupedMatmulV4 is used"))
+    if (npu_prefers(npu, OPERATOR_GroupedMatmulV5, "aclnnGroupedMatmulV4 is used"))
         LAUNCH(npu, GroupedMatmulV5, INPUTS, NULL, LIST(out), NULL, NULL);
     else
         LAUNCH(npu, GroupedMatmulV4, INPUTS, LIST(out), NULL, NULL);
@@ -19,10 +19,9 @@ void npu_grouped_product(struct npu *npu, const struct grouped_product *product,
 static void allocate_floats(struct npu *npu, struct device_matrix *matrix,
                             const struct matrix_source *source) {
     (void)source;
-    if (matrix->use == MATRIX_EXPERTS &&
-        (matrix->groups > MAX_GROUPS || MAX(matrix->outputs, matrix->depth) > MAX_GROUPED_SIDE))
-        npu_refuse(npu, "CANN's grouped product takes %d experts and sides of %d at most", MAX_GROUPS,
-                   MAX_GROUPED_SIDE);
+    if (matrix->use == MATRIX_EXPERTS && !matrix_sides_fit(matrix))
+        npu_refuse(npu, "CANN's grouped product takes %d experts and sides of %d at most", MAX_PRODUCT_GROUPS,
+                   MAX_PRODUCT_SIDE);
     matrix->arrays[ARRAY_WEIGHTS] = npu_allocate(npu, type_of_dtype(matrix->dtype),
                                                  SHAPE(matrix->groups, matrix->outputs, matrix->depth));
 }

@@ -4,6 +4,9 @@
 #include "checkpoint/quant/format.h"
 #include "device/ascend/operations.h"
 
+/* Of CANN's grouped and quantized products. */
+enum { MAX_PRODUCT_GROUPS = 1024, MAX_PRODUCT_SIDE = 65535 };
+
 enum { ARRAY_WEIGHTS, ARRAY_SCALES, ARRAY_OFFSETS, ARRAY_COUNT };
 
 struct device_matrix {
@@ -18,6 +21,10 @@ struct device_matrix {
     int block;                            /* columns that share a scale */
     struct view input_factor, input_zero; /* of a static scheme */
 };
+
+static inline bool matrix_sides_fit(const struct device_matrix *matrix) {
+    return MAX(matrix->depth, matrix->outputs) <= MAX_PRODUCT_SIDE && matrix->groups <= MAX_PRODUCT_GROUPS;
+}
 
 /* Rows as a form's product takes them. */
 struct product_input {

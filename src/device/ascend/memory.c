@@ -62,6 +62,13 @@ void npu_release_all(struct npu *npu) {
     memset(npu->staging, 0, sizeof npu->staging);
 }
 
+void npu_destroy_stream(struct npu *npu, aclrtStream stream) {
+    if (!npu->broken)
+        npu->cann.aclrtDestroyStream(stream);
+    else if (npu->cann.aclrtDestroyStreamForce)
+        npu->cann.aclrtDestroyStreamForce(stream);
+}
+
 /* Kernels may touch a little more than a tensor's own bytes. A piece keeps its offset in a new block, so that
  * the same work fits that block the next time. */
 static char *take(struct npu *npu, struct region *region, size_t bytes,
@@ -129,13 +136,13 @@ void npu_zero(struct npu *npu, struct view view) {
 }
 
 static void await(struct npu *npu, const char *call, aclError (*synchronize)(void *), void *handle) {
-    if (npu->broken) return;
     int code = npu->cann.aclrtSetCurrentContext(npu->context);
+    if (npu->broken) return;
     if (code == 0) code = synchronize(handle);
     if (code == 0) return;
     npu->broken = true;
     cann_explain(&npu->cann, call, code, UD_ERR_INTERNAL, &npu->failure);
-    npu->failure.status = UD_ERR_INTERNAL;
+    npu->failure.status = UD_ERR_DEVICE;
     error_prefix(&npu->failure, "card %d has faulted, and serves nothing more until Updraft is restarted",
                  npu->card);
 }

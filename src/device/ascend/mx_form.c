@@ -3,8 +3,6 @@
 #include "base/minifloat.h"
 #include "device/ascend/matrix.h"
 
-enum { MAX_SIDE = 65535, MAX_EXPERT_GROUPS = 1024 };
-
 static struct shape scale_shape(int64_t rows, int depth) {
     return SHAPE(rows, DIV_UP(depth, 2 * MX_BLOCK), 2);
 }
@@ -16,15 +14,20 @@ static bool takes(struct npu *npu, const struct device_matrix *matrix, const str
         if (format->codes != codes || format->scales != SCALES_E8M0 || format->block != MX_BLOCK)
             return false;
     }
-    const bool fits = matrix->depth % MX_BLOCK == 0 && MAX(matrix->depth, matrix->outputs) <= MAX_SIDE &&
-                      matrix->groups <= MAX_EXPERT_GROUPS;
+    const bool fits = matrix->depth % MX_BLOCK == 0 && matrix_sides_fit(matrix);
     return codes >= CODES_E2M1 && fits && npu_has(npu, OPERATOR_DynamicMxQuant) &&
            npu_has(npu, matrix->use == MATRIX_EXPERTS ? OPERATOR_GroupedMatmulV5 : OPERATOR_QuantMatmulV5);
 }
 
+/* The grouped product takes FP4 weights beside FP8 rows only in the NZ layout. E4M3 holds every E2M1 value.
+ */
 static void allocate(struct npu *npu, struct device_matrix *matrix, const struct matrix_source *source) {
-    const aclDataType type =
-        source->weights[0]->quantization->format.codes == CODES_E2M1 ? ACL_FLOAT4_E2M1 : ACL_FLOAT8_E4M3FN;
+    const struct quant_format *format = &source->weights[0]->quantization->format;
+    const bool widened = format->codes == CODES_E2M1 && matrix->use == MATRIX_EXPERTS;
+    const aclDataType type = format->codes == CODES_E2M1 && !widened ? ACL_FLOAT4_E2M1 : ACL_FLOAT8_E4M3FN;
+    if (widened) npu_detour(npu, "FP4 experts are widened to FP8, for the grouped product with FP8 rows");
+    if (format->input != INPUT_MXFP8)
+        npu_detour(npu, "rows are rounded to MXFP8, which the MX product takes");
     matrix->arrays[ARRAY_WEIGHTS] =
         npu_allocate(npu, type, SHAPE(matrix->groups, matrix->outputs, matrix->depth));
     matrix->arrays[ARRAY_SCALES] =
@@ -33,11 +36,19 @@ static void allocate(struct npu *npu, struct device_matrix *matrix, const struct
                    0, matrix->outputs);
 }
 
+static void widen(const uint8_t *codes, size_t count, uint8_t *out) {
+    uint8_t wide[16];
+    for (size_t code = 0; code < sizeof wide; code++) wide[code] = f32_to_e4m3(e2m1_to_f32((uint8_t)code));
+    for (size_t i = 0; i < count; i++) out[i] = wide[codes[i]];
+}
+
 static void pack(const struct row_to_pack *job) {
     const size_t depth = job->matrix->depth, output = job->output;
     uint8_t *weights = job->arrays[ARRAY_WEIGHTS], *scales = job->arrays[ARRAY_SCALES];
     if (job->quantization->format.codes == CODES_E4M3)
         memcpy(weights + output * depth, job->row.codes, depth);
+    else if (job->matrix->arrays[ARRAY_WEIGHTS].type == ACL_FLOAT8_E4M3FN)
+        widen(job->row.codes, depth, weights + output * depth);
     else
         for (size_t i = 0; i < depth; i += 2)
             weights[(output * depth + i) / 2] = (uint8_t)(job->row.codes[i] | job->row.codes[i + 1] << 4);

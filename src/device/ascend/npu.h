@@ -74,6 +74,7 @@ struct npu {
     struct attention_plans *plans;
     struct graphs *graphs; /* or NULL */
     int max_graph_rows;
+    ud_error graph_obstacle; /* the last that was logged; it outlasts the self-test */
     bool capturing;
 };
 
@@ -137,6 +138,8 @@ void *npu_allocate_host(struct npu *npu, size_t count, size_t item_size); /* zer
 void *npu_allocate_pinned(struct npu *npu, size_t bytes);
 aclrtEvent npu_new_event(struct npu *npu, uint32_t flags);
 void npu_release_all(struct npu *npu);
+/* Awaits its work, unless the card is broken, when that might never end. */
+void npu_destroy_stream(struct npu *npu, aclrtStream stream);
 
 struct view npu_take(struct npu *npu, struct region *region, aclDataType type, struct shape shape);
 

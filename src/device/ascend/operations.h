@@ -20,6 +20,11 @@ static inline struct view buffer_rows(const struct device_buffer *buffer, int ro
     return view_narrow(buffer->rows, 0, 0, rows);
 }
 
+/* Its rows as [rows][heads][size]. */
+static inline struct view buffer_heads(const struct device_buffer *buffer, int rows, int size) {
+    return view_split(buffer_rows(buffer, rows), 1, size);
+}
+
 /* For functions that make something: NULL and the error if there was a failure. */
 static inline void *npu_made(struct npu *npu, void *made, ud_error *error) {
     return npu_take_failure(npu, error) ? made : NULL;

@@ -1,4 +1,6 @@
 /* Chooses each row's experts, in float32. */
+#include <float.h>
+
 #include "device/ascend/operations.h"
 
 #define COMPOSED "routing is composed"
@@ -83,13 +85,26 @@ static bool route_fused(struct npu *npu, const struct route_job *job) {
     return true;
 }
 
+/* Composed, it is log1p(e^x), with e^x as the ratio of two sigmoids, up to where it is a straight line. */
+static struct view softplus(struct npu *npu, struct view x) {
+    enum { LINEAR_FROM = 20, ZERO_BELOW = -80 };
+    const struct view out = npu_temporary(npu, x.type, x.shape);
+    if (npu_prefers(npu, OPERATOR_Softplus, "softplus is composed")) {
+        LAUNCH(npu, Softplus, T(x), REAL(1), REAL(LINEAR_FROM), T(out));
+        return out;
+    }
+    const struct view curved = npu_clamp(npu, x, ZERO_BELOW, LINEAR_FROM);
+    const struct view rising = npu_sigmoid(npu, curved),
+                      falling = npu_sigmoid(npu, npu_times(npu, curved, -1));
+    const struct view power = npu_divide(npu, rising, falling);
+    LAUNCH(npu, Log1p, T(power), T(out));
+    return npu_add(npu, out, npu_clamp(npu, npu_plus(npu, x, -LINEAR_FROM), 0, FLT_MAX), 1);
+}
+
 static struct view score(struct npu *npu, enum expert_scoring scoring, struct view logits) {
-    enum { LINEAR_FROM = 20 };
     if (scoring == SCORING_SOFTMAX) return npu_softmax(npu, logits);
     if (scoring == SCORING_SIGMOID) return npu_sigmoid(npu, logits);
-    const struct view out = npu_temporary(npu, logits.type, logits.shape);
-    LAUNCH(npu, Softplus, T(logits), REAL(1), REAL(LINEAR_FROM), T(out));
-    return npu_sqrt(npu, out);
+    return npu_sqrt(npu, softplus(npu, logits));
 }
 
 struct extremes {

@@ -78,10 +78,9 @@ static void position_heads(struct npu *npu, const struct split_qkv_op *op, const
     if (rest) npu_copy(npu, view_narrow(out, 2, size, rest), view_narrow(in, 2, size, rest));
 }
 
-static struct view heads_of(const struct device_buffer *buffer, int rows, int first_column, int heads,
-                            int size) {
-    return view_split(view_narrow(buffer_rows(buffer, rows), 1, first_column, (int64_t)heads * size), 1,
-                      size);
+static struct view part_of_qkv(const struct split_qkv_op *op, int rows, int first_head, int heads, int size) {
+    const int64_t first = (int64_t)first_head * op->shape.key_size;
+    return view_split(view_narrow(buffer_rows(op->qkv, rows), 1, first, (int64_t)heads * size), 1, size);
 }
 
 void npu_split_qkv(struct device *device, const struct batch *batch, const struct split_qkv_op *op) {
@@ -89,18 +88,18 @@ void npu_split_qkv(struct device *device, const struct batch *batch, const struc
     const struct head_shape shape = op->shape;
     const int rows = batch->row_count, size = shape.key_size;
     if (rows == 0) return;
-    const struct view keys = heads_of(op->qkv, rows, shape.heads * size, shape.kv_heads, size);
+    const struct view keys = part_of_qkv(op, rows, shape.heads, shape.kv_heads, size);
     const struct view values =
-        heads_of(op->qkv, rows, (shape.heads + shape.kv_heads) * size, shape.kv_heads, shape.value_size);
-    const struct view new_keys = op->kv.cache ? npu_temporary(npu, npu->type, keys.shape)
-                                              : heads_of(op->kv.keys, rows, 0, shape.kv_heads, size);
-    position_heads(npu, op, op->query_norm, heads_of(op->qkv, rows, 0, shape.heads, size),
-                   heads_of(op->queries, rows, 0, shape.heads, size));
+        part_of_qkv(op, rows, shape.heads + shape.kv_heads, shape.kv_heads, shape.value_size);
+    const struct view new_keys =
+        op->kv.cache ? npu_temporary(npu, npu->type, keys.shape) : buffer_heads(op->kv.keys, rows, size);
+    position_heads(npu, op, op->query_norm, part_of_qkv(op, rows, 0, shape.heads, size),
+                   buffer_heads(op->queries, rows, size));
     position_heads(npu, op, op->key_norm, keys, new_keys);
     if (op->kv.cache)
         kv_store(npu, op->kv.cache, op->kv.layer, new_keys, values);
     else
-        npu_copy(npu, heads_of(op->kv.values, rows, 0, shape.kv_heads, shape.value_size), values);
+        npu_copy(npu, buffer_heads(op->kv.values, rows, shape.value_size), values);
 }
 
 void npu_split_latent(struct device *device, const struct batch *batch, const struct split_latent_op *op) {
@@ -110,7 +109,7 @@ void npu_split_latent(struct device *device, const struct batch *batch, const st
               head_size = (int)view_width(op->heads->rows) / shape.heads;
     const struct turn turn = {op->angles, shape.key_size - rank, op->interleaved};
     if (rows == 0) return;
-    const struct view compressed = heads_of(op->compressed, rows, 0, 1, shape.key_size);
+    const struct view compressed = buffer_heads(op->compressed, rows, shape.key_size);
     const struct view key = npu_temporary(npu, npu->type, compressed.shape),
                       latent = npu_temporary(npu, npu->type, SHAPE(rows, 1, rank));
     npu_rms_norm(npu, view_narrow(compressed, 2, 0, rank), op->norm->narrow, op->epsilon, latent);
@@ -118,9 +117,8 @@ void npu_split_latent(struct device *device, const struct batch *batch, const st
     if (turn.size) {
         rotate(npu, turn, view_narrow(compressed, 2, rank, turn.size), view_narrow(key, 2, rank, turn.size));
         rotate(npu, turn,
-               view_narrow(heads_of(op->heads, rows, 0, shape.heads, head_size), 2, head_size - turn.size,
-                           turn.size),
-               view_narrow(heads_of(op->queries, rows, 0, shape.heads, shape.key_size), 2, rank, turn.size));
+               view_narrow(buffer_heads(op->heads, rows, head_size), 2, head_size - turn.size, turn.size),
+               view_narrow(buffer_heads(op->queries, rows, shape.key_size), 2, rank, turn.size));
     }
     kv_store(npu, op->kv.cache, op->kv.layer, key, (struct view){0});
 }
