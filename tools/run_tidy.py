@@ -1,19 +1,27 @@
 """Runs clang-tidy on every C file, and through them on the headers, on all cores.
 
 python tools/run_tidy.py [--program clang-tidy-14] [--build build] [FILE ...]
+
+A file that was clean is not checked again until it, something that it includes, its flags or clang-tidy
+change. The marks are in ~/.cache/updraft/tidy, and may be deleted.
 """
 
 import argparse
 import concurrent.futures
+import contextlib
 import functools
+import hashlib
+import json
 import os
 import pathlib
 import platform
+import shlex
 import subprocess
 import sys
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 FOLDERS = ["bench", "src", "tests", "tools"]
+MARKS = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache") / "updraft" / "tidy"
 
 # Kernels that compile for one architecture only. Elsewhere the build has no command for them.
 KERNEL_ARCHITECTURES = {"src/device/cpu/neon": "aarch64", "src/device/cpu/avx": "x86_64"}
@@ -29,8 +37,38 @@ def foreign_architecture(path: pathlib.Path) -> str | None:
     return None
 
 
+@functools.cache
+def compile_commands(build: str) -> dict[str, list[str]]:
+    entries = json.loads((pathlib.Path(build) / "compile_commands.json").read_text())
+    return {entry["file"]: shlex.split(entry["command"]) for entry in reversed(entries)}
+
+
+@functools.cache
+def settings(program: str) -> bytes:
+    version = subprocess.run([program, "--version"], stdout=subprocess.PIPE, check=True).stdout
+    return version + (ROOT / ".clang-tidy").read_bytes() + pathlib.Path(__file__).read_bytes()
+
+
+def mark_for(program: str, build: str, path: pathlib.Path) -> pathlib.Path | None:
+    """Named for all that a file's findings depend on, wherever the checkout is. None if that is not known."""
+    command = compile_commands(build).get(str(path))
+    if command is None:
+        return None
+    flags = [word for word in command[: command.index("-o")] if word != "-Werror"]
+    listed = subprocess.run([*flags, "-M", str(path)], capture_output=True, text=True)
+    if listed.returncode != 0:
+        return None
+    digest = hashlib.sha256(settings(program) + " ".join([*flags, str(path)]).replace(str(ROOT), "").encode())
+    for name in shlex.split(listed.stdout.replace("\\\n", " "))[1:]:
+        digest.update(hashlib.sha256(pathlib.Path(name).read_bytes()).digest())
+    return MARKS / digest.hexdigest()
+
+
 def check(program: str, build: str, path: pathlib.Path) -> bool:
     """Prints the findings in one file, and says whether it is clean."""
+    mark = mark_for(program, build, path)
+    if mark and mark.exists():
+        return True
     command = [program, "--quiet", "--extra-arg=-Werror", str(path)]
     architecture = foreign_architecture(path)
     if architecture is None:
@@ -43,6 +81,10 @@ def check(program: str, build: str, path: pathlib.Path) -> bool:
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode != 0:
         print(result.stdout, end="", flush=True)
+    elif mark:
+        with contextlib.suppress(OSError):
+            MARKS.mkdir(parents=True, exist_ok=True)
+            mark.touch()
     return result.returncode == 0
 
 

@@ -209,7 +209,7 @@ bool loader_check(struct loader *loader, int first_spare_layer, int end_layer) {
     for (const char *name; (name = checkpoint_next_unused(loader->checkpoint, &cursor));)
         if (!is_inert(name, first_spare_layer, end_layer))
             return FAIL(loader->error, UD_ERR_UNSUPPORTED,
-                        "the checkpoint holds tensor %s, for which config.json describes no use; check that "
+                        "the checkpoint holds tensor %s, for which its config describes no use; check that "
                         "the config belongs to these weights",
                         name);
     return true;
