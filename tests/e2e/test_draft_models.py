@@ -18,6 +18,7 @@ from tiny_models import MODELS, byte_tokenizer
 REFERENCE = json.loads((ROOT / "tests/reference/tiny_drafts.json").read_text())
 FP32 = ("--dtype", "float32", "--kv-cache-dtype", "float32")
 SMALL = ("--max-running-requests", 24, "--max-total-tokens", 512, "--threads", 1)
+DOUBLE = {"ASCEND_HOME_PATH": str(BUILD / "cann-double")}
 STEPS, CHAINS = 3, 24
 
 
@@ -90,10 +91,20 @@ def test_logits_of_a_head(tmp_path, name):
 )
 def test_logits_of_a_head_on_the_npu(tmp_path, name, fault):
     flags = ("--device", "npu", "--dtype", "float16", "--speculative-eagle-topk", 2)
-    env = {"ASCEND_HOME_PATH": str(BUILD / "cann-double"), "CANN_DOUBLE_FAULT": fault}
-    result = run_draft(tmp_path, HEADS[name], *flags, env=env)
+    result = run_draft(tmp_path, HEADS[name], *flags, env=DOUBLE | {"CANN_DOUBLE_FAULT": fault})
     assert gaps(name, result).mean() <= 0.02
     assert ("on the CPU" in result["log"]) == bool(fault), result["log"]
+
+
+@pytest.mark.parametrize("algorithm", ["EAGLE", "EAGLE3"])
+def test_a_replayed_step_keeps_its_taps(tmp_path, algorithm):
+    head = HEADS["eagle-speculators" if algorithm == "EAGLE" else "eagle3-angelslim-stale"]
+    replayed, launched = (
+        run_draft(tmp_path, head, "--device", "npu", "--disable-cuda-graph", off, env=DOUBLE)
+        for off in ("false", "true")
+    )
+    assert "without graphs" not in replayed["log"]
+    assert np.array_equal(replayed["draft"], launched["draft"])
 
 
 @pytest.mark.parametrize("scheme", ["w8a8_int8", "mxfp8"])

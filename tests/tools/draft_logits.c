@@ -1,16 +1,17 @@
 /* draft_logits SHIFT STRIDE TOKENS [FLAG VALUE]...: runs a target and its draft by hand, and prints the
  * logits as JSON. TOKENS are separated by commas. A failure prints "STATUS MESSAGE" and exits with 1.
  *
- * All but the last STEPS tokens are prefilled in two chunks, of which the first has no outputs. The draft's
- * row i takes token i + SHIFT. Then a chain grows from each of the last CHAINS rows, fed with the tokens that
- * follow it, at positions STRIDE apart. Both numbers are 1, unless the point is to wire the draft wrongly. */
+ * All but the last STEPS tokens go through both models: a chunk with no outputs, some single rows, which a
+ * device may replay, and a last chunk. The draft's row i takes token i + SHIFT. Then a chain grows from each
+ * of the last CHAINS rows, fed with the tokens that follow it, at positions STRIDE apart. Both numbers are 1,
+ * unless the point is to wire the draft wrongly. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "engine/internal.h"
 
-enum { STEPS = 3, CHAINS = 24, MAX_TOKENS = 128, FIRST_CHAIN_SLOT = 256, MAX_PAGES = 512 };
+enum { STEPS = 3, CHAINS = 24, SINGLES = 5, MAX_TOKENS = 128, FIRST_CHAIN_SLOT = 256, MAX_PAGES = 512 };
 
 struct run {
     ud_engine *engine;
@@ -72,10 +73,11 @@ static void extend_chains(struct run *run, int step) {
 
 static bool print_all(struct run *run) {
     struct model *draft = run->engine->draft;
-    const int first_chunk = (run->length - CHAINS) / 2;
+    const int last_chunk = CHAINS + 3, first_chunk = run->length - last_chunk - SINGLES;
     const int32_t *map = model_token_map(draft);
     prefill(run, 0, first_chunk, 0, 0);
-    prefill(run, first_chunk, run->length - first_chunk, 2, CHAINS);
+    for (int i = 0; i < SINGLES; i++) prefill(run, first_chunk + i, 1, 1, 0);
+    prefill(run, run->length - last_chunk, last_chunk, 2, CHAINS);
     printf("{\"target\":");
     bool printed = print_logits(run, run->engine->model, 2, false);
     for (int step = 0; printed && step < STEPS; step++) {
@@ -96,7 +98,7 @@ int main(int argc, char **argv) {
     for (char *at = argv[3]; *at && count < MAX_TOKENS; at += *at == ',')
         run.tokens[count++] = (int32_t)strtol(at, &at, 10);
     run.length = count - STEPS;
-    if (run.length < CHAINS + 2) return 2;
+    if (run.length < CHAINS + 2 * SINGLES) return 2;
     for (int i = 0; i < MAX_PAGES; i++) run.counting[i] = i;
 
     struct settings settings;
