@@ -53,7 +53,7 @@ int kv_pool_attach(struct kv_pool *pool, struct page_table *table, const struct 
 bool kv_pool_grow(struct kv_pool *pool, struct page_table *table, int length);
 
 /* Offers the KV of the table's leading tokens to other sequences. A full page that the tree already has is
- * swapped for that one, which holds the same bits. */
+ * swapped for that one, which holds the same bits; or, of a draft head's, nearly so. */
 void kv_pool_publish(struct kv_pool *pool, struct page_table *table, const struct prefix *computed);
 
 void kv_pool_release(struct kv_pool *pool, struct page_table *table);

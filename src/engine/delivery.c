@@ -154,7 +154,7 @@ static void count_round(struct engine_totals *totals, struct sequence *sequence,
 static void deliver_tokens(struct scheduler *scheduler, const struct step_entry *entry, double now) {
     struct sequence *sequence = entry->sequence;
     const struct step_output *const end = entry->outputs + entry->output_count;
-    for (const struct step_output *output = entry->decodes ? entry->outputs : end - 1;
+    for (const struct step_output *output = entry->speculates ? entry->outputs : end - 1;
          output < end && sequence->state != SEQUENCE_ENDED; output++) {
         ud_error error;
         if (output->failed && !explain_no_token(output, sequence, &error))
@@ -173,11 +173,11 @@ static void deliver_entry(struct scheduler *scheduler, const struct step *step,
         fail_sequence(scheduler, sequence, step->failed ? &step->error : &error);
         return;
     }
-    if (entry->decodes) {
+    if (entry->speculates) {
         count_round(&scheduler->totals, sequence, entry);
         scheduler_accepted(sequence, entry->count - 1);
     }
-    if (!entry->decodes || !entry->outputs[entry->output_count - 1].failed)
+    if (!entry->speculates || !entry->outputs[entry->output_count - 1].failed)
         scheduler_computed(scheduler, sequence, end);
     if (end < sequence->known) return;
     if (sequence_request(sequence)->max_new_tokens == 0)
@@ -194,6 +194,7 @@ void deliver_step(struct scheduler *scheduler, const struct step *step) {
         if (sequence->state != SEQUENCE_ENDED && !step->entries[i].skipped)
             deliver_entry(scheduler, step, &step->entries[i], now);
         sequence->steps_in_flight--;
+        sequence->rounds_in_flight -= step->entries[i].speculates;
         release_if_finished(sequence);
     }
 }

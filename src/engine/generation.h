@@ -31,7 +31,7 @@ struct sequence {
     enum sequence_state state;
     int known, length, planned;
     int next_output; /* the first row whose logits are still to be asked for */
-    int steps_in_flight;
+    int steps_in_flight, rounds_in_flight;
     int overtaken; /* while first in the queue */
     size_t retractions;
     ud_speculation speculation;

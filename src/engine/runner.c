@@ -60,8 +60,8 @@ struct runner *runner_new(const struct runner_options *options, struct arena *ar
 /* The scheduler planned a round before it knew how far the one before would get. */
 static void begin_round(struct runner *runner, struct step_entry *entry) {
     struct sequence *sequence = entry->sequence;
-    if (entry->decodes) entry->start = sequence->drawn - 1;
-    for (int depth = 0; entry->decodes && depth < entry->output_count; depth++)
+    if (entry->speculates) entry->start = sequence->drawn - 1;
+    for (int depth = 0; entry->speculates && depth < entry->output_count; depth++)
         entry->outputs[depth].index = entry->start + depth;
     entry->round = &runner->rounds[runner->round_count];
     *entry->round = (struct round){
@@ -72,7 +72,7 @@ static void begin_round(struct runner *runner, struct step_entry *entry) {
         .capacity = entry->page_count * runner->options.bounds.page_size,
         .max_length = sequence_max_length(sequence),
         .start = entry->start,
-        .decodes = entry->decodes,
+        .decodes = entry->speculates,
         .verified.nodes = runner->nodes + (size_t)runner->round_count++ * runner->options.shape.nodes,
     };
 }
@@ -94,7 +94,7 @@ static void begin_entries(struct runner *runner, struct step *step) {
 }
 
 static struct draft_tree *tree_of(const struct step_entry *entry) {
-    return entry->decodes ? &entry->round->verified : NULL;
+    return entry->speculates && !entry->skipped ? &entry->round->verified : NULL;
 }
 
 /* A chain needs no paths, which lets a device treat it as it does a prompt. */
@@ -260,36 +260,45 @@ static bool take_picks(struct runner *runner, struct step *step) {
 }
 
 /* Moves the accepted nodes' KV to the indices that they have now, root first, since a later one may land
- * where an earlier lay. */
-static void keep_path(const struct runner *runner, const struct step_entry *entry) {
+ * where an earlier lay. Returns whether any moved. */
+static bool keep_path(const struct runner *runner, const struct step_entry *entry) {
+    bool moved = false;
     const struct draft_tree *tree = tree_of(entry);
     for (int depth = 1, node = 0; depth < entry->count; depth++) {
         node = tree_child(tree, node, entry->sequence->tokens[entry->start + depth]);
+        moved |= node != depth;
         if (node != depth)
             model_copy_kv(runner->options.model, tree->nodes[node].slot,
                           slot_of(entry->pages, runner->builder.page_size, entry->start + depth), 1);
     }
+    return moved;
 }
 
-static void end_round(const struct runner *runner, struct step_entry *entry) {
+/* Returns whether any KV was moved. */
+static bool end_round(const struct runner *runner, struct step_entry *entry) {
     const struct sequence *sequence = entry->sequence;
     struct round *round = entry->round;
-    if (entry->decodes) {
+    if (entry->speculates) {
         entry->count = entry->output_count = round->verified.nodes[round->leaf].depth + 1;
         entry->guesses = round->verified.count - 1;
-        keep_path(runner, entry);
     }
+    /* A row has no next token if its draw failed, or if it ends a prompt that is only scored. */
     const bool failed = entry->output_count > 0 && entry->outputs[entry->output_count - 1].failed;
     round->kept = failed ? 0 : MIN(entry->count, sequence->drawn - 1 - entry->start);
-    round->goes_on = !failed && !atomic_load(&sequence->over) && round_end(round) == sequence->drawn - 1 &&
-                     sequence->drawn > (int)sequence_request(sequence)->prompt_length;
+    const bool past_prompt = round_end(round) == sequence->drawn - 1 &&
+                             sequence->drawn > (int)sequence_request(sequence)->prompt_length;
+    round->goes_on = past_prompt && !atomic_load(&sequence->over);
+    return entry->speculates && keep_path(runner, entry);
 }
 
+/* Moves are awaited, since the cache is about to offer their slots to other requests. */
 static bool draft_next(struct runner *runner, struct step *step) {
+    bool moved = false;
     for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
-        if (entry->round) end_round(runner, entry);
+        if (entry->round) moved |= end_round(runner, entry);
     return speculator_draft(runner->options.speculator, runner->rounds, runner->round_count,
-                            &runner->builder.input.batch, &step->error);
+                            &runner->builder.input.batch, &step->error) &&
+           (!moved || model_read_logits(runner->options.model, 0, 0, runner->logits, &step->error));
 }
 
 void runner_finish(struct runner *runner, struct step *step) {

@@ -84,7 +84,7 @@ static int depth_of_drafts(const struct scheduler *scheduler) {
 
 /* The length that a sequence may have by the time its next rows run. */
 static int greatest_length(const struct scheduler *scheduler, const struct sequence *sequence) {
-    return MIN(sequence->length + sequence->steps_in_flight * depth_of_drafts(scheduler),
+    return MIN(sequence->length + sequence->rounds_in_flight * depth_of_drafts(scheduler),
                sequence_max_length(sequence));
 }
 
@@ -143,13 +143,15 @@ static int plan_prefill(struct scheduler *scheduler, struct step *step, struct s
     return budget - rows;
 }
 
-/* Room for a draft is taken if it is there. Nobody is retracted for it: the tree is cut to fit. */
+/* Room for a draft is taken only if every running sequence could still grow by a page. Otherwise the tree is
+ * cut to fit. */
 static void plan_decode(struct scheduler *scheduler, struct step *step, struct sequence *sequence) {
     const struct scheduler_options *options = &scheduler->options;
-    if (options->shape.algorithm != DRAFT_NONE)
-        kv_pool_grow(scheduler->pool, &sequence->table,
-                     MIN(greatest_length(scheduler, sequence) - 1 + draft_room(options->shape),
-                         options->sequence_pages * options->page_size));
+    const int length = greatest_length(scheduler, sequence) - 1 + draft_room(options->shape);
+    const int pages = MIN(DIV_UP(length, options->page_size), options->sequence_pages);
+    if (options->shape.algorithm != DRAFT_NONE &&
+        pages - sequence->table.count + scheduler->running_count - 1 <= kv_pool_available(scheduler->pool))
+        kv_pool_grow(scheduler->pool, &sequence->table, pages * options->page_size);
     step_add(step, sequence, 1, depth_of_drafts(scheduler), (struct kv_copy){0});
 }
 

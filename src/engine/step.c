@@ -43,12 +43,13 @@ void step_add(struct step *step, struct sequence *sequence, int count, int draft
     /* With no tokens to draw, the prompt's last row gives nothing but its KV. */
     for (; sequence->next_output < MIN(end, sequence_max_length(sequence) - 1); sequence->next_output++)
         add_output(step, request, sequence->next_output);
-    const bool decodes =
+    const bool speculates =
         draft_depth > 0 && count == 1 && end == sequence->length && end > (int)request->prompt_length;
-    for (int depth = 1; decodes && depth <= draft_depth; depth++) add_output(step, request, start + depth);
+    for (int depth = 1; speculates && depth <= draft_depth; depth++) add_output(step, request, start + depth);
     sequence->length = MAX(sequence->length, sequence->next_output + 1);
     sequence->planned = end;
     sequence->steps_in_flight++;
+    sequence->rounds_in_flight += speculates;
 
     step->entries[step->entry_count++] =
         (struct step_entry){.sequence = sequence,
@@ -59,6 +60,6 @@ void step_add(struct step *step, struct sequence *sequence, int count, int draft
                             .copy = copy,
                             .outputs = step->outputs + first_output,
                             .output_count = step->output_count - first_output,
-                            .decodes = decodes};
+                            .speculates = speculates};
     step->row_count += count;
 }

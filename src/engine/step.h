@@ -24,7 +24,7 @@ struct step_entry {
 
     /* A round of speculation is planned as one row, with outputs for the deepest tree. The runner then sets
      * the start, and both counts, to what was accepted. */
-    bool decodes;
+    bool speculates;
     int guesses; /* that it verified */
 
     /* The runner's. */

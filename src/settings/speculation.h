@@ -30,8 +30,9 @@ static inline int draft_depth(struct draft_shape shape) {
     return MIN(shape.steps, shape.nodes - 1);
 }
 
-/* Slots from a round's first row on, which it may use for verifying and then for drafting. */
+/* Slots from a round's first row on. It verifies in them, and a model then drafts beyond what was accepted:
+ * the old root, the accepted nodes, the new root, and top_k slots for each level that is expanded. */
 static inline int draft_room(struct draft_shape shape) {
-    return MAX(shape.nodes,
-               draft_has_model(shape) ? draft_depth(shape) + 2 + (shape.steps - 1) * shape.top_k : 0);
+    const int depth = draft_depth(shape);
+    return MAX(shape.nodes, draft_has_model(shape) ? 1 + depth + 1 + (depth - 1) * shape.top_k : 0);
 }

@@ -17,8 +17,11 @@ struct model_drafter {
     bool follows_features;
     int logit_count;
     struct input_builder builder;
-    int depth;        /* of the nodes that the last pass made */
-    int32_t *covered; /* per page: the leading slots that hold a small model's KV */
+    int depth; /* of the nodes that the last pass made */
+
+    /* Per page: the leading slots that hold a small model's KV. Whoever reuses a page first has the target
+     * write or copy into it, which lowers this, so the pool need not tell. */
+    int32_t *covered;
 
     struct guesses *guesses; /* per output */
     float *logits, *weights; /* a slice of rows; a row for each thread */
@@ -101,7 +104,7 @@ static void find_guesses(void *context, int task, int thread) {
 
 static int node_of_output(const struct draft_tree *tree, int depth, int output) {
     for (int node = 0; node < tree->count; node++)
-        if (tree->nodes[node].depth == depth && tree->nodes[node].pass_row == output) return node;
+        if (tree->nodes[node].depth == depth && tree->nodes[node].output == output) return node;
     return -1;
 }
 
@@ -140,7 +143,7 @@ static bool run_pass(struct model_drafter *drafter, ud_error *error) {
 static void want_children(struct model_drafter *drafter, struct round *round, int node, int row) {
     const int output = input_want(&drafter->builder, row);
     drafter->guesses[output].round = round;
-    round->state->tree.nodes[node].pass_row = output;
+    round->state->tree.nodes[node].output = output;
 }
 
 static void follow_features(struct model_drafter *drafter, struct round *round, bool wanted) {
@@ -218,7 +221,7 @@ static void expand(struct model_drafter *drafter, struct round *round) {
         tree->nodes[node].slot = slot_of(round->pages, builder->page_size, first_index + place);
         const int row = top_k == 1 ? input_add_token(builder, tree->nodes[node].token, first_index)
                                    : input_add_node(builder, tree, node, 1, root_index(drafter, round) + 1);
-        builder->feature_rows[row] = tree->nodes[tree->nodes[node].parent].pass_row;
+        builder->feature_rows[row] = tree->nodes[tree->nodes[node].parent].output;
         want_children(drafter, round, node, row);
     }
 }

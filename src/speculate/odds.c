@@ -6,6 +6,8 @@
 static const float SHARED_MEMORY = 200, OWN_MEMORY = 16, SHARED_PRIOR = 8, OWN_PRIOR = 4;
 static const float HOPEFUL_ODDS = 0.6f, BEST_ODDS = 0.98f;
 
+static const float KEPT_EACH_STEP = 0.997f;
+
 static void count(struct tally *tally, bool hit, float weight, float memory) {
     const float kept = 1 - weight / memory;
     *tally = (struct tally){tally->hits * kept + (float)hit, tally->total * kept + weight};
@@ -48,4 +50,16 @@ void odds_learn(struct odds *odds, struct sequence_odds *own, const struct draft
             count(&odds->first_guesses, hit, 1, SHARED_MEMORY);
         }
     }
+}
+
+static void fade(struct tally *tally) {
+    *tally = (struct tally){tally->hits * KEPT_EACH_STEP, tally->total * KEPT_EACH_STEP};
+}
+
+void odds_age(struct odds *odds) {
+    fade(&odds->first_guesses);
+}
+
+void odds_age_sequence(struct sequence_odds *own) {
+    fade(&own->first_guesses);
 }

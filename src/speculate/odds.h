@@ -31,3 +31,7 @@ float odds_of_next(const struct odds *odds, const struct sequence_odds *own);
 /* Learns from the tokens that really followed the root. They judge the nodes that were not verified too. */
 void odds_learn(struct odds *odds, struct sequence_odds *own, const struct draft_tree *tree,
                 const int32_t *tokens, int token_count);
+
+/* For each step. What is not confirmed fades, so that a draft that was given up gets another chance. */
+void odds_age(struct odds *odds);
+void odds_age_sequence(struct sequence_odds *own);

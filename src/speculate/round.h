@@ -8,6 +8,7 @@
 struct draft_state {
     struct draft_tree tree; /* with room for the largest */
     int root_index;         /* in the sequence; the tree is stale unless the next round starts there */
+    int rounds;             /* so far */
     struct sequence_odds odds;
     struct ngram_reader reader;
 };

@@ -9,12 +9,15 @@
 enum {
     PLAIN_STEP_INTERVAL =
         128, /* a step this often verifies nothing, so that the others have one to be compared with */
-    BACKLOG_HORIZON = 96, /* tokens over which catching up must pay for itself */
+    LEAST_HORIZON =
+        96, /* catching up must pay within this many tokens, or as many again as there have been */
 };
 
 /* While drafting does not seem to pay, this share of the time still goes into finding out. */
 static const double PROBE_SHARE = 0.01;
-static const double COST_SMOOTHING = 0.15;
+/* A draft's cost follows each measurement, and drifts back to the first guess, lest a slow spell end all
+ * measuring. */
+static const double COST_SMOOTHING = 0.15, COST_DRIFT = 0.002;
 static const float HOPELESS_CHANCE = 0.05f;
 
 /* Costs are in the pace's units. */
@@ -33,7 +36,7 @@ struct speculator {
     double step_start;
 
     float *chances;
-    bool *wanted;
+    bool *wanted; /* per round: whether it takes part in the draft's next pass */
 };
 
 struct speculator *speculator_new(const struct speculator_options *options, ud_error *error) {
@@ -114,11 +117,15 @@ static void learn(struct speculator *speculator, struct round *rounds, int count
     } else {
         speculator->pace.last_rows = 0;
     }
+    speculator->draft_cost += COST_DRIFT * (speculator->options.draft_cost - speculator->draft_cost);
+    odds_age(&speculator->odds);
     for (struct round *round = rounds; round < rounds + count; round++) {
         struct draft_state *state = round->state;
         if (round->decodes)
             odds_learn(&speculator->odds, &state->odds, &state->tree, round->tokens + round->start + 1,
                        round->kept);
+        odds_age_sequence(&state->odds);
+        state->rounds += round->decodes;
         state->root_index = round_end(round);
         state->tree.count = 0;
         if (round->goes_on) tree_reset(&state->tree, round->tokens[state->root_index]);
@@ -166,40 +173,46 @@ static bool pass_pays(struct speculator *speculator, const struct round *rounds,
                .rate > without;
 }
 
-/* Drafts one level for one sequence, in turn, once there is credit for it. The next token judges that without
- * a row. */
-static void choose_probe(struct speculator *speculator, const struct round *rounds, int count) {
-    const int turn = (int)(speculator->probes % count);
-    const bool able = speculator->wanted[turn];
-    const double cost =
-        able ? pass_cost(speculator, 1 + drafter_backlog(speculator->drafter, &rounds[turn])) : 0;
-    memset(speculator->wanted, 0, count * sizeof *speculator->wanted);
-    if (speculator->credit < cost) return;
-    speculator->probes++;
-    speculator->credit = 0;
-    speculator->wanted[turn] = able;
+/* -1 for a round that cannot be drafted for. A prompt's last step drafts nothing, so that the first token is
+ * not held up. */
+static int backlog_of(const struct speculator *speculator, const struct round *round) {
+    return round->decodes && useful_depth(round) > 0 ? drafter_backlog(speculator->drafter, round) : -1;
 }
 
-/* Returns whether the trees may then go deeper. A prompt's last step drafts nothing, so that the first token
- * is not held up. */
+/* Drafts one level for one sequence, in turn, if there is credit for it. The next token judges that without a
+ * row. */
+static void choose_probe(struct speculator *speculator, const struct round *rounds, int count) {
+    const int turn = (int)(speculator->probes++ % count), backlog = backlog_of(speculator, &rounds[turn]);
+    memset(speculator->wanted, 0, count * sizeof *speculator->wanted);
+    speculator->wanted[turn] = backlog >= 0 && speculator->credit >= pass_cost(speculator, 1 + backlog);
+    if (speculator->wanted[turn]) speculator->credit = 0;
+}
+
+/* Marks the rounds whose roots are to get children. False if that does not pay. */
 static bool choose_sequences(struct speculator *speculator, const struct round *rounds, int count) {
+    const bool fixed = speculator->options.fixed_tree;
+    const double token_cost = pace_cost(&speculator->pace, count) / count;
     int sequences = 0;
-    double backlog = 0;
+    double catching_up = 0; /* for each step of its horizon */
     bool prompts_remain = false;
     for (int i = 0; i < count; i++) {
-        const int rows = rounds[i].decodes && useful_depth(&rounds[i]) > 0
-                             ? drafter_backlog(speculator->drafter, &rounds[i])
-                             : -1;
-        sequences += speculator->wanted[i] = rows >= 0;
-        if (rows > 0) backlog += pass_cost(speculator, rows) / MIN(useful_depth(&rounds[i]), BACKLOG_HORIZON);
-        prompts_remain |= !rounds[i].decodes && !rounds[i].goes_on;
+        const struct round *round = &rounds[i];
+        const int backlog = backlog_of(speculator, round);
+        const double cost = backlog > 0
+                                ? pass_cost(speculator, backlog) /
+                                      MIN(useful_depth(round), MAX(round->state->rounds, LEAST_HORIZON))
+                                : 0;
+        /* One long prompt must not spoil it for the others. */
+        speculator->wanted[i] =
+            backlog >= 0 &&
+            (fixed || cost < token_cost * odds_of_next(&speculator->odds, &round->state->odds) / 2);
+        sequences += speculator->wanted[i];
+        catching_up += speculator->wanted[i] ? cost : 0;
+        prompts_remain |= !round->decodes && !round->goes_on;
     }
-    if (speculator->options.fixed_tree || sequences == 0) return true;
-    if (!prompts_remain &&
-        pass_pays(speculator, rounds, count, true, pass_cost(speculator, sequences) + backlog))
-        return true;
-    choose_probe(speculator, rounds, count);
-    return false;
+    return fixed ||
+           (sequences > 0 && !prompts_remain &&
+            pass_pays(speculator, rounds, count, true, pass_cost(speculator, sequences) + catching_up));
 }
 
 static bool choose_deeper(struct speculator *speculator, const struct round *rounds, int count) {
@@ -216,24 +229,25 @@ static bool choose_deeper(struct speculator *speculator, const struct round *rou
                                pass_cost(speculator, sequences * speculator->options.drafter.shape.top_k)));
 }
 
-/* A pass that only follows the target, or that catches up, is unlike the others and is left out. */
+/* A pass that only follows the target makes no logits, so it says little of one that does. Catching up is
+ * paid once, so it is no part of what a round costs. */
 static void note_pass(struct speculator *speculator, int count, double seconds) {
     const int rows = drafter_rows(speculator->drafter);
     int sequences = 0;
     for (int i = 0; i < count; i++) sequences += speculator->wanted[i];
-    if (sequences == 0 || rows > sequences * (draft_rows(speculator->options.drafter.shape) + 1) ||
-        !speculator->pace.unit_seconds)
-        return;
+    if (sequences == 0 || rows == 0 || !speculator->pace.unit_seconds) return;
     const double share = seconds / speculator->pace.unit_seconds / pace_cost(&speculator->pace, rows);
     speculator->draft_cost +=
         COST_SMOOTHING * (fmin(share, 2 * speculator->draft_cost) - speculator->draft_cost);
-    speculator->spent += pass_cost(speculator, rows);
+    speculator->spent +=
+        pass_cost(speculator, MIN(rows, sequences * draft_rows(speculator->options.drafter.shape)));
 }
 
 static bool draft_with_model(struct speculator *speculator, struct round *rounds, int count,
                              ud_error *error) {
-    const bool deeper = choose_sequences(speculator, rounds, count);
-    for (bool first = true; first || (deeper && choose_deeper(speculator, rounds, count)); first = false) {
+    const bool pays = choose_sequences(speculator, rounds, count);
+    if (!pays) choose_probe(speculator, rounds, count);
+    for (bool first = true; first || (pays && choose_deeper(speculator, rounds, count)); first = false) {
         const double start = clock_seconds();
         if (!(first ? drafter_begin : drafter_deepen)(speculator->drafter, rounds, speculator->wanted, count,
                                                       error))

@@ -1,8 +1,8 @@
 #include "speculate/tree.h"
 
 void tree_reset(struct draft_tree *tree, int32_t token) {
-    tree->nodes[0] =
-        (struct draft_node){.token = token, .parent = -1, .confidence = 1, .chance = 1, .pass_row = -1};
+    tree->nodes[0] = (struct draft_node){
+        .token = token, .parent = -1, .confidence = 1, .chance = 1, .output = -1, .slot = -1};
     tree->count = 1;
 }
 
@@ -44,23 +44,20 @@ void tree_offer(struct draft_tree *tree, int capacity, struct draft_node node) {
     tree->nodes[tree->count++] = node;
 }
 
-void tree_select(const struct draft_tree *tree, struct tree_limits limits, struct draft_tree *out) {
-    /* While it is copied, a node's pass_row is its number in `tree`. */
-    tree_reset(out, tree->nodes[0].token);
-    out->nodes[0].pass_row = 0;
-    for (int at = 0, next = 1; at >= 0;) {
-        if (next == tree->count) {
-            next = out->nodes[at].pass_row + 1;
-            at = out->nodes[at].parent;
-            continue;
-        }
-        struct draft_node node = tree->nodes[next++];
-        if (node.parent != out->nodes[at].pass_row || node.depth > limits.depth ||
-            node.chance < limits.least_chance)
-            continue;
-        node.parent = at;
-        node.pass_row = next - 1;
-        out->nodes[at = out->count++] = node;
+static void copy_branch(const struct draft_tree *tree, int node, int new_parent, struct tree_limits limits,
+                        struct draft_tree *out) {
+    const int copy = out->count++;
+    out->nodes[copy] = tree->nodes[node];
+    out->nodes[copy].parent = new_parent;
+    for (int child = node + 1; child < tree->count; child++) {
+        const struct draft_node *guess = &tree->nodes[child];
+        if (guess->parent == node && guess->depth <= limits.depth && guess->chance >= limits.least_chance)
+            copy_branch(tree, child, copy, limits, out);
     }
+}
+
+void tree_select(const struct draft_tree *tree, struct tree_limits limits, struct draft_tree *out) {
+    out->count = 0;
+    copy_branch(tree, 0, -1, limits, out);
     while (out->count > limits.nodes) remove_leaf(out, least_likely(out));
 }

@@ -12,7 +12,10 @@ struct draft_node {
     float confidence; /* the drafter's own estimate that this token follows its parent's, above 0 and at most
                          1 */
     float chance;     /* that the whole path down to here is accepted */
-    int pass_row, slot; /* where a model drafter expanded it; -1 if it has not */
+
+    /* Set once it is a row of some model's batch, and -1 until then. */
+    int output; /* the number of its logits, in a draft's pass */
+    int slot;   /* of its KV */
 };
 
 struct draft_tree {
