@@ -44,7 +44,7 @@ bool stream_read_text(FILE *stream, const char *name, size_t max_bytes, struct b
     char *data = text->data;
     size_t kept = 0;
     for (size_t at = strncmp(data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0; at < text->length; at++)
-        if (data[at] != '\r' || data[at + 1] != '\n') data[kept++] = data[at];
+        if (data[at] != '\r' || data[at + 1] != '\n') data[kept++] = data[at] == '\r' ? '\n' : data[at];
     buffer_truncate(text, kept);
     return true;
 }

@@ -13,7 +13,8 @@ bool folder_exists(const char *path);
 char *path_join(const char *folder, const char *name);
 
 /* Reads a text file into an empty buffer the way Python's text mode would: without a byte-order mark, and
- * with CRLF as LF. UTF-16, and a file over `max_bytes`, are refused. The buffer is left empty on failure. */
+ * with CRLF and CR as LF. UTF-16, and a file over `max_bytes`, are refused. The buffer is left empty on
+ * failure. */
 bool file_read_text(const char *path, size_t max_bytes, struct buffer *text, ud_error *error);
 
 /* The same for a stream that is already open, which errors call `name`. */

@@ -89,9 +89,10 @@ def test_chunks_and_threads_change_nothing_and_a_model_equals_itself(model):
     assert (scores["kl_divergence"], scores["added_loss"], scores["top1_agreement"]) == (0, 0, 1)
 
 
-def test_a_file_as_people_save_it(model, tmp_path):
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_a_file_as_people_save_it(model, tmp_path, ending):
     path = tmp_path / "mon été.txt"
-    path.write_bytes(b"\xef\xbb\xbf" + (TEXT + "\n\n").replace("\n", "\r\n").encode())
+    path.write_bytes(b"\xef\xbb\xbf" + (TEXT + "\n\n").replace("\n", ending).encode())
     assert score(model, "--text-file", path, text="") == score(model)
 
 
