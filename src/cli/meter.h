@@ -15,8 +15,8 @@ struct meter {
     bool drawn;
 };
 
-/* `meter` is a struct meter, so that this can be a reporter's. */
-void meter_update(void *meter, uint64_t done, uint64_t total);
+/* `context` is a struct meter, so that this can be a reporter's. */
+void meter_update(void *context, uint64_t done, uint64_t total);
 
 /* Clears the line, so that something else can be printed. */
 void meter_erase(struct meter *meter);
