@@ -6,7 +6,7 @@
 static const float SHARED_MEMORY = 200, OWN_MEMORY = 16, SHARED_PRIOR = 8, OWN_PRIOR = 4;
 static const float HOPEFUL_ODDS = 0.6f, BEST_ODDS = 0.98f;
 
-static const float KEPT_EACH_STEP = 0.997f;
+static const float KEPT_EACH_STEP = 0.9985f;
 
 static void count(struct tally *tally, bool hit, float weight, float memory) {
     const float kept = 1 - weight / memory;

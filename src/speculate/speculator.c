@@ -17,7 +17,7 @@ enum {
 static const double PROBE_SHARE = 0.01;
 /* A draft's cost follows each measurement, and drifts back to the first guess, lest a slow spell end all
  * measuring. */
-static const double COST_SMOOTHING = 0.15, COST_DRIFT = 0.002;
+static const double COST_SMOOTHING = 0.15, COST_DRIFT = 0.0005;
 static const float HOPELESS_CHANCE = 0.05f;
 
 /* Costs are in the pace's units. */
