@@ -99,11 +99,12 @@ def test_logits_of_a_head_on_the_npu(tmp_path, name, fault):
 @pytest.mark.parametrize("algorithm", ["EAGLE", "EAGLE3"])
 def test_a_replayed_step_keeps_its_taps(tmp_path, algorithm):
     head = HEADS["eagle-speculators" if algorithm == "EAGLE" else "eagle3-angelslim-stale"]
+    env = DOUBLE | {"CANN_DOUBLE_TRACE": str(tmp_path / "trace")}
     replayed, launched = (
-        run_draft(tmp_path, head, "--device", "npu", "--disable-cuda-graph", off, env=DOUBLE)
+        run_draft(tmp_path, head, "--device", "npu", "--disable-cuda-graph", off, env=env)
         for off in ("false", "true")
     )
-    assert "without graphs" not in replayed["log"]
+    assert "replay" in (tmp_path / "trace").read_text() and "without graphs" not in replayed["log"]
     assert np.array_equal(replayed["draft"], launched["draft"])
 
 
