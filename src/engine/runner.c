@@ -305,6 +305,8 @@ void runner_finish(struct runner *runner, struct step *step) {
     runner->step = step;
     step->failed = step->launched && !((step->picks ? take_picks(runner, step) : take_logits(runner, step)) &&
                                        (!runner->options.speculator || draft_next(runner, step)));
+    /* An operator that refuses a step is no fault of the request's. */
+    if (step->failed && step->error.status == UD_ERR_UNSUPPORTED) step->error.status = UD_ERR_INTERNAL;
     for (int i = 0; step->failed && i < step->entry_count; i++)
         atomic_store(&step->entries[i].sequence->over, true);
 }
