@@ -27,6 +27,7 @@ static void clear(struct device *device) {
 
 static void close_device(struct device *device) {
     struct npu *npu = npu_of(device);
+    npu->lasting_count = 0;
     clear(device);
     if (npu->stream) npu_destroy_stream(npu, npu->stream);
     if (npu->chip) npu->cann.aclrtResetDevice(npu->card);
@@ -164,6 +165,8 @@ static bool open_card(struct npu *npu, const struct device_options *options, ud_
      * it. */
     if (CALL(npu, aclrtCreateStream, &npu->stream) && cann->aclrtSetStreamFailureMode)
         (void)CALL(npu, aclrtSetStreamFailureMode, npu->stream, ACL_STOP_ON_FAILURE);
+    npu->causal_mask = attention_new_causal_mask(npu);
+    npu->lasting_count = npu->owned_count;
     return npu_take_failure(npu, error) && set_dtype(&npu->base, DTYPE_BF16, false, error);
 }
 

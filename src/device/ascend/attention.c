@@ -75,7 +75,7 @@ void attention_launch(struct npu *npu, const struct attention_task *task, const 
                                 : one_row || op->bidirectional ? MASK_DEFAULT
                                 : op->window                   ? MASK_BAND
                                                                : MASK_CAUSAL;
-    const struct view mask = mode >= MASK_CAUSAL ? attention_causal_mask(npu) : call->mask;
+    const struct view mask = mode >= MASK_CAUSAL ? npu->causal_mask : call->mask;
     const struct view keys = cache ? kv_pages(cache, op->kv.layer, 0) : call_rows(task, call, task->keys);
     const struct view values = !cache                                  ? call_rows(task, call, task->values)
                                : cache->planes == PLANES_KEY_AND_VALUE ? kv_pages(cache, op->kv.layer, 1)

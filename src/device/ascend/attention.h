@@ -38,11 +38,11 @@ struct attention_task {
 
 /* attention_plan.c */
 bool attention_has_tree(const struct batch *batch);
+struct view attention_new_causal_mask(struct npu *npu);
 void attention_reserve(struct npu *npu, int max_rows);
 void attention_forget_plans(struct npu *npu);
 struct attention_plan attention_plan(struct npu *npu, const struct batch *batch,
                                      const struct attention_op *op, enum attention_way way);
-struct view attention_causal_mask(const struct npu *npu);
 
 /* attention.c */
 void attention_launch(struct npu *npu, const struct attention_task *task, const struct attention_call *call);

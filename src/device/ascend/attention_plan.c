@@ -29,7 +29,6 @@ struct kept_plan {
 };
 
 struct attention_plans {
-    struct view causal_mask;
     struct piece *pieces;
     struct kept_plan kept[KEPT_PLANS];
     int made; /* in this step */
@@ -48,7 +47,7 @@ bool attention_has_tree(const struct batch *batch) {
     return false;
 }
 
-static struct view new_causal_mask(struct npu *npu) {
+struct view attention_new_causal_mask(struct npu *npu) {
     enum { BAND_ROWS = 128 };
     const struct view mask = npu_allocate(npu, ACL_INT8, SHAPE(CAUSAL_MASK_SIDE, CAUSAL_MASK_SIDE));
     char(*band)[CAUSAL_MASK_SIDE] = npu_allocate_host(npu, BAND_ROWS, sizeof *band);
@@ -68,11 +67,6 @@ void attention_reserve(struct npu *npu, int max_rows) {
         plans->kept[i].plan.calls = npu_allocate_host(npu, max_rows, sizeof(struct attention_call));
         plans->kept[i].lengths = npu_allocate_host(npu, max_rows, 2 * sizeof(int64_t));
     }
-    plans->causal_mask = new_causal_mask(npu);
-}
-
-struct view attention_causal_mask(const struct npu *npu) {
-    return npu->plans->causal_mask;
 }
 
 void attention_forget_plans(struct npu *npu) {

@@ -57,7 +57,7 @@ aclrtEvent npu_new_event(struct npu *npu, uint32_t flags) {
 }
 
 void npu_release_all(struct npu *npu) {
-    while (npu->owned_count > 0) release(npu, npu->owned[--npu->owned_count]);
+    while (npu->owned_count > npu->lasting_count) release(npu, npu->owned[--npu->owned_count]);
     npu->workspace = npu->scratch = npu->inputs = (struct region){0};
     memset(npu->staging, 0, sizeof npu->staging);
 }

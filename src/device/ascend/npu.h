@@ -50,6 +50,7 @@ struct npu {
         void *handle;
     } * owned;
     size_t owned_count, owned_capacity;
+    size_t lasting_count; /* the first of them, which clearing leaves */
 
     struct buffer packing;   /* on the host, while loading */
     struct region workspace; /* of one operator */
@@ -71,6 +72,7 @@ struct npu {
         struct region memory;
         struct view cosines, sines;
     } rotation;
+    struct view causal_mask;
     struct attention_plans *plans;
     struct graphs *graphs; /* or NULL */
     int max_graph_rows;
