@@ -5,6 +5,10 @@
 ##  make run           Install what building needs, build, download MODEL and serve it on PORT
 ##  make test          Install what the tests need, build, and run them
 ##  make test-clients  Run SGLang's benchmark, frontend and router against the server
+##  make test-arm      Cross-build for aarch64 in build/arm, and run the Ascend tests under qemu
+##  make cann-double   Build the stand-ins for CANN's libraries, in build/cann-double
+##  make check-cann-headers
+##                     Compare the Ascend back end's prototypes with the headers in CANN_INCLUDE
 ##  make sanitize      Run the tests under AddressSanitizer and UBSan, in build/sanitize
 ##  make lint          Check formats, include direction, Python types and clang-tidy's findings
 ##  make format        Format the C and Python files
@@ -16,6 +20,7 @@
 ##  PORT               The port to serve on (30000)
 ##  ARGS               More flags for `updraft serve`, as in ARGS='--served-model-name "my model"'
 ##  FOR                What `make setup` prepares for: build (the default), test, lint or ci
+##  CANN_INCLUDE       An include folder of CANN, as in CANN_INCLUDE=$ASCEND_HOME_PATH/include
 ##  CMAKE_FLAGS        More flags for CMake, as in CMAKE_FLAGS=-DUPDRAFT_WERROR=ON
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
@@ -27,7 +32,8 @@ override MODEL := $(value MODEL)
 override PORT := $(value PORT)
 override ARGS := $(value ARGS)
 override FOR := $(value FOR)
-export MODEL PORT ARGS FOR
+override CANN_INCLUDE := $(value CANN_INCLUDE)
+export MODEL PORT ARGS FOR CANN_INCLUDE
 
 SANITIZERS := address,undefined
 VENV := build/venv
@@ -52,7 +58,7 @@ endef
 # The commands share build/, and Ninja uses every core by itself.
 .NOTPARALLEL:
 .PHONY: all run test sanitize lint lint-format lint-includes lint-python lint-tidy format clean help
-.PHONY: test-clients setup setup-build setup-test setup-lint
+.PHONY: test-clients test-arm cann-double check-cann-headers setup setup-build setup-test setup-lint
 
 all:
 	@sh tools/setup.sh --check build
@@ -67,6 +73,17 @@ test: setup-test $(VENV)/requirements.txt
 
 test-clients: setup-test all $(CLIENTS_VENV)/requirements.txt
 	PYTHONPATH=tests/e2e UPDRAFT_BUILD=build $(CLIENTS_VENV)/bin/python -m pytest tests/clients
+
+test-arm: setup-test $(VENV)/requirements.txt
+	sh tools/build_arm.sh build/arm $(CMAKE_FLAGS)
+	UPDRAFT_BUILD=build/arm/emulated $(PYTHON) -m pytest tests/e2e/test_ascend_*.py
+
+cann-double: setup-test
+	$(configure) build -DUPDRAFT_TESTS=ON
+	cmake --build build --target cann_double
+
+check-cann-headers:
+	@sh tests/cann_headers/check.sh "$$CANN_INCLUDE"
 
 sanitize: setup-test $(VENV)/requirements.txt
 	$(call run_tests,build/sanitize,-DUPDRAFT_SANITIZE=$(SANITIZERS))
