@@ -2,7 +2,7 @@
  * bound of portable C's and of a double-precision formula, and have the same bits however its rows are
  * batched and on any number of threads. It needs only libc, so that it can be cross-built and emulated.
  *
- *     checker [--cases N] [--seed N] [--check NAME] [--only LEVEL] [--best LEVEL] [--time]
+ *     checker [--cases N] [--seed N] [--check NAME] [--only LEVEL] [--skip LEVEL] [--best LEVEL] [--time]
  *
  * --check and --only take the start of a name. --best fails unless that is the highest level that the
  * processor has. */
@@ -58,7 +58,7 @@ static const struct {
 struct options {
     int cases;
     uint64_t seed;
-    const char *check, *only, *best;
+    const char *check, *only, *skip, *best;
     bool time;
 };
 
@@ -122,7 +122,8 @@ static bool matches(const char *name, const char *start) {
 }
 
 static bool is_chosen(const struct options *options, int level) {
-    return matches(cpu_levels[level].name, options->only);
+    const char *name = cpu_levels[level].name;
+    return matches(name, options->only) && !(options->skip && strcmp(name, options->skip) == 0);
 }
 
 static bool run_check(const struct check *check, const struct options *options, int levels) {
@@ -158,6 +159,8 @@ static bool parse_options(int count, char **arguments, struct options *options) 
             options->check = value;
         else if (strcmp(flag, "--only") == 0)
             options->only = value;
+        else if (strcmp(flag, "--skip") == 0)
+            options->skip = value;
         else if (strcmp(flag, "--best") == 0)
             options->best = value;
         else
@@ -170,7 +173,8 @@ static bool parse_options(int count, char **arguments, struct options *options) 
 int main(int count, char **arguments) {
     struct options options = {.cases = 200};
     if (!parse_options(count, arguments, &options)) {
-        fputs("usage: checker [--cases N] [--seed N] [--check NAME] [--only LEVEL] [--best LEVEL] [--time]\n",
+        fputs("usage: checker [--cases N] [--seed N] [--check NAME] [--only LEVEL] [--skip LEVEL] [--best "
+              "LEVEL] [--time]\n",
               stderr);
         return 2;
     }

@@ -141,7 +141,10 @@ ALWAYS_INLINE void widen_units(const struct code_layout *layout, enum quant_scal
 static void widen_scales(const struct code_layout *layout, const char *panel, float *out) {
     const struct quant_format *format = &layout->format;
     const bool common = format->scales == SCALES_F16 && layout->unit_runs == 1;
-    if (common && !format->group && !layout->has_offsets)
+    const bool plain = layout->unit_runs == 1 && !format->group && !layout->has_offsets;
+    if (plain && format->scales == SCALES_E8M0)
+        widen_units(layout, SCALES_E8M0, false, false, 1, panel, out);
+    else if (plain && common)
         widen_units(layout, SCALES_F16, false, false, 1, panel, out);
     else if (common && format->group && !layout->has_offsets)
         widen_units(layout, SCALES_F16, true, false, 1, panel, out);

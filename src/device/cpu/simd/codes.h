@@ -52,12 +52,14 @@ ALWAYS_INLINE void add_int16_chunk(int rows, const uint8_t *chunk, const char *c
 
 ALWAYS_INLINE void add_float_chunk(int rows, struct packing packing, ints table, const uint8_t *chunk,
                                    const char *const input[], struct vec_pair sums[]) {
-    for (int k = 0; k < CHUNK; k += 4) {
-        const uint8_t *step = chunk + k / 2 * packing.bits * VECTOR_BYTES / CHUNK_VECTORS;
-        UNROLLED for (int i = 0; i < 4; i++) {
+    /* One row has little else to do, so the loop's own work would show. */
+    const int steps = rows == 1 ? CHUNK : 4;
+    for (int k = 0; k < CHUNK; k += steps) {
+        const uint8_t *first = chunk + k / 2 * packing.bits * VECTOR_BYTES / CHUNK_VECTORS;
+        UNROLLED for (int i = 0; i < steps; i++) {
             const struct vec_pair weights =
-                packing.bits == FLOAT_BITS ? pair_load((const float *)step + i * CODE_COLUMNS)
-                                           : pair_from_e4m3(load_codes(packing, table, step, i / 2), i % 2);
+                packing.bits == FLOAT_BITS ? pair_load((const float *)first + i * CODE_COLUMNS)
+                                           : pair_from_e4m3(load_codes(packing, table, first, i / 2), i % 2);
             UNROLLED for (int row = 0; row < rows; row++)
                 pair_add(&sums[row], ((const float *)input[row])[k + i], weights);
         }
