@@ -250,6 +250,12 @@ def test_graphs_stay_in_use_when_there_is_no_room_for_another(folder, start_up, 
         assert lines(server.trace.read(), "replay")
 
 
+def test_a_sync_that_fails_with_work_still_queued_ends_service_cleanly(folder, start_up):
+    with refusing_once(folder, start_up, "aclrtSynchronizeEvent", 5) as server:
+        for _ in range(2):
+            assert "aclrtSynchronizeEvent failed" in refusal(server, "/generate", REQUEST, 503)
+
+
 @pytest.mark.parametrize("logprobs", [False, True])
 def test_a_fault_fails_every_request_and_the_health_check(folder, start_up, logprobs):
     sampling = {"max_new_tokens": 200, **GREEDY}

@@ -11,9 +11,15 @@ enum { STEP_ROWS = 4096 };
 /* The rest is for workspaces and graphs, whose sizes CANN tells only when they are used. */
 static const double POOL_SHARE = 0.85;
 
+static void destroy_stream(struct npu *npu) {
+    if (npu->stream) npu_destroy_stream(npu, npu->stream);
+    npu->stream = NULL;
+}
+
 static void clear(struct device *device) {
     struct npu *npu = npu_of(device);
-    if (npu->stream) npu_await_all(npu);
+    if (npu->context) npu_await_all(npu);
+    if (npu->broken) destroy_stream(npu); /* it may still hold work that uses what is freed here */
     graphs_free(npu);
     npu_release_all(npu);
     buffer_free(&npu->packing);
@@ -29,7 +35,7 @@ static void close_device(struct device *device) {
     struct npu *npu = npu_of(device);
     npu->lasting_count = 0;
     clear(device);
-    if (npu->stream) npu_destroy_stream(npu, npu->stream);
+    destroy_stream(npu);
     if (npu->chip) npu->cann.aclrtResetDevice(npu->card);
     free(npu->owned);
     free(npu);
