@@ -6,8 +6,8 @@
 #include "base/machine.h"
 #include "cli/command.h"
 #include "device/trial.h"
-#include "engine/inspect.h"
-#include "engine/sizing.h"
+#include "engine/load/sizing.h"
+#include "engine/offline/inspect.h"
 
 enum { MAX_CPUINFO_BYTES = 16 << 20 };
 

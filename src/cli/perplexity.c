@@ -8,7 +8,7 @@
 #include "base/utf8.h"
 #include "cli/command.h"
 #include "cli/meter.h"
-#include "engine/scoring.h"
+#include "engine/offline/scoring.h"
 
 enum { MAX_TEXT_BYTES = 256 << 20, MAX_WINDOW = 1 << 24 };
 

@@ -4,7 +4,7 @@
 #include "checkpoint/quantize/targets.h"
 #include "cli/command.h"
 #include "cli/meter.h"
-#include "engine/saving.h"
+#include "engine/offline/saving.h"
 
 struct quantize_options {
     char *output;

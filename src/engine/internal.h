@@ -1,9 +1,9 @@
 #pragma once
 
-#include "engine/draft_files.h"
+#include "engine/load/draft_files.h"
+#include "engine/load/model_files.h"
+#include "engine/load/sizing.h"
 #include "engine/loop.h"
-#include "engine/model_files.h"
-#include "engine/sizing.h"
 
 struct ud_engine {
     struct settings settings;

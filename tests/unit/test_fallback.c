@@ -1,5 +1,5 @@
 /* Whole tiny models on a faulty accelerator. Both of its sides are the CPU, so right means the same bits. */
-#include "engine/sizing.h"
+#include "engine/load/sizing.h"
 #include "unit/faulty_device.h"
 #include "unit/tiny_engine.h"
 

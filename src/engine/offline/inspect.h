@@ -1,7 +1,7 @@
 /* What a model would ask of a device, found without reading its weights. */
 #pragma once
 
-#include "engine/model_files.h"
+#include "engine/load/model_files.h"
 #include "models/model.h"
 
 struct model_inspection {

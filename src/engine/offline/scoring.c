@@ -1,6 +1,6 @@
 /* Both models take each chunk in turn, and their logits are compared a slice at a time, so memory does not
  * grow with the window. */
-#include "engine/scoring.h"
+#include "engine/offline/scoring.h"
 
 #include <math.h>
 #include <stdlib.h>

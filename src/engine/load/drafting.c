@@ -1,4 +1,4 @@
-#include "engine/drafting.h"
+#include "engine/load/drafting.h"
 
 /* A device's efficient step is a few dozen times the rows that one pass over the weights pays for. */
 enum { STEP_ROWS_PER_FREE_ROW = 32 };

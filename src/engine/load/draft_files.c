@@ -1,12 +1,12 @@
-#include "engine/draft_files.h"
+#include "engine/load/draft_files.h"
 
 #include <stdlib.h>
 
 #include "base/file.h"
 #include "base/json_file.h"
 #include "checkpoint/hub.h"
-#include "engine/quantizing.h"
-#include "engine/sizing.h"
+#include "engine/load/quantizing.h"
+#include "engine/load/sizing.h"
 #include "settings/speculation.h"
 
 #define THE_DRAFT "the draft model"
@@ -20,7 +20,9 @@ static struct settings settings_of_draft(const struct settings *target) {
     struct settings draft = *target;
     draft.model_path = given->model_path;
     draft.hub.revision = given->revision;
-    draft.quantization = given->quantization;
+    /* SGLang needs this word, as its drafts inherit the target's scheme. */
+    draft.quantization =
+        given->quantization && strcmp(given->quantization, "unquant") == 0 ? NULL : given->quantization;
     draft.load_format = given->load_format                          ? given->load_format
                         : strcmp(target->load_format, "dummy") == 0 ? "dummy"
                                                                     : "auto";

@@ -1,7 +1,7 @@
 /* Finds and opens the draft model that the settings name, and checks that it suits its target. */
 #pragma once
 
-#include "engine/model_files.h"
+#include "engine/load/model_files.h"
 #include "models/model.h"
 
 struct draft_files {

@@ -1,4 +1,4 @@
-#include "engine/model_text.h"
+#include "engine/load/model_text.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "engine/sizing.h"
+#include "engine/load/sizing.h"
 
 #include <math.h>
 

@@ -2,8 +2,8 @@
  * SGLang, says what a quantized one already is. */
 #pragma once
 
-#include "engine/calibration.h"
 #include "engine/engine.h"
+#include "engine/load/calibration.h"
 
 /* Refuses a name that no checkpoint could answer to, before any is downloaded. NULL passes. */
 bool quantizing_check_name(const char *name, ud_error *error);

@@ -3,7 +3,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/config.h"
-#include "engine/model_text.h"
+#include "engine/load/model_text.h"
 #include "settings/settings.h"
 
 struct model_files {

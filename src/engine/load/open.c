@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "engine/drafting.h"
-#include "engine/quantizing.h"
+#include "engine/load/drafting.h"
+#include "engine/load/quantizing.h"
 #include "settings/speculation.h"
 
 static bool open_device(ud_engine *engine, ud_error *error) {

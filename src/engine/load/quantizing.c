@@ -1,4 +1,4 @@
-#include "engine/quantizing.h"
+#include "engine/load/quantizing.h"
 
 #include <strings.h>
 

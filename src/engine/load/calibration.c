@@ -1,7 +1,7 @@
 /* The model runs on a CPU device in which the operations that take a matrix are replaced. Loading only notes
  * where a matrix comes from; using it shows its input to the quantizer, packs it on a second device,
  * multiplies, and frees it. */
-#include "engine/calibration.h"
+#include "engine/load/calibration.h"
 
 #include <stdlib.h>
 

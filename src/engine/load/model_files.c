@@ -1,4 +1,4 @@
-#include "engine/model_files.h"
+#include "engine/load/model_files.h"
 
 #include <malloc.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Opens an engine only as far as its wiring, on no device, and writes what a device would have been given. */
-#include "engine/saving.h"
+#include "engine/offline/saving.h"
 
 #include <stdlib.h>
 
@@ -8,7 +8,7 @@
 #include "checkpoint/quantize/export.h"
 #include "checkpoint/quantize/quantizer.h"
 #include "engine/internal.h"
-#include "engine/quantizing.h"
+#include "engine/load/quantizing.h"
 
 /* So that hours of work do not end in a folder that cannot be made. */
 static bool try_output(const char *output, ud_error *error) {

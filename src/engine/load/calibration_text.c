@@ -1,4 +1,4 @@
-#include "engine/calibration.h"
+#include "engine/load/calibration.h"
 
 /* A little of each kind of text that models are given. The shortest run takes only its start, so the kinds
  * change often there. Changing it changes every quantized weight. */

@@ -1,7 +1,7 @@
-#include "engine/inspect.h"
+#include "engine/offline/inspect.h"
 
-#include "engine/quantizing.h"
-#include "engine/sizing.h"
+#include "engine/load/quantizing.h"
+#include "engine/load/sizing.h"
 
 bool model_inspect(struct model_inspection *inspection, const struct settings *settings,
                    const struct logger *logger, ud_error *error) {
