@@ -52,7 +52,7 @@ define run_tests
 $(configure) $1 -DUPDRAFT_TESTS=ON $2
 cmake --build $1
 ctest --test-dir $1 --output-on-failure --no-tests=error --parallel $$(nproc)
-UPDRAFT_BUILD=$1 $(PYTHON) -m pytest
+UPDRAFT_BUILD=$1 $(PYTHON) -m pytest --numprocesses $$(nproc) --dist loadfile
 endef
 
 # The commands share build/, and Ninja uses every core by itself.

@@ -139,7 +139,7 @@ static void print_report(const struct bench *bench, struct engine_work per_secon
                info->device, info->device_details, per_second.bytes, per_second.flops, growth);
     } else {
         printf("%s in %s, on %s (%s)\n", info->architecture, info->dtype, info->device, info->device_details);
-        printf("limits: %.1f GB/s of reading, %.0f GFLOP/s\n", per_second.bytes / 1e9,
+        printf("limits: %.1f GB/s of reading, %.0f GOP/s of arithmetic\n", per_second.bytes / 1e9,
                per_second.flops / 1e9);
         printf("%d x (%d tokens in, %d out), %d runs\n\n", (int)options->batch_size, (int)options->input_len,
                (int)options->output_len, (int)options->runs);
