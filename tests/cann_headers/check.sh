@@ -10,10 +10,10 @@ if [ -z "$include" ]; then
     echo "Skipped: name CANN's headers, as in make check-cann-headers CANN_INCLUDE=\$ASCEND_HOME_PATH/include"
     exit 0
 fi
-[ -f "$include/acl/acl_rt.h" ] && [ -d "$include/aclnnop" ] || {
+if [ ! -f "$include/acl/acl_rt.h" ] || [ ! -d "$include/aclnnop" ]; then
     echo "$include is not CANN's include folder: it lacks acl/acl_rt.h or aclnnop/" >&2
     exit 1
-}
+fi
 
 # shellcheck disable=SC2086 # CXX may hold several words.
 compile() { ${CXX:-c++} -std=c++17 -I "$here/../../src" "$@"; }
@@ -35,7 +35,7 @@ compared=0 absent=''
 for name in $(cat "$work/names"); do
     case $name in
     aclnn*) header=$(cd "$include" && grep -lE "\b$name *\(" aclnnop/*.h | head -n 1) ;;
-    *) header=$(grep -Rqw "$name" "$include/acl" "$include/aclnn" && echo acl/acl.h || true) ;;
+    *) header=$(if grep -Rqw "$name" "$include/acl" "$include/aclnn"; then echo acl/acl.h; fi) ;;
     esac
     if [ -n "$header" ]; then
         echo "#include <$header>"
