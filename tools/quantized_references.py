@@ -355,8 +355,10 @@ def add_bias(network: Any, name: str, bias: Any) -> None:
 def round_inputs(rows: Any, layer: Layer) -> Any:
     if layer.scheme.inputs == "mxfp8":
         blocks = rows.unflatten(-1, (-1, 32))
-        scale = (blocks.abs().amax(-1, keepdim=True).log2().floor() - 8).clamp(min=-127).exp2()
-        return ((blocks / scale).clamp(-448, 448).to(torch.float8_e4m3fn).float() * scale).flatten(-2)
+        scale = (
+            (blocks.abs().amax(-1, keepdim=True).double() / 448).log2().ceil().clamp(min=-127).exp2().float()
+        )
+        return ((blocks / scale).to(torch.float8_e4m3fn).float() * scale).flatten(-2)
     if layer.scheme.inputs == "static":
         scale, zero = map(tensor, layer.static_input())
     elif layer.scheme.inputs == "int8":

@@ -210,7 +210,7 @@ bool loader_check(struct loader *loader, int first_spare_layer, int end_layer) {
         if (!is_inert(name, first_spare_layer, end_layer))
             return FAIL(loader->error, UD_ERR_UNSUPPORTED,
                         "the checkpoint holds tensor %s, for which its config describes no use; check that "
-                        "the config belongs to these weights",
+                        "config.json, or a GGUF file's metadata, belongs to these weights",
                         name);
     return true;
 }

@@ -143,7 +143,7 @@ def test_the_tests_go_on_without_the_tools_for_other_processors(machine):
     machine.program("id", "echo 1000")
     machine.remove("qemu-aarch64")
     assert "apt-get install qemu-user" in machine.make("test").stderr
-    assert "python -m pytest" in machine.calls()
+    assert any(call.startswith("python -m pytest") for call in machine.calls())
 
 
 def test_make_alone_installs_nothing(machine):

@@ -33,6 +33,8 @@ FAMILIES = {
     "cached_tokens": ("counter", {"cache_source"}),
     "num_aborted_requests": ("counter", set()),
     "num_retracted_requests": ("counter", RANKS),
+    **dict.fromkeys(["spec_accept_length", "spec_accept_rate"], ("gauge", RANKS)),
+    **dict.fromkeys(["spec_verify_calls", "spec_proposed_drafts", "spec_correct_drafts"], ("counter", set())),
     "e2e_request_latency_seconds": ("histogram", {"is_streaming"}),
     "time_to_first_token_seconds": ("histogram", {"is_streaming"}),
     "inter_token_latency_seconds": ("histogram", set()),
