@@ -99,7 +99,7 @@ lint-includes: setup-test
 lint-python: setup-test $(VENV)/requirements.txt
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
-	$(PYTHON) -m mypy --strict $(wildcard bench tools)
+	$(PYTHON) -m mypy --strict $(wildcard bench recipes tools)
 
 lint-tidy: setup-lint
 	$(configure) build -DUPDRAFT_TESTS=ON
