@@ -33,9 +33,9 @@ static void *take(char **cursor, size_t bytes) {
 
 struct quant_row quant_row_at(const struct quant_format *format, size_t columns, void *rows, size_t row) {
     const struct row_counts counts = count_row(format, columns);
-    char *cursor = (char *)rows + row * quant_row_bytes(format, columns);
-    struct quant_row arrays;
-    arrays.scales = take(&cursor, counts.scales * sizeof(float));
+    char *start = (char *)rows + row * quant_row_bytes(format, columns),
+         *cursor = start + counts.scales * sizeof(float);
+    struct quant_row arrays = {.scales = (float *)start};
     arrays.minimums = take(&cursor, counts.minimums * sizeof(float));
     arrays.zero_points = take(&cursor, counts.zero_points);
     arrays.group_scales = take(&cursor, counts.group_scales);

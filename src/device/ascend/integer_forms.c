@@ -9,6 +9,7 @@ enum {
     INT4_BLOCK = 256, /* the only one that W4A8 has */
     MAX_INT4_DEPTH = 18432,
     BLOCK_MULTIPLE = 32,
+    MAX_950_EXPERT_BLOCK = 256, /* or a half, a quarter or an eighth of it */
 };
 
 static const struct quantization *first_part(const struct matrix_source *source) {
@@ -234,7 +235,8 @@ static bool takes_weights(struct npu *npu, const struct device_matrix *matrix,
                       (block == 0 || (block % BLOCK_MULTIPLE == 0 && matrix->depth % block == 0));
     if (!fits || !every_part(source, is_linear_like)) return false;
     if (matrix->use == MATRIX_EXPERTS)
-        return block == 0 || (nibbles && npu_has(npu, OPERATOR_GroupedMatmulV5));
+        return block == 0 || (nibbles && npu_has(npu, OPERATOR_GroupedMatmulV5) &&
+                              (npu->chip != CHIP_950 || MAX_950_EXPERT_BLOCK % block == 0));
     return npu_has(npu, OPERATOR_WeightQuantBatchMatmulV2);
 }
 

@@ -109,7 +109,7 @@ static void load_weights(struct npu *npu, const struct device_matrix *matrix,
     for (int i = 0; i < ARRAY_COUNT; i++) bytes += group_bytes(matrix->arrays[i]);
     if (!buffer_reserve(&npu->packing, bytes + job.scratch_bytes * thread_pool_size(npu->pool))) {
         buffer_free(&npu->packing);
-        error_set_memory(&npu->failure, source->weights[0]->name);
+        error_set_memory(&npu->failure, "packing a matrix");
         return;
     }
     job.scratch = npu->packing.data;

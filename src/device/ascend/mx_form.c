@@ -19,13 +19,17 @@ static bool takes(struct npu *npu, const struct device_matrix *matrix, const str
            npu_has(npu, matrix->use == MATRIX_EXPERTS ? OPERATOR_GroupedMatmulV5 : OPERATOR_QuantMatmulV5);
 }
 
-/* The grouped product takes FP4 weights beside FP8 rows only in the NZ layout. E4M3 holds every E2M1 value.
+/* The grouped product takes FP4 weights beside FP8 rows only in the NZ layout, and before CANN 9.1 the dense
+ * one only in whole pairs of blocks and for bfloat16. E4M3 holds every E2M1 value.
  */
 static void allocate(struct npu *npu, struct device_matrix *matrix, const struct matrix_source *source) {
     const struct quant_format *format = &source->weights[0]->quantization->format;
-    const bool widened = format->codes == CODES_E2M1 && matrix->use == MATRIX_EXPERTS;
+    const bool dense_fits = matrix->depth % (2 * MX_BLOCK) == 0 && matrix->dtype == DTYPE_BF16;
+    const bool widened = format->codes == CODES_E2M1 && (matrix->use == MATRIX_EXPERTS || !dense_fits);
     const aclDataType type = format->codes == CODES_E2M1 && !widened ? ACL_FLOAT4_E2M1 : ACL_FLOAT8_E4M3FN;
-    if (widened) npu_detour(npu, "FP4 experts are widened to FP8, for the grouped product with FP8 rows");
+    if (widened)
+        npu_detour(npu, "FP4 %s are widened to FP8, for the product with FP8 rows",
+                   matrix->use == MATRIX_EXPERTS ? "experts" : "weights");
     if (format->input != INPUT_MXFP8)
         npu_detour(npu, "rows are rounded to MXFP8, which the MX product takes");
     matrix->arrays[ARRAY_WEIGHTS] =
