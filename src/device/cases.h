@@ -28,14 +28,14 @@ enum attention_form { ATTENTION_PAGED, ATTENTION_TREE, ATTENTION_UNCACHED, ATTEN
 enum { CASE_TEXT_SIZE = 160 };
 
 struct matrix_case {
+    struct quant_format formats[MAX_MATRIX_PARTS]; /* with no name where a part is not quantized */
     enum matrix_use use;
     int part_rows[MAX_MATRIX_PARTS]; /* 0 after the last */
     int columns, group_count;
-    struct quant_format formats[MAX_MATRIX_PARTS]; /* with no name where a part is not quantized */
-    bool reordered;                                /* its codes have a column order */
     enum dtype dtype;
-    bool biased;
     struct activation activation;
+    bool reordered; /* its codes have a column order */
+    bool biased;
     bool precise; /* its output buffer is */
 };
 

@@ -19,6 +19,8 @@ static const double PROBE_SHARE = 0.01;
  * measuring. */
 static const double COST_SMOOTHING = 0.15, COST_DRIFT = 0.0005;
 static const float HOPELESS_CHANCE = 0.05f;
+/* A probe might show the odds to be this much better. */
+static const float PROBE_HOPE = 0.2f;
 
 /* Costs are in the pace's units. */
 struct speculator {
@@ -179,12 +181,20 @@ static int backlog_of(const struct speculator *speculator, const struct round *r
     return round->decodes && useful_depth(round) > 0 ? drafter_backlog(speculator->drafter, round) : -1;
 }
 
+/* Not where the batch is so bound by arithmetic that better odds would change nothing. */
+static bool probe_may_help(const struct speculator *speculator, const struct round *round, int count) {
+    const double tokens = 1 + odds_of_next(&speculator->odds, &round->state->odds) + PROBE_HOPE;
+    return count == 1 || tokens * pace_cost(&speculator->pace, count) >
+                             pace_cost(&speculator->pace, 2 * count) + pass_cost(speculator, count);
+}
+
 /* Drafts one level for one sequence, in turn, if there is credit for it. The next token judges that without a
  * row. */
 static void choose_probe(struct speculator *speculator, const struct round *rounds, int count) {
     const int turn = (int)(speculator->probes++ % count), backlog = backlog_of(speculator, &rounds[turn]);
     memset(speculator->wanted, 0, count * sizeof *speculator->wanted);
-    speculator->wanted[turn] = backlog >= 0 && speculator->credit >= pass_cost(speculator, 1 + backlog);
+    speculator->wanted[turn] = backlog >= 0 && speculator->credit >= pass_cost(speculator, 1 + backlog) &&
+                               probe_may_help(speculator, &rounds[turn], count);
     if (speculator->wanted[turn]) speculator->credit = 0;
 }
 

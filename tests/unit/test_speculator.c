@@ -21,8 +21,10 @@ static double step_seconds(int rows) {
     return 0.01 * (rows <= FREE_ROWS ? 1 + rows / 50.0 : 1.08 * rows / FREE_ROWS);
 }
 
-int clock_gettime(clockid_t clock,
-                  struct timespec *now) { /* NOLINT(readability-inconsistent-declaration-parameter-name) */
+/* Takes the place of the C library's function, for this program alone. */
+int simulated_clock(clockid_t clock, struct timespec *now) __asm__("clock_gettime");
+
+int simulated_clock(clockid_t clock, struct timespec *now) {
     (void)clock;
     now->tv_sec = (time_t)world.now;
     now->tv_nsec = (long)((world.now - (double)now->tv_sec) * 1e9);
