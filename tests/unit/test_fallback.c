@@ -409,8 +409,9 @@ static void the_cost_of_expanding_weights_is_logged(void **state) {
                                         0,      SCALES_F16,   OFFSET_NONE, INPUT_ANY};
     struct rig rig = rig_new(DENSE);
     (void)state;
-    rig.extra_case =
-        &(struct op_case){OP_LINEAR, 10, .matrix = {MATRIX_LINEAR, {10000}, 320, 1, .formats = {format}}};
+    rig.extra_case = &(struct op_case){
+        OP_LINEAR, 10,
+        .matrix = {.formats = {format}, .part_rows = {10000}, .columns = 320, .group_count = 1}};
     rig_start(&rig);
     assert_contains(buffer_string(&rig.log),
                     "18.0 MB of quantized weights are expanded at load, and take 128.0 MB");
