@@ -128,10 +128,12 @@ static void a_refusal_is_a_verdict_and_a_fault_an_error(void **state) {
 }
 
 static void a_small_matrix_tells_the_size_of_the_real_one(void **state) {
-    const struct op_case op = {
-        OP_LINEAR,
-        .matrix = {
-            MATRIX_EXPERTS, {1536, 1536}, 128, 128, .dtype = DTYPE_BF16, .activation = {ACTIVATION_SWIGLU}}};
+    const struct op_case op = {OP_LINEAR, .matrix = {.use = MATRIX_EXPERTS,
+                                                     .part_rows = {1536, 1536},
+                                                     .columns = 128,
+                                                     .group_count = 128,
+                                                     .dtype = DTYPE_BF16,
+                                                     .activation = {ACTIVATION_SWIGLU}}};
     assert_float_equal(try_case(*state, &op).work.matrix_bytes / (4.0 * 128 * 3072 * 128), 1, 1e-6);
 }
 
