@@ -24,3 +24,7 @@ struct batch {
     /* Or NULL. A token of -1 - n is pick n of the step before, which the host has not seen yet. */
     const struct device_picks *earlier_picks;
 };
+
+static inline int slot_in_pages(const int32_t *pages, int page_size, int index) {
+    return pages[index / page_size] * page_size + index % page_size;
+}

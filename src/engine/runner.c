@@ -101,7 +101,7 @@ static struct draft_tree *tree_of(const struct step_entry *entry) {
 static void add_tree(struct input_builder *builder, const struct step_entry *entry, struct draft_tree *tree) {
     const bool chain = tree_is_chain(tree);
     for (int node = 0; node < tree->count; node++) {
-        tree->nodes[node].slot = slot_of(entry->pages, builder->page_size, entry->start + node);
+        tree->nodes[node].slot = slot_in_pages(entry->pages, builder->page_size, entry->start + node);
         input_want(builder, chain ? input_add_token(builder, tree->nodes[node].token, entry->start + node)
                                   : input_add_node(builder, tree, node, 0, entry->start));
     }
@@ -269,7 +269,7 @@ static bool keep_path(const struct runner *runner, const struct step_entry *entr
         moved |= node != depth;
         if (node != depth)
             model_copy_kv(runner->options.model, tree->nodes[node].slot,
-                          slot_of(entry->pages, runner->builder.page_size, entry->start + depth), 1);
+                          slot_in_pages(entry->pages, runner->builder.page_size, entry->start + depth), 1);
     }
     return moved;
 }

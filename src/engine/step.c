@@ -10,7 +10,6 @@ bool step_reserve(struct step *step, const struct step_bounds *bounds, struct ar
     const size_t logprob_bytes = (MAX_TOP_LOGPROBS + MAX_LISTED_TOKENS) * sizeof *step->logprobs;
     return (step->entries = arena_alloc(arena, bounds->sequences, sizeof *step->entries, "a step", error)) &&
            (step->outputs = arena_alloc(arena, bounds->rows, sizeof *step->outputs, "a step", error)) &&
-
            (step->pages = arena_alloc(arena, bounds->sequences, table_bytes, "a step", error)) &&
            (step->top_tokens = arena_alloc(arena, bounds->rows, top_bytes, "a step", error)) &&
            (step->logprobs = arena_alloc(arena, bounds->rows, logprob_bytes, "a step", error));
@@ -25,7 +24,6 @@ void step_clear(struct step *step) {
 static void add_output(struct step *step, const ud_request *request, int index) {
     float *logprobs = step->logprobs + step->logprob_count;
     step->outputs[step->output_count++] = (struct step_output){
-
         .index = index,
         .scores = {0, step->top_tokens + step->top_count, logprobs, logprobs + request->top_logprobs_num},
     };

@@ -46,7 +46,8 @@ static int add_row(struct input_builder *builder, int32_t token, int index, int 
 }
 
 int input_add_token(struct input_builder *builder, int32_t token, int index) {
-    return add_row(builder, token, index, slot_of(last_sequence(builder)->pages, builder->page_size, index));
+    return add_row(builder, token, index,
+                   slot_in_pages(last_sequence(builder)->pages, builder->page_size, index));
 }
 
 int input_add_node(struct input_builder *builder, const struct draft_tree *tree, int node, int first_depth,

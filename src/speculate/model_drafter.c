@@ -218,7 +218,7 @@ static void expand(struct model_drafter *drafter, struct round *round) {
     const int top_k = drafter->options.shape.top_k, first_index = level_index(drafter, round);
     for (int place = 0, node; place < top_k && (node = next_frontier(drafter, round)) >= 0; place++) {
         if (place == 0) input_add_sequence(builder, round->pages);
-        tree->nodes[node].slot = slot_of(round->pages, builder->page_size, first_index + place);
+        tree->nodes[node].slot = slot_in_pages(round->pages, builder->page_size, first_index + place);
         const int row = top_k == 1 ? input_add_token(builder, tree->nodes[node].token, first_index)
                                    : input_add_node(builder, tree, node, 1, root_index(drafter, round) + 1);
         builder->feature_rows[row] = tree->nodes[tree->nodes[node].parent].output;

@@ -1,6 +1,7 @@
 /* One sequence's part in a step, as speculation sees it. */
 #pragma once
 
+#include "device/batch.h"
 #include "speculate/ngram.h"
 #include "speculate/odds.h"
 
@@ -33,8 +34,4 @@ struct round {
 /* The index of the last token, which no model has seen yet. */
 static inline int round_end(const struct round *round) {
     return round->start + round->kept;
-}
-
-static inline int slot_of(const int32_t *pages, int page_size, int index) {
-    return pages[index / page_size] * page_size + index % page_size;
 }

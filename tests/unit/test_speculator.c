@@ -122,7 +122,7 @@ static void add_user(struct rig *rig, int prompt_length) {
                             .verified.nodes = rig->nodes[user][1],
                             .kept = prompt_length,
                             .goes_on = true};
-    for (int i = 0; i < prompt_length; i++) world.slots[i] = slot_of(round->pages, PAGE, i);
+    for (int i = 0; i < prompt_length; i++) world.slots[i] = slot_in_pages(round->pages, PAGE, i);
     speculator_choose(rig->speculator, round, 1);
     end_step(rig, round, 1, prompt_length);
 }
@@ -141,7 +141,7 @@ static double speed_over(struct rig *rig, int tokens) {
         speculator_choose(rig->speculator, rig->rounds, rig->users);
         for (struct round *round = rig->rounds; round < rig->rounds + rig->users; round++) {
             for (int i = 0; i < round->verified.count; i++)
-                world.slots[rows++] = slot_of(round->pages, PAGE, round->start + i);
+                world.slots[rows++] = slot_in_pages(round->pages, PAGE, round->start + i);
             for (round->kept = 1;
                  tree_child(&round->verified, round->kept - 1, world.tokens[round_end(round)]) > 0;)
                 round->kept++;

@@ -42,8 +42,7 @@ void attention_load_queries(const struct attention_call *call, const struct quer
 
 static const char *cached_strip(const struct attention_call *call, const struct query_tile *tile, int index) {
     const struct kv_place *place = &call->op->kv;
-    int page_size = place->cache->layout.page_size;
-    int slot = tile->sequence->pages[index / page_size] * page_size + index % page_size;
+    int slot = slot_in_pages(tile->sequence->pages, place->cache->layout.page_size, index);
     return kv_strip(place->cache, place->layer, tile->kv_head, slot);
 }
 

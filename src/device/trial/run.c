@@ -76,7 +76,7 @@ void run_batch_add(struct run *run, struct run_batch *batch, const int32_t *page
     for (int index = start; index < start + count; index++) {
         const int row = batch->batch.row_count++;
         batch->indices[row] = index;
-        batch->slots[row] = pages[index / page_size] * page_size + index % page_size;
+        batch->slots[row] = slot_in_pages(pages, page_size, index);
     }
 }
 
