@@ -17,6 +17,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/experts_config.h"
 #include "device/batch.h"
+#include "device/draw.h"
 
 struct device_buffer; /* activations: rows of one width, in the device's own type */
 struct device_vector; /* a norm's weights, or attention sinks */
@@ -25,7 +26,7 @@ struct device_kv;     /* the paged cache of all layers, in the device's own layo
 
 struct device_routes; /* each row's experts and their weights, and where permute put its copies */
 struct device_groups; /* how many consecutive rows belong to each expert */
-struct device_picks;  /* the best token of each of a step's outputs */
+struct device_picks;  /* the token of each of a step's outputs */
 
 enum group_list_kind { GROUP_LIST_CUMULATIVE, GROUP_LIST_COUNTS };
 
@@ -291,6 +292,9 @@ struct device_ops {
                         struct device_picks *picks, int first);
     void (*send_picks)(struct device *device, struct device_picks *picks, int count);
     bool (*read_picks)(struct device *device, struct device_picks *picks, int32_t *tokens, ud_error *error);
+    /* Optional, with those: as pick_tokens, but each row by its own rule. */
+    void (*draw_tokens)(struct device *device, int rows, const struct device_buffer *logits,
+                        const struct draw_rule *rules, struct device_picks *picks, int first);
 };
 
 struct device *device_open(const struct device_options *options, ud_error *error);

@@ -24,6 +24,7 @@ struct runner {
     struct step *step;
     int first_number, end_number;
     float *logits;
+    struct draw_rule *rules;
     int32_t *picked;
     struct logits_task tasks[LOGIT_SLICE_ROWS];
 };
@@ -46,6 +47,7 @@ struct runner *runner_new(const struct runner_options *options, struct arena *ar
         (runner->rounds = arena_alloc(arena, bounds->sequences, sizeof *runner->rounds, "a step", error)) &&
         (runner->nodes = arena_alloc(arena, bounds->sequences, options->shape.nodes * sizeof *runner->nodes,
                                      "a step", error)) &&
+        (runner->rules = arena_alloc(arena, bounds->rows, sizeof *runner->rules, "a step", error)) &&
         (runner->picked = arena_alloc(arena, bounds->rows, sizeof *runner->picked, "a step", error)) &&
         (runner->logits =
              arena_alloc(arena, LOGIT_SLICE_ROWS, vocab_size * sizeof(float), "logits", error)) &&
@@ -132,15 +134,26 @@ static void add_entry(struct input_builder *builder, struct step_entry *entry) {
     entry->end_number = builder->input.output_count;
 }
 
-static bool needs_logits(const struct step *step) {
-    for (const struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++) {
-        if (entry->skipped || entry->output_count == 0) continue;
-        const ud_request *request = sequence_request(entry->sequence);
-        const int generated = entry->outputs->index + 1 - (int)request->prompt_length;
-        if (generated < 0 || request->return_logprob || !sampler_takes_largest(request, generated))
-            return true;
+/* Returns false if the host has to see the logits. */
+static bool write_rules(struct step_entry *entry, struct draw_rule *rules) {
+    const ud_request *request = sequence_request(entry->sequence);
+    const struct draft_tree *tree = tree_of(entry);
+    for (int i = 0; i < entry->end_number - entry->first_number; i++) {
+        const int index = entry->outputs[tree ? tree->nodes[i].depth : i].index;
+        const int generated = index + 1 - (int)request->prompt_length;
+        if (generated < 0 || request->return_logprob ||
+            !sampler_plain_rule(request, entry->sequence->sample, generated, &rules[entry->first_number + i]))
+            return false;
     }
-    return false;
+    return true;
+}
+
+static struct device_picks *pick_on_device(const struct runner *runner, const struct step *step) {
+    bool greedy = true;
+    for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
+        if (!entry->skipped && !write_rules(entry, runner->rules)) return NULL;
+    for (int i = 0; i < step->computed_count; i++) greedy &= runner->rules[i].temperature == 0;
+    return model_pick(runner->options.model, step->computed_count, greedy ? NULL : runner->rules);
 }
 
 bool runner_launch(struct runner *runner, struct step *step) {
@@ -153,9 +166,7 @@ bool runner_launch(struct runner *runner, struct step *step) {
     step->computed_count = input->output_count;
     step->launched = input->batch.row_count > 0;
     if (step->launched) model_forward(runner->options.model, input);
-    step->picks = step->launched && !needs_logits(step)
-                      ? model_pick(runner->options.model, step->computed_count)
-                      : NULL;
+    step->picks = step->launched ? pick_on_device(runner, step) : NULL;
 
     /* The next round depends on how much of this one is accepted. */
     runner->unread = runner->options.speculator ? NULL : step->picks;

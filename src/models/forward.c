@@ -120,13 +120,17 @@ bool model_read_logits(struct model *model, int first, int count, float *logits,
     return model->pass.device->ops->read_rows(model->pass.device, model->logits, count, logits, error);
 }
 
-struct device_picks *model_pick(struct model *model, int count) {
+struct device_picks *model_pick(struct model *model, int count, const struct draw_rule *rules) {
     struct device *device = model->pass.device;
+    if (rules && !device->ops->draw_tokens) return NULL;
     struct device_picks *picks = model->picks[model->turn ^= 1];
     for (int first = 0; picks && first < count; first += PICK_SLICE_ROWS) {
         const int rows = MIN(PICK_SLICE_ROWS, count - first);
         run_head(model, first, rows);
-        device->ops->pick_tokens(device, rows, model->logits, picks, first);
+        if (rules)
+            device->ops->draw_tokens(device, rows, model->logits, rules + first, picks, first);
+        else
+            device->ops->pick_tokens(device, rows, model->logits, picks, first);
     }
     if (picks) device->ops->send_picks(device, picks, count);
     return picks;

@@ -76,10 +76,10 @@ void model_forward(struct model *model, const struct model_input *input);
 /* Awaits the step, and gives the logits of `count` outputs from `first`: at most a slice, and maybe none. */
 bool model_read_logits(struct model *model, int first, int count, float *logits, ud_error *error);
 
-/* Instead of reading logits: queues the choice of the best token for each of `count` outputs, or returns NULL
- * if the device leaves that to the host. The next step may be queued before they are read, but not the one
- * after. */
-struct device_picks *model_pick(struct model *model, int count);
+/* Instead of reading logits: queues the choice of a token for each of `count` outputs, by its rule or with no
+ * `rules` the best. Returns NULL if the device leaves that to the host. The next step may be queued before
+ * they are read, but not the one after. */
+struct device_picks *model_pick(struct model *model, int count, const struct draw_rule *rules);
 bool model_read_picks(struct model *model, struct device_picks *picks, int32_t *tokens, ud_error *error);
 
 /* As the device's copy_kv. */

@@ -23,8 +23,15 @@ static bool is_greedy(const ud_request *request) {
     return request->temperature < GREEDY_BELOW || request->top_k == 1;
 }
 
-bool sampler_takes_largest(const ud_request *request, int generated_count) {
-    return is_greedy(request) && !has_penalties(request) && request->logit_bias_count == 0 &&
+static double random_fraction(const ud_request *request, int sample, int generated_count) {
+    uint64_t stream = random_at(random_at((uint64_t)request->sampling_seed, 0), sample);
+    return random_unit(random_at(stream, request->prompt_length + generated_count));
+}
+
+bool sampler_plain_rule(const ud_request *request, int sample, int generated_count, struct draw_rule *rule) {
+    *rule = (struct draw_rule){is_greedy(request) ? 0 : request->temperature, request->top_k, request->top_p,
+                               request->min_p, random_fraction(request, sample, generated_count)};
+    return !has_penalties(request) && request->logit_bias_count == 0 &&
            generated_count >= request->min_new_tokens;
 }
 
@@ -106,8 +113,7 @@ bool sampler_draw(const struct sampler *sampler, const struct sample_position *p
     if (!isfinite(softmax.max)) return false;
     if (scores || !greedy) softmax_compute(&softmax);
 
-    uint64_t stream = random_at(random_at((uint64_t)request->sampling_seed, 0), position->sample);
-    double fraction = random_unit(random_at(stream, request->prompt_length + position->generated_count));
+    double fraction = random_fraction(request, position->sample, position->generated_count);
     *token = greedy ? first_with_logit(logits, softmax.max) : pick(sampler, &softmax, request, fraction);
     if (scores) fill_scores(&softmax, request, *token, scores);
     return true;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "device/draw.h"
 
 /* One thread's working memory. */
 struct sampler {
@@ -34,8 +35,8 @@ struct sample_position {
     int generated_count;
 };
 
-/* Whether the token drawn after `generated_count` others is simply that of the largest logit. */
-bool sampler_takes_largest(const ud_request *request, int generated_count);
+/* Whether the token after `generated_count` others is drawn from the logits as they come, by this rule. */
+bool sampler_plain_rule(const ud_request *request, int sample, int generated_count, struct draw_rule *rule);
 
 /* Both return false if the logits allow no token, which means that they are not finite or are all masked.
  * Drawing changes the logits. `scores` may be NULL there. */

@@ -135,12 +135,12 @@ static int read_steps(struct rig *rig) {
 static int pick_steps(struct rig *rig) {
     const struct outcome *expected = &world.expected[rig->config - world.configs];
     forward(rig, 0, NULL);
-    struct device_picks *picks = model_pick(rig->model, SEQUENCES), *next = NULL;
+    struct device_picks *picks = model_pick(rig->model, SEQUENCES, NULL), *next = NULL;
     for (int step = 0; step < STEPS; step++, picks = next) {
         int32_t tokens[SEQUENCES];
         if (step + 1 < STEPS) {
             forward(rig, step + 1, picks);
-            next = model_pick(rig->model, SEQUENCES);
+            next = model_pick(rig->model, SEQUENCES, NULL);
         }
         if (!model_read_picks(rig->model, picks, tokens, &rig->error)) {
             if (step + 1 < STEPS) model_read_picks(rig->model, next, tokens, &(ud_error){0});

@@ -255,6 +255,13 @@ static void pick_tokens(struct device *device, int rows, const struct device_buf
     call.ops->pick_tokens(call.device, rows, input(call, logits), ((struct twin_picks *)picks)->inner, first);
 }
 
+static void draw_tokens(struct device *device, int rows, const struct device_buffer *logits,
+                        const struct draw_rule *rules, struct device_picks *picks, int first) {
+    const struct call call = call_on(device, ACCELERATOR);
+    call.ops->draw_tokens(call.device, rows, input(call, logits), rules, ((struct twin_picks *)picks)->inner,
+                          first);
+}
+
 void pair_add_operations(struct device_ops *ops) {
     ops->begin_step = begin_step;
     ops->embed = embed;
@@ -272,4 +279,5 @@ void pair_add_operations(struct device_ops *ops) {
     ops->permute = permute;
     ops->combine = combine;
     ops->pick_tokens = pick_tokens;
+    ops->draw_tokens = draw_tokens;
 }

@@ -11,6 +11,7 @@ static void *allocate(struct pair *pair, size_t count, size_t item_size, ud_erro
 static void drop_picks(struct device_ops *ops) {
     ops->new_picks = NULL;
     ops->pick_tokens = NULL;
+    ops->draw_tokens = NULL;
     ops->send_picks = NULL;
     ops->read_picks = NULL;
 }
@@ -204,6 +205,7 @@ struct device *pair_open(struct device *accelerator, struct device *host, const 
         pair->base.page_multiple = MAX(accelerator->page_multiple, host->page_multiple);
     pair_add_transfers(&pair->ops);
     pair_add_operations(&pair->ops);
+    if (!accelerator->ops->draw_tokens) pair->ops.draw_tokens = NULL;
     if (!accelerator->ops->new_picks || pair->side_of[OP_PICK_TOKENS] == HOST) drop_picks(&pair->ops);
     return &pair->base;
 }

@@ -81,6 +81,29 @@ static void pick_slice(struct run *run, const struct rows *logits, struct device
     if (picks) run->ops->pick_tokens(run->device, rows, logits->buffer, picks, first);
 }
 
+/* Three tokens share all the weight, as 1/4, 1 and 1/2 at a temperature of 1. Each rule changes the draw. */
+static void try_draws(struct run *run, const struct rows *logits, struct device_picks *picks) {
+    static const struct draw_rule rules[PICKS] = {
+        {4, -1, 1, 0, 0.25}, {1, 2, 1, 0, 0.05}, {1, -1, 0.5f, 0, 0.9}, {1, -1, 1, 0.3f, 0.69}};
+    const int first = 0, middle = logits->width / 2, last = logits->width - 1;
+    int32_t tokens[PICKS] = {first, middle, middle, last};
+    run_fill(run, logits->values, (size_t)PICKS * logits->width, -200, 1);
+    for (float *row = logits->values; row < logits->values + (size_t)PICKS * logits->width;
+         row += logits->width) {
+        row[first] = -1.375f;
+        row[middle] = 0;
+        row[last] = -0.6875f;
+    }
+    run_send(run, logits, PICKS);
+    if (picks) {
+        memset(tokens, 0, sizeof tokens);
+        run->ops->draw_tokens(run->device, PICKS, logits->buffer, rules, picks, 0);
+        run->ops->send_picks(run->device, picks, PICKS);
+        run_check(run, run->ops->read_picks(run->device, picks, tokens, &run->error));
+    }
+    for (int i = 0; i < PICKS; i++) run_record_row(run, &(float){(float)tokens[i]}, 1, true);
+}
+
 /* The next step embeds two of the picks before they are read. A reference with no picks is told the answer.
  */
 void try_picks(struct run *run) {
@@ -115,4 +138,6 @@ void try_picks(struct run *run) {
     }
     for (int i = 0; i < PICKS; i++) run_record_row(run, &(float){(float)tokens[i]}, 1, true);
     run_record(run, &embedded, batch->batch.row_count, false);
+    if (run->bench->device->ops->draw_tokens && vocabulary >= 3 && !run->failed)
+        try_draws(run, &logits, picks);
 }
