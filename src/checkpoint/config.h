@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "checkpoint/experts_config.h"
 #include "checkpoint/rope_config.h"
+#include "checkpoint/vision_config.h"
 
 enum { MAX_END_TOKENS = 32 };
 
@@ -53,6 +54,7 @@ struct model_config {
     struct rope_config rope;
     struct latent_config latent;
     struct experts_config experts;
+    struct vision_config vision;
 
     int32_t end_tokens[MAX_END_TOKENS];
     int end_token_count;
