@@ -4,7 +4,7 @@
  * with no quantized part may also be used by another device that was opened with the same options. Operations
  * return nothing: they are queued in order, and a read awaits them and reports what went wrong. Host
  * arguments need to live only for the call, and a batch until the last operation that takes it has been
- * queued. One thread at a time uses a device.
+ * queued. Any of them may be given no rows, as on an idle rank. One thread at a time uses a device.
  *
  * On the CPU every operation takes every shape, and a row's result never depends on the rows beside it.
  * Another device fails with UD_ERR_UNSUPPORTED at what it cannot do; fallback.h finds that out at start-up.
@@ -18,6 +18,7 @@
 #include "checkpoint/experts_config.h"
 #include "device/batch.h"
 #include "device/draw.h"
+#include "device/exchange.h"
 
 struct device_buffer; /* activations: rows of one width, in the device's own type */
 struct device_vector; /* a norm's weights, or attention sinks */
@@ -27,6 +28,8 @@ struct device_kv;     /* the paged cache of all layers, in the device's own layo
 struct device_routes; /* each row's experts and their weights, and where permute put its copies */
 struct device_groups; /* how many consecutive rows belong to each expert */
 struct device_picks;  /* the token of each of a step's outputs */
+struct device_peers;  /* a group of ranks that it exchanges rows with by its own means */
+struct comm;
 
 enum group_list_kind { GROUP_LIST_CUMULATIVE, GROUP_LIST_COUNTS };
 
@@ -283,6 +286,16 @@ struct device_ops {
     void (*combine)(struct device *device, int rows, const struct combine_op *op);
     /* Optional; see device_mlp. */
     void (*mlp)(struct device *device, int rows, const struct mlp_op *op);
+
+    /* Optional, all or none: collectives of its own. Without them, link.h moves rows through the host. Every
+     * rank of `comm` joins at once, before anything is loaded; that lowers free_memory, and lasts until the
+     * device is closed. UD_ERR_UNSUPPORTED, on all ranks alike, leaves the work to the host. */
+    struct device_peers *(*join)(struct device *device, struct comm *comm, ud_error *error);
+    void (*exchange)(struct device *device, struct device_peers *peers, const struct exchange_op *op);
+    void (*finish_exchange)(struct device *device, struct device_peers *peers);
+    /* Optional, where buffers are floats in the host's memory and nothing is queued: ranks then send from
+     * them and receive into them. The stride is in floats. */
+    float *(*host_rows)(const struct device_buffer *buffer, size_t *stride);
 
     /* Optional, all or none: greedy tokens that stay on the device, so that the next step can be queued
      * before this one is awaited. A step picks from each slice of its logits, and then sends them all;

@@ -1,8 +1,14 @@
-/* A model on a device: tokens in, logits out. It is used by one thread at a time. */
+/* A model on a device: tokens in, logits out. It is used by one thread at a time.
+ *
+ * Over several ranks, each plans and loads its share, and then all make the same calls in the same order, for
+ * the target and for its draft. A rank that has no part in a call does nothing, and succeeds. Logits, picks
+ * and the draft are on the last stage. */
 #pragma once
 
 #include "checkpoint/eagle.h"
 #include "device/cases.h"
+#include "device/link.h"
+#include "layers/ranks.h"
 
 /* Logits are made this many rows at a time: 2,048 rows of a 152,000-token vocabulary would be 1.2 GB. */
 enum { LOGIT_SLICE_ROWS = 48 };
@@ -17,16 +23,17 @@ struct model_source {
     enum dtype dtype; /* of matrices; DTYPE_COUNT keeps each as it is stored */
 };
 
-/* What the model needs and costs, known before anything is loaded. */
+/* What the model needs and costs, known before anything is loaded. Memory is that of this rank's share, and
+ * the costs of a step are the whole model's. */
 struct model_facts {
     enum dtype dtype;     /* of the embedding, which stands for all the matrices */
     char formats[128];    /* of the matrices, for people */
     bool mostly_integers; /* of the products that a token meets */
-    double weight_bytes;
+    double weight_bytes, whole_weight_bytes;
     size_t row_bytes, fixed_bytes; /* of activations: for each row of the largest step, and besides */
     int logit_count;               /* of each output */
     int context_length;            /* its own */
-    int kv_layers;
+    int kv_layers;                 /* 0 for a draft on a stage before the last */
     struct head_shape kv_shape;
 
     double dense_bytes, expert_bytes; /* of the weights that every step reads, and of all routed experts */
@@ -37,6 +44,9 @@ struct model_facts {
 
 /* Wires the model and checks its tensors against the config. */
 struct model *model_plan(const struct model_source *source, ud_error *error);
+/* The same for one rank's share of it. A draft takes its target's ranks. */
+struct model *model_plan_share(const struct model_source *source, const struct model_ranks *ranks,
+                               ud_error *error);
 const struct model_facts *model_facts(const struct model *model);
 
 /* Plans a model that drafts for `target`, which is not yet loaded: an EAGLE head, or with no `eagle` an
@@ -49,8 +59,18 @@ struct model *model_plan_draft(const struct model_source *source, const struct e
 /* Before it is loaded: adds the operations and shapes that it will ask of a device. */
 bool model_list_cases(const struct model *model, struct case_list *cases, ud_error *error);
 
-/* Reads the weights, and makes the cache and the buffers for steps of up to `max_rows`. The device outlives
- * the model. After a failure it may be called again. */
+/* Over ranks, all call this at once, before the pool is sized, since it may take some of the device's memory.
+ * `stage` has this stage's ranks, and `pipeline` this rank's like in every stage, in the stages' order. One
+ * that would have a single rank may be NULL. They outlive the model. `device` is not wrapped by a fallback.
+ */
+bool model_connect(struct model *model, struct device *device, struct comm *stage, struct comm *pipeline,
+                   ud_error *error);
+
+/* What this rank has sent, for the target and its draft. */
+struct link_traffic model_traffic(const struct model *model);
+
+/* Reads the weights, and makes the cache and the buffers for steps of up to `max_rows` in each attention
+ * group. The device outlives the model. After a failure it may be called again. It involves no other rank. */
 bool model_load(struct model *model, struct device *device, int max_rows, const struct kv_layout *layout,
                 int pages, ud_error *error);
 void model_free(struct model *model);
@@ -69,16 +89,26 @@ struct model_input {
      * this output of its own last step. */
     const int32_t *feature_rows;
     bool own_features;
+
+    /* With several attention groups, all the above is this rank's group's, and may be empty. These then give
+     * every group's row_count and output_count. */
+    const int32_t *group_rows, *group_outputs;
 };
 
+/* A stage takes the stream from the one before it, and gives it to the next; it may wait for either. */
 void model_forward(struct model *model, const struct model_input *input);
 
-/* Awaits the step, and gives the logits of `count` outputs from `first`: at most a slice, and maybe none. */
+/* Awaits the step, and gives the logits of `count` outputs from `first`: at most a slice, and maybe none.
+ *
+ * Over ranks, the outputs are those of all attention groups in their order, and the last stage's first rank
+ * gets the logits. With head_by_group they are the group's own, its first rank gets them, and no other group
+ * takes part. The other ranks only await, and may give NULL. */
 bool model_read_logits(struct model *model, int first, int count, float *logits, ud_error *error);
 
 /* Instead of reading logits: queues the choice of a token for each of `count` outputs, by its rule or with no
  * `rules` the best. Returns NULL if the device leaves that to the host. The next step may be queued before
- * they are read, but not the one after. */
+ * they are read, but not the one after. Over ranks, outputs are numbered as above, and every rank that takes
+ * part gets the same picks; a stage before the last gets NULL. */
 struct device_picks *model_pick(struct model *model, int count, const struct draw_rule *rules);
 bool model_read_picks(struct model *model, struct device_picks *picks, int32_t *tokens, ud_error *error);
 
