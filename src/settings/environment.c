@@ -1,5 +1,5 @@
-/* The hub's variables, with the precedence and spellings of huggingface_hub, and CANN's. An empty one counts
- * as unset. */
+/* The hub's variables, with the precedence and spellings of huggingface_hub, CANN's, and those of MPI's
+ * launchers. An empty one counts as unset. */
 #include "settings/settings.h"
 
 #include <ctype.h>
@@ -143,21 +143,52 @@ static bool read_certificates(struct hub_settings *hub, char *const *environment
            take_trimmed(bundle && folder_exists(bundle) ? &hub->ca_dir : &hub->ca_file, bundle, "");
 }
 
+/* 0 if the value is missing or is no count. */
+static int count_in(const char *value) {
+    const long count = value ? strtol(value, NULL, 10) : 0;
+    return count > 0 && count <= INT32_MAX ? (int)count : 0;
+}
+
+/* Open MPI's and PMIx's are read so that a launch that MPICH cannot join is refused, and does not start a
+ * server for each task. */
+static void read_launcher(struct parallel_settings *parallel, char *const *environment) {
+    parallel->launched_rank = count_in(first_of(environment, "PMI_RANK OMPI_COMM_WORLD_RANK PMIX_RANK"));
+    parallel->launched_size = count_in(first_of(environment, "PMI_SIZE OMPI_COMM_WORLD_SIZE"));
+    if (!parallel->launched_size && first_of(environment, "PMIX_RANK"))
+        parallel->launched_size = count_in(first_of(environment, "SLURM_STEP_NUM_TASKS"));
+}
+
+#define CAPACITY_VARIABLE "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
+
+static bool read_capacity(struct settings *settings, char *const *environment, ud_error *error) {
+    static const char flag[] = "deepep-max-dispatch-tokens";
+    const char *value = first_of(environment, CAPACITY_VARIABLE);
+    return !value || json_object_get(settings->given, flag) || settings_set(settings, flag, value, error) ||
+           FAIL_IN(error, CAPACITY_VARIABLE);
+}
+
+static bool is_inert(const char *variable) {
+    static const char *const prefixes[] = {"SGLANG_", "STREAMS_PER_DEVICE=", "PYTORCH_NPU_ALLOC_CONF="};
+    if (strncmp(variable, CAPACITY_VARIABLE "=", sizeof CAPACITY_VARIABLE) == 0) return false;
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (strncmp(variable, prefixes[i], strlen(prefixes[i])) == 0) return true;
+    return false;
+}
+
 /* Launch scripts for SGLang set these. */
 static bool note_inert_variables(json_t *names, char *const *environment) {
-    static const char *const prefixes[] = {"SGLANG_", "STREAMS_PER_DEVICE=", "PYTORCH_NPU_ALLOC_CONF="};
     json_array_clear(names);
     for (; *environment; environment++)
-        for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-            if (strncmp(*environment, prefixes[i], strlen(prefixes[i])) == 0 &&
-                json_array_append_new(names,
-                                      json_stringn_nocheck(*environment, strcspn(*environment, "="))) != 0)
-                return false;
+        if (is_inert(*environment) &&
+            json_array_append_new(names, json_stringn_nocheck(*environment, strcspn(*environment, "="))) != 0)
+            return false;
     return true;
 }
 
 bool settings_read_environment(struct settings *settings, char *const *environment, ud_error *error) {
     if (!environment) return true;
+    if (!read_capacity(settings, environment, error)) return false;
+    read_launcher(&settings->parallel, environment);
     struct hub_settings *hub = &settings->hub;
     hub->offline = is_true(first_of(environment, "HF_HUB_OFFLINE TRANSFORMERS_OFFLINE"));
     bool read = take_trimmed(&hub->endpoint, first_of(environment, "HF_ENDPOINT"), "/") &&

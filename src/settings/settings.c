@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/utf8.h"
+#include "settings/parallel.h"
 #include "settings/speculation.h"
 
 /* The strings that the environment sets and no flag does. */
@@ -93,7 +94,8 @@ bool settings_check(const struct settings *settings, ud_error *error) {
     if (settings->enable_priority_scheduling && strcmp(settings->schedule_policy, "lpm") == 0)
         return FAIL(error, UD_ERR_INVALID,
                     "--enable-priority-scheduling and --schedule-policy lpm are two policies; give one");
-    return speculation_check(settings, error) && check_key("api-key", settings->api_key, error) &&
+    return speculation_check(settings, error) && parallel_check(settings, error) &&
+           check_key("api-key", settings->api_key, error) &&
            check_key("admin-api-key", settings->admin_api_key, error);
 }
 

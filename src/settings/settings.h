@@ -32,6 +32,26 @@ struct speculation_settings {
     int64_t ngram_min_match, ngram_max_match, ngram_min_breadth, ngram_max_breadth, ngram_capacity;
 };
 
+enum { MAX_RANKS = 1024 };
+
+/* As they were given; see parallel.h. */
+struct parallel_settings {
+    int64_t tp_size, pp_size, dp_size, ep_size, attn_dp_size;
+    bool dp_attention, dp_lm_head, dp_encoder, single_batch_overlap;
+    char *a2a_backend;  /* none, deepep */
+    char *deepep_mode;  /* auto, normal, low_latency */
+    char *load_balance; /* auto, round_robin, total_requests, total_tokens */
+    int64_t dispatch_capacity;
+
+    int64_t nodes, node_rank;
+    char *address;
+    double join_timeout; /* seconds */
+    int64_t card_step;
+    json_t *numa_nodes;
+
+    int launched_rank, launched_size; /* from the variables of mpiexec or srun; else 0 */
+};
+
 /* Strings are owned, and NULL when unset. A choice is kept as its canonical spelling. */
 struct settings {
     /* Model */
@@ -72,6 +92,7 @@ struct settings {
     double log_interval; /* seconds between lines of statistics */
 
     struct speculation_settings speculation;
+    struct parallel_settings parallel;
 
     /* Sampling and text */
     int64_t random_seed;     /* -1: drawn at start-up */
@@ -105,8 +126,8 @@ void settings_free(struct settings *settings);
 /* Sets what the flag --NAME sets. A switch takes "true" or "false". */
 bool settings_set(struct settings *settings, const char *name, const char *value, ud_error *error);
 
-/* Takes the hub's and CANN's variables from a NULL-terminated list of NAME=VALUE. What a flag has set stays.
- */
+/* Takes the variables of the hub, CANN and MPI's launchers from a NULL-terminated list of NAME=VALUE. What a
+ * flag has set stays. */
 bool settings_read_environment(struct settings *settings, char *const *environment, ud_error *error);
 
 /* Checks what no single flag can: that the required ones are present and that they agree. */

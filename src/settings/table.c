@@ -6,10 +6,11 @@
 #define INERT .use = FLAG_INERT
 #define REFUSED .use = FLAG_REFUSED
 #define COUNT_FROM(least) .min = (least), .max = INT32_MAX
+#define RANKS .initial = "1", .min = 1, .max = MAX_RANKS
 
 static const char model[] = "Model", device[] = "Device", memory[] = "Memory and scheduling",
                   sampling[] = "Sampling and text", speculation[] = "Speculative decoding",
-                  logging[] = "Logging";
+                  parallelism[] = "Parallelism", logging[] = "Logging";
 const char settings_server_group[] = "Server";
 #define server settings_server_group
 
@@ -17,8 +18,7 @@ static const char needless[] = "needless in Updraft", kernels[] = "choice of ker
                   graphs[] = "graph capture and compilation", tuning[] = "scheduling and tuning",
                   diagnostics[] = "detail of logs";
 
-static const char parallelism[] = "parallelism", placement[] = "device placement",
-                  experts[] = "expert parallelism",
+static const char experts[] = "moving experts between ranks",
                   drafts[] = "drafts that change the output or the vocabulary", parsers[] = "output parsers",
                   tracing[] = "tracing", images[] = "images", lora[] = "LoRA",
                   disaggregation[] = "disaggregation", offloading[] = "offloading",
@@ -130,6 +130,49 @@ static const struct flag flags[] = {
     {"speculative-ngram-capacity", speculation, FLAG_INTEGER, APPLIED(speculation.ngram_capacity),
      .initial = "10000000", .min = 1, .max = 1 << 30, .help = "Bound on the recent text that is remembered."},
 
+    {"tp-size", parallelism, FLAG_INTEGER, APPLIED(parallel.tp_size), RANKS, .aliases = "tp tensor-parallel-size",
+     .help = "Ranks that share out each layer."},
+    {"pp-size", parallelism, FLAG_INTEGER, APPLIED(parallel.pp_size), RANKS, .aliases = "pp pipeline-parallel-size",
+     .help = "Stages, each with its own layers and --tp-size ranks."},
+    {"dp-size", parallelism, FLAG_INTEGER, APPLIED(parallel.dp_size), RANKS, .aliases = "dp data-parallel-size",
+     .help = "Replicas behind one port, each with its own ranks."},
+    {"load-balance-method", parallelism, FLAG_CHOICE, APPLIED(parallel.load_balance), .initial = "auto",
+     .choices = "auto round_robin total_requests=shortest_queue total_tokens=minimum_tokens", .value_name = "METHOD",
+     .help = "How a request's replica or attention part is chosen."},
+    {"attn-dp-size", parallelism, FLAG_INTEGER, APPLIED(parallel.attn_dp_size), RANKS,
+     .aliases = "attention-data-parallel-size",
+     .help = "Parts of --tp-size that have their own requests and KV cache, and share the experts."},
+    {"enable-dp-attention", parallelism, FLAG_SWITCH, APPLIED(parallel.dp_attention),
+     .help = "Read --dp-size as --attn-dp-size."},
+    {"enable-dp-lm-head", parallelism, FLAG_SWITCH, APPLIED(parallel.dp_lm_head),
+     .help = "Give each attention part an output head of its own."},
+    {"ep-size", parallelism, FLAG_INTEGER, APPLIED(parallel.ep_size), RANKS, .aliases = "ep expert-parallel-size",
+     .help = "Parts of --tp-size that hold different experts."},
+    {"moe-a2a-backend", parallelism, FLAG_CHOICE, APPLIED(parallel.a2a_backend), .initial = "none",
+     .choices = "none=ascend_tp deepep", .value_name = "NAME",
+     .help = "With deepep, tokens travel to their experts, and --ep-size is --tp-size."},
+    {"deepep-mode", parallelism, FLAG_CHOICE, APPLIED(parallel.deepep_mode), .initial = "auto",
+     .choices = "auto normal low_latency", .value_name = "MODE",
+     .help = "Exchange counts first, or send into a fixed capacity. With auto, the first is for prefill."},
+    {"deepep-max-dispatch-tokens", parallelism, FLAG_INTEGER, APPLIED(parallel.dispatch_capacity), .initial = "128",
+     .min = 1, .max = 65536, .help = "A rank's tokens in one low-latency dispatch."},
+    {"enable-single-batch-overlap", parallelism, FLAG_SWITCH, APPLIED(parallel.single_batch_overlap),
+     .help = "Compute the shared experts while the routed ones' results travel."},
+    {"mm-enable-dp-encoder", parallelism, FLAG_SWITCH, APPLIED(parallel.dp_encoder),
+     .help = "Share out whole images among the ranks."},
+    {"nnodes", parallelism, FLAG_INTEGER, APPLIED(parallel.nodes), RANKS,
+     .help = "Hosts that the ranks are spread over, with one command on each."},
+    {"node-rank", parallelism, FLAG_INTEGER, APPLIED(parallel.node_rank), .initial = "0", .min = 0,
+     .max = MAX_RANKS - 1, .help = "Which of them this is. Host 0 serves."},
+    {"dist-init-addr", parallelism, FLAG_TEXT, APPLIED(parallel.address), .aliases = "nccl-init-addr",
+     .value_name = "HOST:PORT", .help = "Where host 0 awaits the others."},
+    {"dist-timeout", parallelism, FLAG_REAL, APPLIED(parallel.join_timeout), .initial = "1800", .min = 0,
+     .above_min = true, .max = INT32_MAX, .value_name = "SECONDS", .help = "How long hosts wait for one another to start."},
+    {"gpu-id-step", parallelism, FLAG_INTEGER, APPLIED(parallel.card_step), .initial = "1", .min = 1, .max = 4095,
+     .help = "Distance between the cards of a host's ranks, from --base-gpu-id on."},
+    {"numa-node", parallelism, FLAG_LIST, APPLIED(parallel.numa_nodes), .value_name = "NODE",
+     .help = "The NUMA node of each of this host's ranks, instead of an even spread."},
+
     {"random-seed", sampling, FLAG_INTEGER, APPLIED(random_seed), .initial = "-1", .min = -1, .max = INT64_MAX,
      .help = "Seeds the requests that bring no seed. With -1 it is drawn at start-up."},
     {"sampling-defaults", sampling, FLAG_CHOICE, APPLIED(sampling_defaults), .initial = "model",
@@ -164,7 +207,7 @@ static const struct flag flags[] = {
      .value_name = "BYTES", .help = "Bytes a second at which a client must send its request and read its reply."},
     {"watchdog-timeout", server, FLAG_REAL, APPLIED(watchdog_timeout), .initial = "300", .min = 0,
      .above_min = true, .max = INT32_MAX, .value_name = "SECONDS",
-     .help = "How long one step may run before /health fails."},
+     .help = "How long one step may run before /health fails, and one rank may wait for another."},
     {"log-requests", server, FLAG_SWITCH, APPLIED(log_requests), .help = "Log every request."},
 
     {"log-level", logging, FLAG_CHOICE, APPLIED(log_level), .initial = "info",
@@ -251,9 +294,7 @@ static const struct flag flags[] = {
     {"num-continuous-decode-steps", tuning, FLAG_INTEGER, INERT},
     {"scheduler-recv-interval", tuning, FLAG_INTEGER, INERT},
     {"radix-eviction-policy", tuning, FLAG_TEXT, INERT},
-    {"dist-timeout", tuning, FLAG_INTEGER, INERT},
     {"enable-two-batch-overlap", tuning, FLAG_SWITCH, INERT},
-    {"enable-single-batch-overlap", tuning, FLAG_SWITCH, INERT},
     {"enable-ep-moe", tuning, FLAG_SWITCH, INERT},
     {"tokenizer-worker-num", tuning, FLAG_INTEGER, INERT},
     {"detokenizer-worker-num", tuning, FLAG_INTEGER, INERT},
@@ -267,31 +308,11 @@ static const struct flag flags[] = {
     {"decode-log-interval", diagnostics, FLAG_INTEGER, INERT},
     {"show-time-cost", diagnostics, FLAG_SWITCH, INERT},
 
-    {"tp-size", parallelism, FLAG_INTEGER, REFUSED, .initial = "1", .aliases = "tp tensor-parallel-size"},
-    {"dp-size", parallelism, FLAG_INTEGER, REFUSED, .initial = "1", .aliases = "dp data-parallel-size"},
-    {"pp-size", parallelism, FLAG_INTEGER, REFUSED, .initial = "1", .aliases = "pipeline-parallel-size"},
-    {"ep-size", parallelism, FLAG_INTEGER, REFUSED, .initial = "1", .aliases = "ep expert-parallel-size"},
-    {"attn-dp-size", parallelism, FLAG_INTEGER, REFUSED, .initial = "1",
-     .aliases = "attention-data-parallel-size"},
-    {"enable-dp-attention", parallelism, FLAG_SWITCH, REFUSED},
-    {"enable-dp-lm-head", parallelism, FLAG_SWITCH, REFUSED},
-    {"load-balance-method", parallelism, FLAG_TEXT, REFUSED, .initial = "auto"},
-    {"nnodes", parallelism, FLAG_INTEGER, REFUSED, .initial = "1"},
-    {"node-rank", parallelism, FLAG_INTEGER, REFUSED, .initial = "0"},
-    {"dist-init-addr", parallelism, FLAG_TEXT, REFUSED, .aliases = "nccl-init-addr"},
-
-    {"gpu-id-step", placement, FLAG_INTEGER, REFUSED, .initial = "1"},
-    {"numa-node", placement, FLAG_LIST, REFUSED},
-
-    {"moe-a2a-backend", experts, FLAG_CHOICE, REFUSED, .initial = "none",
-     .choices = "none=ascend_tp deepep ascend_fuseep"},
-    {"deepep-mode", experts, FLAG_TEXT, REFUSED, .initial = "auto"},
     {"enable-eplb", experts, FLAG_SWITCH, REFUSED},
 
     {"speculative-token-map", drafts, FLAG_TEXT, REFUSED},
     {"speculative-accept-threshold-single", drafts, FLAG_REAL, REFUSED, .initial = "1.0"},
     {"speculative-accept-threshold-acc", drafts, FLAG_REAL, REFUSED, .initial = "1.0"},
-
 
     {"tool-call-parser", parsers, FLAG_TEXT, REFUSED},
     {"reasoning-parser", parsers, FLAG_TEXT, REFUSED},
@@ -301,7 +322,6 @@ static const struct flag flags[] = {
     {"limit-mm-data-per-request", images, FLAG_JSON, REFUSED},
     {"mm-process-config", images, FLAG_JSON, REFUSED},
     {"allowed-media-domains", images, FLAG_LIST, REFUSED},
-    {"mm-enable-dp-encoder", images, FLAG_SWITCH, REFUSED},
 
     {"enable-lora", lora, FLAG_SWITCH, REFUSED},
     {"lora-paths", lora, FLAG_LIST, REFUSED},
