@@ -1,0 +1,1 @@
+# The MPI module, which is loaded only when there is more than one rank.
