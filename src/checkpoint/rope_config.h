@@ -14,7 +14,13 @@ struct rope_config {
     float scale;        /* multiplies both cosine and sine */
     double stretch;     /* multiplies the context length that config.json states */
     double latent_gain; /* YaRN's factor on the scale of latent attention */
+    int grid_pairs[2];  /* M-RoPE: how many pairs turn with a picture's row, and with its column */
 };
+
+/* Interleaved M-RoPE: 1 if the pair turns with a picture's row, 2 with its column, and otherwise 0. */
+static inline int rope_axis(const struct rope_config *rope, int pair) {
+    return pair % 3 && pair / 3 < rope->grid_pairs[pair % 3 - 1] ? pair % 3 : 0;
+}
 
 /* What the rest of the config and its class decide. */
 struct rope_defaults {
