@@ -29,7 +29,7 @@ struct device_routes; /* each row's experts and their weights, and where permute
 struct device_groups; /* how many consecutive rows belong to each expert */
 struct device_picks;  /* the token of each of a step's outputs */
 struct device_peers;  /* a group of ranks that it exchanges rows with by its own means */
-struct comm;
+struct comm_group;
 
 enum group_list_kind { GROUP_LIST_CUMULATIVE, GROUP_LIST_COUNTS };
 
@@ -290,7 +290,7 @@ struct device_ops {
     /* Optional, all or none: collectives of its own. Without them, link.h moves rows through the host. Every
      * rank of `comm` joins at once, before anything is loaded; that lowers free_memory, and lasts until the
      * device is closed. UD_ERR_UNSUPPORTED, on all ranks alike, leaves the work to the host. */
-    struct device_peers *(*join)(struct device *device, struct comm *comm, ud_error *error);
+    struct device_peers *(*join)(struct device *device, struct comm_group *comm, ud_error *error);
     void (*exchange)(struct device *device, struct device_peers *peers, const struct exchange_op *op);
     void (*finish_exchange)(struct device *device, struct device_peers *peers);
     /* Optional, where buffers are floats in the host's memory and nothing is queued: ranks then send from

@@ -15,7 +15,7 @@ struct link_traffic {
 };
 
 /* All ranks of `comm` call it at once. */
-struct link *link_open(struct device *device, struct comm *comm, const struct logger *logger,
+struct link *link_open(struct device *device, struct comm_group *comm, const struct logger *logger,
                        ud_error *error);
 void link_close(struct link *link);
 

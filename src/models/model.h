@@ -63,8 +63,8 @@ bool model_list_cases(const struct model *model, struct case_list *cases, ud_err
  * `stage` has this stage's ranks, and `pipeline` this rank's like in every stage, in the stages' order. One
  * that would have a single rank may be NULL. They outlive the model. `device` is not wrapped by a fallback.
  */
-bool model_connect(struct model *model, struct device *device, struct comm *stage, struct comm *pipeline,
-                   ud_error *error);
+bool model_connect(struct model *model, struct device *device, struct comm_group *stage,
+                   struct comm_group *pipeline, ud_error *error);
 
 /* What this rank has sent, for the target and its draft. */
 struct link_traffic model_traffic(const struct model *model);
