@@ -116,8 +116,8 @@ bool image_resize(struct image *resized, const struct image *source, int width, 
     if (width == source->width || height == source->height)
         return resize_side(resized, source, width, height, error);
 
-    /* Width goes first, unless that would blow up a tall strip. */
-    const bool height_first = source->height > 100 * (int64_t)source->width && height < source->height;
+    /* Pillow 13's rule, which keeps the image in between small. Older versions take the width first. */
+    const bool height_first = source->height - height > 2 * MAX(source->width - width, 0);
     struct image between;
     *resized = (struct image){0};
     const bool made = resize_side(&between, source, height_first ? source->width : width,
