@@ -58,6 +58,7 @@ struct ud_generation {
     struct cache_scope scope;
     struct mailbox *mailbox;
     double arrival_time;
+    int replica, part; /* where it runs: which copy of the model, and which of its attention groups */
 
     atomic_int references; /* the reader's, and one for each sequence that the engine has */
     atomic_bool aborted;

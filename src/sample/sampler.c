@@ -76,11 +76,11 @@ static int32_t first_with_logit(const float *logits, float logit) {
     return token;
 }
 
-/* Walks the tokens that the filters keep, by id, to where their running weight passes `fraction` of it all.
+/* Walks the tokens that the filters keep, by id, to where their running weight passes a fraction of it all.
  */
-static int32_t pick(const struct sampler *sampler, const struct softmax *softmax, const ud_request *request,
-                    double fraction) {
-    uint64_t cutoff = cutoff_rank(softmax, request->top_k, request->top_p, request->min_p, sampler->ranks);
+static int32_t pick(const struct sampler *sampler, const struct softmax *softmax,
+                    const struct draw_rule *rule) {
+    uint64_t cutoff = cutoff_rank(softmax, rule->top_k, rule->top_p, rule->min_p, sampler->ranks);
     const float *weights = softmax->weights;
     double total = softmax->total;
     if (cutoff > 0) {
@@ -88,7 +88,7 @@ static int32_t pick(const struct sampler *sampler, const struct softmax *softmax
         for (int32_t token = 0; token < softmax->size; token++)
             if (token_rank(weights[token], token) >= cutoff) total += weights[token];
     }
-    double left = fraction * total;
+    double left = rule->fraction * total;
     for (int32_t token = 0; token < softmax->size; token++)
         if (token_rank(weights[token], token) >= cutoff && (left -= weights[token]) < 0) return token;
     return first_with_logit(softmax->logits, softmax->max); /* what rounding left over */
@@ -104,6 +104,14 @@ static struct softmax begin_softmax(const struct sampler *sampler, const float *
     };
 }
 
+int32_t sampler_apply_rule(const struct sampler *sampler, const struct draw_rule *rule, const float *logits) {
+    struct softmax softmax = begin_softmax(sampler, logits, rule->temperature > 0 ? rule->temperature : 1);
+    if (!isfinite(softmax.max)) return -1;
+    if (rule->temperature == 0) return first_with_logit(logits, softmax.max);
+    softmax_compute(&softmax);
+    return pick(sampler, &softmax, rule);
+}
+
 bool sampler_draw(const struct sampler *sampler, const struct sample_position *position, float *logits,
                   int32_t *token, struct token_scores *scores) {
     const ud_request *request = position->request;
@@ -113,8 +121,9 @@ bool sampler_draw(const struct sampler *sampler, const struct sample_position *p
     if (!isfinite(softmax.max)) return false;
     if (scores || !greedy) softmax_compute(&softmax);
 
-    double fraction = random_fraction(request, position->sample, position->generated_count);
-    *token = greedy ? first_with_logit(logits, softmax.max) : pick(sampler, &softmax, request, fraction);
+    struct draw_rule rule;
+    sampler_plain_rule(request, position->sample, position->generated_count, &rule);
+    *token = greedy ? first_with_logit(logits, softmax.max) : pick(sampler, &softmax, &rule);
     if (scores) fill_scores(&softmax, request, *token, scores);
     return true;
 }

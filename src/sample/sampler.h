@@ -38,6 +38,9 @@ struct sample_position {
 /* Whether the token after `generated_count` others is drawn from the logits as they come, by this rule. */
 bool sampler_plain_rule(const ud_request *request, int sample, int generated_count, struct draw_rule *rule);
 
+/* The token that sampler_draw gives where this rule holds, or -1 if the logits allow none. */
+int32_t sampler_apply_rule(const struct sampler *sampler, const struct draw_rule *rule, const float *logits);
+
 /* Both return false if the logits allow no token, which means that they are not finite or are all masked.
  * Drawing changes the logits. `scores` may be NULL there. */
 bool sampler_draw(const struct sampler *sampler, const struct sample_position *position, float *logits,
