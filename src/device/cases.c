@@ -74,7 +74,7 @@ static bool same_case(const struct op_case *a, const struct op_case *b) {
     return a->kind == b->kind && matrix_cases_alike(&a->matrix, &b->matrix) &&
            a->matrix.reordered == b->matrix.reordered && a->width == b->width && a->biased == b->biased &&
            a->scaled == b->scaled && same_heads(a, b) && same_routing(&a->routing, &b->routing) &&
-           a->shared == b->shared && a->shared_gate == b->shared_gate;
+           a->shared == b->shared && a->shared_gate == b->shared_gate && a->vision == b->vision;
 }
 
 bool case_list_add(struct case_list *list, const struct op_case *op, ud_error *error) {
@@ -171,7 +171,16 @@ void case_describe(const struct op_case *op, char text[CASE_TEXT_SIZE]) {
         [OP_FUSED_MLP] = "fused mlp",
         [OP_REPLAY] = "replay",
     };
-    snprintf(text, CASE_TEXT_SIZE, "%s", names[op->kind]);
+    static const char *const vision_names[] = {
+        [VISION_LAYER_NORM] = "layer_norm",
+        [VISION_GELU] = "gelu",
+        [VISION_PLACE_ROWS] = "place_rows",
+        [VISION_ROTATE] = "rotate_patches",
+        [VISION_ATTEND] = "attend_patches",
+        [VISION_ATTEND_GRID] = "attend_patches on a grid",
+        [VISION_ATTEND_WINDOWS] = "attend_patches in windows",
+    };
+    snprintf(text, CASE_TEXT_SIZE, "%s", op->kind == OP_VISION ? vision_names[op->vision] : names[op->kind]);
     if (op->matrix.columns) describe_matrix(&op->matrix, text);
     if (op->heads.heads) describe_heads(op, text);
     if (op->routing.experts) append(text, ", %d of %d experts", op->routing.top_k, op->routing.experts);

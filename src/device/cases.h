@@ -17,6 +17,7 @@ enum op_kind {
     OP_COPY_KV,
     OP_ROUTE,
     OP_PERMUTE, /* and combine, which undoes it */
+    OP_VISION,
     OP_PICK_TOKENS,
     OP_FUSED_MLP, /* these two only save time, so a model can do without them */
     OP_REPLAY,
@@ -24,6 +25,17 @@ enum op_kind {
 };
 
 enum attention_form { ATTENTION_PAGED, ATTENTION_TREE, ATTENTION_UNCACHED, ATTENTION_BIASED };
+
+/* The operations of vision.h, and the forms of each. */
+enum vision_form {
+    VISION_LAYER_NORM,
+    VISION_GELU,
+    VISION_PLACE_ROWS,
+    VISION_ROTATE,
+    VISION_ATTEND,
+    VISION_ATTEND_GRID,
+    VISION_ATTEND_WINDOWS,
+};
 
 enum { CASE_TEXT_SIZE = 160 };
 
@@ -55,6 +67,7 @@ struct op_case {
     int query_head_size; /* of latent attention, before keys are absorbed */
 
     struct routing routing;
+    enum vision_form vision;
 };
 
 /* In the order of their kinds. {0} is an empty one. */

@@ -287,6 +287,9 @@ struct device_ops {
     /* Optional; see device_mlp. */
     void (*mlp)(struct device *device, int rows, const struct mlp_op *op);
 
+    /* Optional; see vision.h. Without it, image encoders run on the CPU. */
+    const struct vision_ops *vision;
+
     /* Optional, all or none: collectives of its own. Without them, link.h moves rows through the host. Every
      * rank of `comm` joins at once, before anything is loaded; that lowers free_memory, and lasts until the
      * device is closed. UD_ERR_UNSUPPORTED, on all ranks alike, leaves the work to the host. */

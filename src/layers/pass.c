@@ -94,25 +94,28 @@ void pass_free(struct pass *pass) {
 }
 
 /* Once a step, for all layers. A table of every position would be up to 64 MB, and most of it never read. */
-static void compute_angles(const struct rope_config *rope, const int32_t *positions, int rows,
-                           float *angles) {
+static void compute_angles(const struct rope_config *rope, const int32_t *positions,
+                           const int32_t *grid_positions, int rows, float *angles) {
     const int pairs = rope->rotary_size / 2;
     for (int row = 0; row < rows; row++, angles += rope->rotary_size) {
         for (int i = 0; i < pairs; i++) {
-            float angle = (float)positions[row] * rope->frequencies[i];
+            const int axis = grid_positions ? rope_axis(rope, i) : 0;
+            float angle =
+                (float)(axis ? grid_positions[2 * row + axis - 1] : positions[row]) * rope->frequencies[i];
             angles[i] = cosf(angle) * rope->scale;
             angles[pairs + i] = sinf(angle) * rope->scale;
         }
     }
 }
 
-void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions) {
+void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions,
+                const int32_t *grid_positions) {
     pass->batch = batch;
     pass->rows = batch->row_count;
     pass->has_delta = false;
     if (pass->device->ops->begin_step) pass->device->ops->begin_step(pass->device, batch);
     if (pass->config->rope.rotary_size == 0) return;
-    compute_angles(&pass->config->rope, positions, pass->rows, pass->host_angles);
+    compute_angles(&pass->config->rope, positions, grid_positions, pass->rows, pass->host_angles);
     pass->device->ops->write_rows(pass->device, pass->angles, pass->rows, pass->host_angles);
 }
 

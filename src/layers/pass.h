@@ -49,8 +49,9 @@ void pass_free(struct pass *pass);
 bool pass_make_buffers(const struct pass *pass, const struct buffer_plan *plans, int count, int max_rows,
                        ud_error *error);
 
-/* Gives the device the batch, and its rows' rotations. */
-void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions);
+/* Gives the device the batch, and its rows' rotations. `grid_positions` may be NULL; see model.h. */
+void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions,
+                const int32_t *grid_positions);
 
 /* Adds delta to the stream, and normalizes that, times `gain`, into `normed`. */
 void pass_add_norm(struct pass *pass, const struct norm_weights *norm, float gain);

@@ -25,9 +25,11 @@ static void attend(struct model *model, int layer, const struct model_input *inp
         eagle_attend(&model->eagle, pass, model->embedding, features_of(model, input));
         return;
     }
-    if (layer == 0)
+    if (layer == 0) {
         pass->device->ops->embed(pass->device, pass->batch, model->embedding, pass->config->embedding_scale,
                                  pass->residual);
+        given_rows_embed(&model->given, pass);
+    }
     model->architecture->attend(block_at(model, layer), pass);
     tap_stream(model, layer);
 }
@@ -76,6 +78,7 @@ static void run_blocks(struct model *model, const struct model_input *input) {
         if (pass->only_caches) return;
         if (narrows) pass_keep_rows(pass, input->output_rows, input->output_count);
         finish(model, i);
+        given_rows_add(&model->given, pass, i, &model->final_norm);
     }
     end_blocks(model);
     if (taps_end) tap_end(model, input);
@@ -97,9 +100,10 @@ static const struct batch *known_batch(struct model *model, const struct batch *
 void model_forward(struct model *model, const struct model_input *input) {
     struct device *device = model->pass.device;
     const struct batch *batch = known_batch(model, &input->batch);
-    const bool repeats = device->ops->begin_repeat && !model->target &&
+    const bool repeats = device->ops->begin_repeat && !model->target && !input->features &&
                          batch->row_count == batch->sequence_count && input->output_count == batch->row_count;
-    pass_begin(&model->pass, batch, input->positions);
+    pass_begin(&model->pass, batch, input->positions, input->grid_positions);
+    model->given.features = input->features;
     model->outputs = model->pass.normed;
     if (repeats && device->ops->begin_repeat(device, batch)) return;
     run_blocks(model, input);
@@ -117,12 +121,13 @@ static void run_head(struct model *model, int first, int count) {
 
 bool model_read_logits(struct model *model, int first, int count, float *logits, ud_error *error) {
     run_head(model, first, count);
-    return model->pass.device->ops->read_rows(model->pass.device, model->logits, count, logits, error);
+    return model->pass.device->ops->read_rows(model->pass.device, model->logits, count, logits, error) &&
+           given_rows_check(&model->given, error);
 }
 
 struct device_picks *model_pick(struct model *model, int count, const struct draw_rule *rules) {
     struct device *device = model->pass.device;
-    if (rules && !device->ops->draw_tokens) return NULL;
+    if ((rules && !device->ops->draw_tokens) || model->given.failure.status != UD_OK) return NULL;
     struct device_picks *picks = model->picks[model->turn ^= 1];
     for (int first = 0; picks && first < count; first += PICK_SLICE_ROWS) {
         const int rows = MIN(PICK_SLICE_ROWS, count - first);

@@ -3,6 +3,7 @@
 #include "models/architecture.h"
 #include "models/eagle.h"
 #include "models/model.h"
+#include "models/vision/given_rows.h"
 
 /* Logits that stay on the device come in larger slices, so that a batch reads the head once. */
 enum { PICK_SLICE_ROWS = 256 };
@@ -13,6 +14,7 @@ struct model {
     struct model_facts facts;
     struct loader loader;
     struct pass pass;
+    struct given_rows given;
 
     struct device_matrix *embedding, *head; /* either may be the target's, and the second the first */
     bool tied;

@@ -95,7 +95,8 @@ static bool plan(struct model *model, const struct model_source *source, ud_erro
     model->facts = (struct model_facts){.logit_count = eagle ? eagle->logit_count : config->vocab_size,
                                         .context_length = config->context_length,
                                         .kv_layers = config->layer_count,
-                                        .kv_shape = config_head_shape(config)};
+                                        .kv_shape = config_head_shape(config),
+                                        .feature_width = config_feature_width(config)};
     (eagle ? wire_eagle : wire_decoder)(model, config);
     count_costs(model, config);
     if (!loader_check(&model->loader, config->layer_count, config->layer_count + config->spare_layers))
@@ -192,6 +193,7 @@ static bool load_one(struct model *model, struct device *device, int max_rows, s
     share_matrices(model);
     return pass_reserve(pass, max_rows, error) && reserve_head(model, max_rows, error) &&
            reserve_drafting(model, max_rows, error) &&
+           given_rows_reserve(&model->given, pass->config, max_rows, error) &&
            (pass->cache = device->ops->new_kv(device, &layout, pages, error));
 }
 
@@ -216,6 +218,7 @@ void model_free(struct model *model) {
     if (!model) return;
     loader_free(&model->loader);
     pass_free(&model->pass);
+    given_rows_free(&model->given);
     free(model->known_tokens);
     free(model->blocks);
     free(model);

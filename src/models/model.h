@@ -35,6 +35,7 @@ struct model_facts {
     int context_length;            /* its own */
     int kv_layers;                 /* 0 for a draft on a stage before the last */
     struct head_shape kv_shape;
+    int feature_width; /* floats that an image encoder gives for a row; 0 without vision */
 
     double dense_bytes, expert_bytes; /* of the weights that every step reads, and of all routed experts */
     double block_flops, head_flops;   /* for each row that goes through the blocks, and through the head */
@@ -89,6 +90,10 @@ struct model_input {
      * this output of its own last step. */
     const int32_t *feature_rows;
     bool own_features;
+
+    /* Of images. Each is NULL unless some row needs it. */
+    const int32_t *grid_positions; /* per row: the second and third positions of M-RoPE */
+    const float *const *features;  /* per row: feature_width floats on the host, or NULL for a token */
 
     /* With several attention groups, all the above is this rank's group's, and may be empty. These then give
      * every group's row_count and output_count. */

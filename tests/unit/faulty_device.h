@@ -382,6 +382,7 @@ static inline struct faulty_device *faulty_open(const struct device_options *opt
     assert_non_null(self);
     assert_non_null(self->cpu = device_open(options, &(ud_error){0}));
     self->ops = *self->cpu->ops; /* for the calls that make no use of their device */
+    self->ops.vision = NULL;
     self->base = *self->cpu;
     self->base.name = "faulty";
     self->base.ops = &self->ops;

@@ -199,7 +199,7 @@ static int tear_down(void **state) {
 }
 
 static bool needs(int family, enum op_kind kind) {
-    if (kind == OP_COPY_COLUMNS) return false; /* only drafts do */
+    if (kind == OP_COPY_COLUMNS || kind == OP_VISION) return false; /* only drafts and encoders do */
     return kind == OP_SPLIT_QKV                     ? family != LATENT
            : kind == OP_SPLIT_LATENT                ? family == LATENT
            : kind == OP_ROUTE || kind == OP_PERMUTE ? family != DENSE

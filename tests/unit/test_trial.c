@@ -48,9 +48,10 @@ static void a_right_device_agrees_exactly(void **state) {
         if (op->kind == OP_FUSED_MLP && matrix_case_is_quantized(&op->matrix))
             continue; /* slow, and no different */
         const struct trial_result result = try_case(fixture, op);
-        assert_int_equal(result.verdict, op->kind == OP_REPLAY ? VERDICT_ABSENT : VERDICT_AGREES);
+        const bool lacked = op->kind == OP_VISION;
+        assert_int_equal(result.verdict, lacked || op->kind == OP_REPLAY ? VERDICT_ABSENT : VERDICT_AGREES);
         assert_true(result.error == 0);
-        assert_true(fixture->faulty->calls[op->kind] > 0);
+        assert_true(lacked || fixture->faulty->calls[op->kind] > 0);
         met[op->kind] = true;
     }
     for (int kind = 0; kind < OP_KIND_COUNT; kind++) assert_true(met[kind]);

@@ -110,3 +110,4 @@ trial_script try_embed, try_linear, try_fused_mlp;                       /* matr
 trial_script try_gather_rows, try_copy_columns, try_add_norm, try_picks; /* rows.c */
 trial_script try_attention, try_split, try_copy_kv, try_replay;          /* attention.c */
 trial_script try_route, try_permute;                                     /* experts.c */
+trial_script try_vision;                                                 /* vision.c */

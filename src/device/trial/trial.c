@@ -23,6 +23,7 @@ static const struct {
     [OP_ROUTE] = {try_route, 0.02},         [OP_PERMUTE] = {try_permute, 0.02},
     [OP_PICK_TOKENS] = {try_picks, 0},      [OP_FUSED_MLP] = {try_fused_mlp, 0.03},
     [OP_REPLAY] = {try_replay, 0.03},       [OP_COPY_COLUMNS] = {try_copy_columns, 0},
+    [OP_VISION] = {try_vision, 0.03},
 };
 
 struct trial_bench trial_bench_of(struct device *device, struct device *reference,
