@@ -47,7 +47,11 @@ def double(old_layout=False, **variables):
 
 
 def read_counts(path):
-    return collections.Counter({name: int(count) for name, count in map(str.split, path.open())})
+    """Summed over the processes."""
+    counts = collections.Counter()
+    for name, count in map(str.split, path.open()):
+        counts[name] += int(count)
+    return counts
 
 
 def assert_clean(counts, violations=0):

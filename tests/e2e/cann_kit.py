@@ -22,7 +22,7 @@ import numpy as np
 from harness import BUILD
 
 HOME = BUILD / "cann-double"
-LIBRARIES = ["acl_rt", "nnopbase", "opapi_math", "opapi_nn", "opapi_transformer"]
+LIBRARIES = ["acl_rt", "nnopbase", "opapi_math", "opapi_nn", "opapi_transformer", "hccl"]
 F32, F16, I8, I32, I64, U64, BOOL, BF16, I4, E5M2, E4M3, E8M0, E2M1 = (
     0,
     1,

@@ -160,6 +160,9 @@ def test_norms_and_rotation(card, dtype):
 
     check(card, "RmsNorm", [x, gamma, 0.01], dtype, normed(x.values), slack, [rstd])
     card.expect(rstd, ((x.values**2).mean(1, keepdims=True) + 0.01) ** -0.5)
+    centred, bias = x.values - x.values.mean(1, keepdims=True), card.normal(dtype, 40)
+    arguments = [x, (40,), gamma, bias, 0.01]
+    check(card, "LayerNorm", arguments, dtype, normed(centred) + bias.values, after=[None, None])
     total, out = rounded(x.values + other.values, dtype), card.empty(dtype, 3, 40)
     check(card, "AddRmsNorm", [x, other, gamma, 0.01], dtype, normed(total), slack, [rstd, out])
     card.launch("InplaceAddRmsNorm", x, other, gamma, 0.01, rstd)

@@ -39,15 +39,19 @@ def on_another_thread(function):
 
 @on_card(opened=False)
 def test_each_library_exports_only_its_own(card):
-    names = ["aclInit", "aclCreateTensor", "aclnnAdd", "aclnnMatmul", "aclnnGroupedMatmulV5"]
+    names = ["aclInit", "aclCreateTensor", "aclnnAdd", "aclnnMatmul", "aclnnGroupedMatmulV5", "HcclSend"]
     assert [[bool(find(library, name)) for name in names] for library in card.libraries] == np.eye(
         len(LIBRARIES)
     ).tolist()
-    old = [ctypes.CDLL(HOME / "old/lib64" / f"lib{name}.so") for name in ("ascendcl", "nnopbase", "opapi")]
+    old = [
+        ctypes.CDLL(HOME / "old/lib64" / f"lib{name}.so")
+        for name in ("ascendcl", "nnopbase", "opapi", "hccl")
+    ]
     assert [[name for name in names if find(library, name)] for library in old] == [
         names[:1],
         names[1:2],
-        names[2:],
+        names[2:5],
+        names[5:],
     ]
 
 
@@ -456,6 +460,7 @@ def test_counts_and_trace(tmp_path):
         streams=2,
         events=2,
         graphs=1,
+        communicators=0,
     )
     wanted |= {f"leaked_{name}": count for name, count in leaks.items()}
     assert {name: counts[name] for name in wanted} == wanted and "aclnnAdd" not in counts

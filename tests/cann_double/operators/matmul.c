@@ -1,5 +1,7 @@
 #include "operators/product.h"
 
+#include "runtime/queue.h"
+
 #define FACTORS(X)                                                                                           \
     X(TENSOR, mat1, FLOATS, VIEW)                                                                            \
     X(TENSOR, mat2, FLOATS, VIEW)
@@ -95,7 +97,7 @@ static float *product_at(const struct matmul *a, struct shape batch, int64_t ind
     struct tensor left = as_matrices(a->mat1, false), right = as_matrices(a->mat2, true);
     left = as_computed(a, matrix_at(&left, batch, index));
     right = as_computed(a, matrix_at(&right, batch, index));
-    return multiply(&left, &right, !card_current()->consistent);
+    return multiply(&left, &right, !queue_running_card()->consistent);
 }
 
 // Only BatchMatMul's page promises a FLOAT result that was not first rounded to the operands' type.

@@ -88,3 +88,54 @@ OPERATOR(AddRmsNorm, add_rms_norm, ADD_RMS_NORM, check_add_rms_norm, run_add_rms
          .needs_workspace = true)
 OPERATOR(InplaceAddRmsNorm, add_rms_norm, INPLACE_ADD_RMS_NORM, check_add_rms_norm, run_add_rms_norm, RECENT,
          .needs_workspace = true)
+
+#define LAYER_NORM(X)                                                                                        \
+    X(TENSOR, input, FLOATS, VIEW)                                                                           \
+    X(ARRAY, normalizedShape)                                                                                \
+    X(TENSOR, weightOptional, FLOATS, STRIDED | OPTIONAL)                                                    \
+    X(TENSOR, biasOptional, FLOATS, STRIDED | OPTIONAL)                                                      \
+    X(REAL, eps)                                                                                             \
+    X(TENSOR, out, FLOATS, VIEW | OUT)                                                                       \
+    X(TENSOR, meanOutOptional, 0, ABSENT)                                                                    \
+    X(TENSOR, rstdOutOptional, 0, ABSENT)
+ARGUMENTS(layer_norm, LAYER_NORM);
+
+static struct shape normalized_shape(const struct layer_norm *a) {
+    struct shape shape = {0};
+    for (int i = 0; i < a->normalizedShape->count; i++)
+        shape = shape_appended(shape, a->normalizedShape->values[i]);
+    return shape;
+}
+
+static void check_layer_norm(const struct layer_norm *a) {
+    expect_range("the length of normalizedShape", a->normalizedShape->count, 1, rank(a->input));
+    struct shape shape = normalized_shape(a);
+    for (int back = 1; back <= shape.rank; back++)
+        expect(shape.dims[shape.rank - back] == dim(a->input, -back),
+               "normalizedShape, %s, does not match the end of input, %s", shape_text(shape),
+               shape_text(a->input->shape));
+    expect_shape(a->weightOptional, shape);
+    expect_shape(a->biasOptional, shape);
+    expect_type(a->weightOptional, ONLY(a->input->type) | ONLY(F32));
+    expect_type(a->biasOptional,
+                a->weightOptional ? ONLY(a->weightOptional->type) : ONLY(a->input->type) | ONLY(F32));
+    expect_like(a->out, a->input);
+}
+
+static void run_layer_norm(const struct layer_norm *a) {
+    int64_t width = shape_count(normalized_shape(a));
+    const float *weights = a->weightOptional ? tensor_read(a->weightOptional) : NULL;
+    const float *biases = a->biasOptional ? tensor_read(a->biasOptional) : NULL;
+    float *all = tensor_read(a->input);
+    for (float *row = all; row < all + a->input->count; row += width) {
+        float sum = 0;
+        for (int64_t i = 0; i < width; i++) sum += row[i];
+        for (int64_t i = 0; i < width; i++) row[i] -= sum / (float)width;
+        float factor = 1 / sqrtf(loop_dot(row, row, width, false) / (float)width + (float)a->eps);
+        for (int64_t i = 0; i < width; i++)
+            row[i] = row[i] * factor * (weights ? weights[i] : 1) + (biases ? biases[i] : 0);
+    }
+    tensor_write(a->out, all);
+}
+
+OPERATOR(LayerNorm, layer_norm, LAYER_NORM, check_layer_norm, run_layer_norm, .needs_workspace = true)

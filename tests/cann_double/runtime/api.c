@@ -42,8 +42,8 @@ struct symbol *symbol_named(const char *name) {
 }
 
 bool symbol_injects(const struct symbol *symbol, enum injection injection, int64_t call) {
-    int64_t from = symbol->inject_from[injection];
-    return injection == INJECT_REFUSE_ONCE ? call == from : from && call >= from;
+    int64_t from = card_takes_faults() ? symbol->inject_from[injection] : 0;
+    return injection == INJECT_REFUSE_ONCE ? from && call == from : from && call >= from;
 }
 
 exported_function cann_double_resolve(const char *name) {

@@ -8,6 +8,7 @@
 
 static enum { BEFORE_INIT, INITIALIZED, FINALIZED } phase;
 static struct card cards[MAX_CARDS];
+static int last_set = -1;
 static _Thread_local struct card *current;
 
 bool cards_initialized(void) {
@@ -25,6 +26,10 @@ struct card *card_current(void) {
     require(current && current->references, RT_NO_CONTEXT,
             "this thread has no context: call aclrtSetDevice or aclrtSetCurrentContext on it");
     return current;
+}
+
+bool card_takes_faults(void) {
+    return settings.faulty_card < 0 || settings.faulty_card == last_set;
 }
 
 void card_set_fault(struct card *card, enum status status, const char *message) {
@@ -69,6 +74,7 @@ API(aclrtGetDeviceCount, AFTER_INIT, (uint32_t * count), (count), .refusal = RT_
 
 API(aclrtSetDevice, AFTER_INIT, (int32_t id), (id)) {
     current = card_at(id);
+    last_set = id;
     if (current->references++ == 0) current->default_stream = stream_create(current);
 }
 

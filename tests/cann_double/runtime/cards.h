@@ -18,5 +18,7 @@ bool cards_initialized(void);
 struct card *card_at(int id);
 // The calling thread's card, which it must have.
 struct card *card_current(void);
+// Whether CANN_DOUBLE_FAULT is for the card that this process last set.
+bool card_takes_faults(void);
 // Keeps the first fault.
 void card_set_fault(struct card *card, enum status status, const char *message);

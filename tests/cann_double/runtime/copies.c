@@ -90,7 +90,7 @@ API(aclrtMemcpyAsync, ON_A_CARD,
     stream_submit(stream, &copy);
     trace_copy(direction, count, stream->capture ? "captured" : "queued");
     if (copy.to.allocation && copy.from.allocation) return;
-    queue_run(stream, NULL); // memory that is not pinned makes the call block
+    queue_run(stream, NULL, FOR_EVER); // memory that is not pinned makes the call block
     queue_count_sync(stream->card, "unpinned_copy");
 }
 

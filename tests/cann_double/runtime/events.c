@@ -2,8 +2,7 @@
 
 #include "runtime/graphs.h"
 #include "runtime/handles.h"
-
-#include <time.h>
+#include "runtime/threads.h"
 
 enum { MAX_EVENTS = 65536, ORDINARY_FLAGS = EVENT_SYNC | EVENT_PROGRESS | EVENT_TIME_LINE };
 
@@ -17,9 +16,7 @@ void event_run_record(const struct task *record) {
         queue_violate(RT_SYNC_TIMEOUT,
                       "an external event was recorded again before it was reset, so one record is lost: the "
                       "update for a replay must wait until the replay before it has run");
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    event->reached_at_ms = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+    event->reached_at_ms = now_ms();
     if (record->record > event->reached) event->reached = record->record;
     event->set = true;
 }
@@ -108,23 +105,27 @@ API(aclrtStreamWaitEvent, ON_A_CARD, (const void *stream, const void *handle), (
         &(struct task){.kind = TASK_WAIT, .event = event, .record = event->recorded + !event->armed});
 }
 
-static void synchronize(const struct event *event) {
+static void synchronize(const struct event *event, int32_t timeout) {
     struct card *card = event->card;
     if (card->fault) fail(card->fault, "%s", card->fault_message);
     // The last record's stream cannot have been destroyed before that record was reached.
-    if (event->stream && event->reached < event->recorded) queue_run(event->stream, event);
+    if (event->stream && event->reached < event->recorded) queue_run(event->stream, event, timeout);
     queue_count_sync(card, "event");
 }
 
 API(aclrtSynchronizeEvent, ON_A_CARD, (const void *handle), (handle)) {
-    synchronize(observed_event(handle));
+    synchronize(observed_event(handle), FOR_EVER);
+}
+
+API(aclrtSynchronizeEventWithTimeout, ON_A_CARD, (const void *handle, int32_t timeout), (handle, timeout)) {
+    synchronize(observed_event(handle), timeout);
 }
 
 // The first query finds the work not done. A second is taken for a polling loop, which is a sync.
 API(aclrtQueryEventStatus, ON_A_CARD, (const void *handle, int *complete), (handle, complete)) {
     struct event *event = observed_event(handle);
     require(complete, ACL_BAD_PARAMETER, "status is NULL");
-    if (event->polled && event->reached < event->recorded) synchronize(event);
+    if (event->polled && event->reached < event->recorded) synchronize(event, FOR_EVER);
     event->polled = true;
     *complete = event->reached >= event->recorded;
 }

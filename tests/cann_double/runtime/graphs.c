@@ -21,6 +21,7 @@ struct task_group {
 
 struct graph {
     struct card *card;
+    int64_t number;
     enum capture_mode mode;
     pthread_t thread;
     bool finished, invalidated;
@@ -28,6 +29,10 @@ struct graph {
     size_t node_count, node_capacity;
     struct task_group *groups; // the latest first
 };
+
+int64_t capture_number(const struct graph *graph) {
+    return graph->number;
+}
 
 static bool on_its_thread(const struct graph *graph) {
     return pthread_equal(graph->thread, pthread_self());
@@ -70,8 +75,8 @@ void capture_forbid_blocking_call(void) {
 
 static void capture(struct graph *graph, const struct task *task) {
     if (graph->invalidated) fail(RT_CAPTURE_INVALIDATED, "an earlier error invalidated the capture");
-    require_in_capture(task->kind == TASK_KERNEL || !open_group(graph), graph, RT_TASK_TYPE,
-                       "a task group may hold only operators");
+    require_in_capture((task->kind == TASK_KERNEL && !task->kernel->meeting) || !open_group(graph), graph,
+                       RT_TASK_TYPE, "a task group may hold only operators");
     require_in_capture(task->kind != TASK_COPY || (task->to.allocation && task->from.allocation), graph,
                        RT_BAD_PARAMETER, "host memory must come from aclrtMallocHost");
     require_in_capture(!task->event || task->event->flags == EVENT_EXTERNAL, graph, RT_UNSUPPORTED,
@@ -137,7 +142,10 @@ API(aclmdlRICaptureBegin, ON_A_CARD, (const void *handle, int mode), (handle, mo
     require(mode >= CAPTURE_GLOBAL && mode <= CAPTURE_RELAXED, RT_BAD_PARAMETER, "there is no mode %d", mode);
     struct stream *stream = ordinary_stream(handle);
     stream->capture = allocate(sizeof *stream->capture);
-    *stream->capture = (struct graph){.card = stream->card, .mode = mode, .thread = pthread_self()};
+    *stream->capture = (struct graph){.card = stream->card,
+                                      .number = aclmdlRICaptureBegin_symbol.calls,
+                                      .mode = mode,
+                                      .thread = pthread_self()};
 }
 
 API(aclmdlRICaptureEnd, ON_A_CARD, (const void *handle, const void **graph_handle), (handle, graph_handle),

@@ -18,6 +18,7 @@ static const struct {
     [HANDLE_EVENT] = {"event", "events", RT_BAD_PARAMETER},
     [HANDLE_GRAPH] = {"graph", "graphs", RT_BAD_PARAMETER},
     [HANDLE_TASK_GROUP] = {"task group", NULL, RT_BAD_PARAMETER},
+    [HANDLE_COMMUNICATOR] = {"communicator", "communicators", HCCL_BAD_PARAMETER},
 };
 
 struct slot {

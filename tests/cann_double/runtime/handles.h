@@ -16,6 +16,7 @@ enum handle_kind {
     HANDLE_EVENT,
     HANDLE_GRAPH,
     HANDLE_TASK_GROUP,
+    HANDLE_COMMUNICATOR,
     HANDLE_KINDS
 };
 

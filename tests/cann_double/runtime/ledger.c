@@ -40,8 +40,9 @@ void ledger_trace(const char *format, ...) {
 }
 
 static __attribute__((destructor)) void write_counts(void) {
-    static const char *const names[TOTALS] = {
-        "launches", "kernels", "syncs", "overlapped_syncs", "bytes_to_device", "bytes_to_host", "violations"};
+    static const char *const names[TOTALS] = {"launches",         "kernels",         "syncs",
+                                              "overlapped_syncs", "bytes_to_device", "bytes_to_host",
+                                              "collectives",      "bytes_to_peers",  "violations"};
     if (!counts) return;
     for (const struct symbol *symbol = symbol_first(); symbol; symbol = symbol->next)
         if (symbol->calls) fprintf(counts, "%s %" PRId64 "\n", symbol->name, symbol->calls);

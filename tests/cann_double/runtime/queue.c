@@ -1,11 +1,14 @@
 #include "runtime/queue.h"
 
+#include "hccl/links.h"
 #include "runtime/copies.h"
 #include "runtime/events.h"
 #include "runtime/handles.h"
 #include "runtime/ledger.h"
 #include "runtime/settings.h"
+#include "runtime/threads.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -99,9 +102,11 @@ void queue_push(struct stream *stream, const struct task *task) {
     task_retain(&queued);
     stream->tasks = grow(stream->tasks, stream->count, &stream->capacity, sizeof queued);
     stream->tasks[stream->count++] = queued;
+    if (queued.kernel && queued.kernel->meeting) links_announce(); // a peer may be there already
 }
 
 void queue_drop(struct stream *stream) {
+    stream->meeting = NULL;
     for (; stream->done < stream->count; stream->done++) {
         const struct task *task = &stream->tasks[stream->done];
         if (task->kind == TASK_RECORD) task->event->stream = NULL;
@@ -111,6 +116,10 @@ void queue_drop(struct stream *stream) {
 
 void queue_drop_all(struct card *card) {
     for (struct stream *stream = card->streams; stream; stream = stream->next) queue_drop(stream);
+}
+
+const struct card *queue_running_card(void) {
+    return running_card;
 }
 
 void queue_violate(enum status status, const char *format, ...) {
@@ -135,8 +144,12 @@ static void require_allocated(const struct task *task, const struct span *span) 
         queue_violate(RT_KERNEL_FAULT, "%s uses memory that was freed", task_name(task));
 }
 
-static void run_kernel(const struct task *task) {
+static void require_operands(const struct task *task) {
     for (int i = 0; i < task->kernel->span_count; i++) require_allocated(task, &task->kernel->spans[i]);
+}
+
+static void run_kernel(const struct task *task) {
+    require_operands(task);
     ledger_add(TOTAL_KERNELS, 1);
     settings.skip_math |= ++kernels_run == settings.skip_math_from;
     if (!settings.skip_math) poison(task->to.data, task->to.bytes);
@@ -169,24 +182,65 @@ static bool step(struct stream *stream) {
     if (stream->done == stream->count) return false;
     const struct task *task = &stream->tasks[stream->done];
     if (task->kind == TASK_WAIT && !event_lets_pass(task)) return false;
+    if (task->kernel && task->kernel->meeting && !stream->meeting) {
+        require_operands(task);
+        task->kernel->meeting->start(task->kernel);
+        stream->meeting = task->kernel;
+        stream->meeting_since_ms = now_ms();
+        return true;
+    }
+    if (stream->meeting && !stream->meeting->meeting->can_finish(stream->meeting)) return false;
+    stream->meeting = NULL;
     run_task(contents(task));
     task_release(task);
     stream->done++;
     return true;
 }
 
-void queue_run(struct stream *stream, const struct event *until) {
+// A collective takes its time, so the other streams overtake it even if its peers are there.
+static bool advance(struct stream *stream) {
+    bool moved = step(stream);
+    if (moved && !stream->meeting) return true;
+    for (struct stream *other = running_card->streams; other; other = other->next)
+        while (other != stream && step(other)) moved = true;
+    return moved;
+}
+
+// A peer that has ended looks like one that is slow.
+static void await_peers(double end_ms, enum status timeout_status) {
+    static uint64_t seen;
+    const struct stream *stream = running_card->streams;
+    while (stream && !stream->meeting) stream = stream->next;
+    if (!stream)
+        queue_violate(RT_SYNC_TIMEOUT,
+                      "deadlock: the stream waits for an event that no queued work can record");
+    double limit_ms =
+        settings.collective_seconds ? stream->meeting_since_ms + 1e3 * settings.collective_seconds : INFINITY;
+    if (links_await_news(&seen, fmin(end_ms, limit_ms))) return;
+    if (end_ms < limit_ms)
+        fail(timeout_status, "the timeout has passed, and %s still waits", stream->meeting->name);
+    queue_fail(RT_PEER_TIMEOUT, "a peer did not reach a collective within HCCL_EXEC_TIMEOUT");
+}
+
+void queue_run(struct stream *stream, const struct event *until, int32_t timeout_ms) {
+    require(timeout_ms > 0 || timeout_ms == FOR_EVER, ACL_BAD_PARAMETER,
+            "timeout is %d, neither positive nor -1", timeout_ms);
+    double end_ms = timeout_ms == FOR_EVER ? INFINITY : now_ms() + timeout_ms;
     running_card = stream->card;
     if (running_card->fault) queue_fail(running_card->fault, "");
-    while (stream->done < stream->count && !(until && until->reached >= until->recorded)) {
-        if (step(stream)) continue;
-        bool moved = false;
-        for (struct stream *other = running_card->streams; other; other = other->next)
-            while (other != stream && step(other)) moved = true;
-        if (!moved)
-            queue_violate(RT_SYNC_TIMEOUT,
-                          "deadlock: the stream waits for an event that no queued work can record");
-    }
+    while (stream->done < stream->count && !(until && until->reached >= until->recorded))
+        if (!advance(stream)) await_peers(end_ms, until ? RT_EVENT_SYNC_TIMEOUT : RT_SYNC_TIMEOUT);
+}
+
+void queue_serve_peers(struct card *card) {
+    running_card = card;
+    for (struct stream *stream = card->streams; stream && !card->fault; stream = stream->next)
+        for (size_t i = stream->done; i < stream->count; i++) {
+            const struct kernel *kernel = stream->tasks[i].kernel;
+            if (!kernel || !kernel->meeting || !kernel->meeting->is_awaited(kernel)) continue;
+            while (stream->done <= i && advance(stream)) continue;
+            if (stream->done <= i) break;
+        }
 }
 
 void queue_count_sync(struct card *card, const char *what) {
@@ -211,5 +265,12 @@ bool queue_uses_graph(const struct card *card, const struct graph *graph) {
     for (const struct stream *stream = card->streams; stream; stream = stream->next)
         for (size_t i = stream->done; i < stream->count; i++)
             if (stream->tasks[i].graph == graph) return true;
+    return false;
+}
+
+bool queue_uses_communicator(const struct card *card, const void *communicator) {
+    for (const struct stream *stream = card->streams; stream; stream = stream->next)
+        for (size_t i = stream->done; i < stream->count; i++)
+            if (stream->tasks[i].kernel && stream->tasks[i].kernel->communicator == communicator) return true;
     return false;
 }

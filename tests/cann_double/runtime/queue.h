@@ -2,12 +2,22 @@
 //
 // Nothing runs before a sync. A sync runs its own stream first, and no further than it must, which exposes a
 // stream that does not wait for its inputs. Only when that stream is blocked do the others run, and then as
-// far as they can, which exposes a stream that overtakes its readers.
+// far as they can, which exposes a stream that overtakes its readers. The one exception is a collective that
+// a peer has reached: its stream then runs that far, whatever the host is doing.
 #pragma once
 
 #include "runtime/memory.h"
 
-// An operator with its arguments, as the runtime sees it.
+struct kernel;
+
+// What a collective does before it runs.
+struct meeting_steps {
+    void (*start)(const struct kernel *kernel);
+    bool (*can_finish)(const struct kernel *kernel);
+    bool (*is_awaited)(const struct kernel *kernel);
+};
+
+// An operator or a collective with its arguments, as the runtime sees it.
 struct kernel {
     const char *name;
     int references;
@@ -15,6 +25,10 @@ struct kernel {
     int span_count;
     void (*run)(const struct kernel *kernel);
     struct scratch_chain *memory; // holds this struct too
+
+    // Of a collective.
+    const void *communicator;
+    const struct meeting_steps *meeting;
 };
 
 struct event {
@@ -54,8 +68,10 @@ struct stream {
     struct stream *next;
     struct task *tasks;
     size_t done, count, capacity;
-    struct graph *capture;     // between CaptureBegin and CaptureEnd
-    struct task_group *update; // between TaskUpdateBegin and TaskUpdateEnd
+    struct graph *capture;        // between CaptureBegin and CaptureEnd
+    struct task_group *update;    // between TaskUpdateBegin and TaskUpdateEnd
+    const struct kernel *meeting; // its next task, if that is a collective and has started
+    double meeting_since_ms;
     bool has_failure_mode;
 };
 
@@ -71,17 +87,24 @@ void task_release(const struct task *task);
 
 // Takes references of its own.
 void queue_push(struct stream *stream, const struct task *task);
-// Runs the stream to its end, or, given an event, until that is reached. Fails if the card has a fault.
-void queue_run(struct stream *stream, const struct event *until);
+// Runs the stream to its end, or, given an event, until that is reached. Fails if the card has a fault, or if
+// peers keep it waiting for longer than the timeout, in which case the work stays queued.
+enum { FOR_EVER = -1 };
+void queue_run(struct stream *stream, const struct event *until, int32_t timeout_ms);
+// Runs whatever peers wait for, as far as it can without waiting itself.
+void queue_serve_peers(struct card *card);
 // Counts and traces a sync that is about to return.
 void queue_count_sync(struct card *card, const char *what);
 void queue_drop_all(struct card *card);
 void queue_drop(struct stream *stream);
 bool queue_has_work(const struct card *card);
 bool queue_uses_graph(const struct card *card, const struct graph *graph);
+bool queue_uses_communicator(const struct card *card, const void *communicator);
 // The host is about to read or write the span without waiting, so no queued work may conflict with it.
 void queue_require_unused(const struct span *span, const char *name);
 
+// For a kernel, which may run on a thread that has no context.
+const struct card *queue_running_card(void);
 // Ends the running task and the sync, and leaves the card faulted, because the caller broke a rule.
 _Noreturn void queue_violate(enum status status, const char *format, ...) PRINTF_LIKE(2);
 // The same when it is not the caller's doing.

@@ -67,12 +67,13 @@ static void read_chip(void) {
 // CANN takes the listed cards up to the first that does not exist.
 static int visible_cards(int cards) {
     const char *text = variable("ASCEND_RT_VISIBLE_DEVICES");
+    for (int id = 0; id < cards; id++) settings.physical_cards[id] = id;
     if (!text) return cards;
     int visible = 0;
     for (char *end; visible < cards; text = end + 1) {
         long id = strtol(text, &end, 10);
         if (end == text || id < 0 || id >= cards) break;
-        visible++;
+        settings.physical_cards[visible++] = (int)id;
         if (*end != ',') break;
     }
     return visible;
@@ -119,13 +120,21 @@ static void inject(char *item) {
 static void refuse_misspelt_variables(void) {
     static const char prefix[] = "CANN_DOUBLE_";
     static const char *const known[] = {
-        "CHIP=", "CARDS=", "MEMORY=", "HIDE=", "FAULT=", "COUNTS=", "TRACE=", "SKIP_MATH="};
+        "CHIP=", "CARDS=", "MEMORY=", "HIDE=", "FAULT=", "FAULTY_CARD=", "COUNTS=", "TRACE=", "SKIP_MATH="};
     for (char **entry = environ; *entry; entry++) {
         if (strncmp(*entry, prefix, strlen(prefix)) != 0) continue;
         size_t i = 0;
         while (i < COUNT_OF(known) && strncmp(*entry + strlen(prefix), known[i], strlen(known[i])) != 0) i++;
         if (i == COUNT_OF(known)) give_up("%s: there is no such variable", *entry);
     }
+}
+
+static void read_hccl_variables(void) {
+    const char *mode = variable("HCCL_OP_EXPANSION_MODE");
+    settings.vector_collectives = mode && strcmp(mode, "AIV") == 0;
+    settings.communicator_bytes = 2 * number("HCCL_BUFFSIZE", 200, 1, INT32_MAX) << 20;
+    settings.connect_seconds = (int)number("HCCL_CONNECT_TIMEOUT", 120, 1, 7200);
+    settings.collective_seconds = (int)number("HCCL_EXEC_TIMEOUT", 1836, 0, INT32_MAX);
 }
 
 static void read_variables(void) {
@@ -135,6 +144,8 @@ static void read_variables(void) {
     settings.memory = number("CANN_DOUBLE_MEMORY", INT64_C(2) << 30, 1, INT64_C(1) << 40);
     settings.skip_math_from = number("CANN_DOUBLE_SKIP_MATH", 0, 0, INT64_MAX);
     settings.skip_math = settings.skip_math_from == 1;
+    settings.faulty_card = (int)number("CANN_DOUBLE_FAULTY_CARD", -1, 0, MAX_CARDS - 1);
+    read_hccl_variables();
     for_each_item("CANN_DOUBLE_HIDE", hide);
     for_each_item("CANN_DOUBLE_FAULT", inject);
     ledger_open(variable("CANN_DOUBLE_COUNTS"), variable("CANN_DOUBLE_TRACE"));

@@ -1,4 +1,4 @@
-// The CANN_DOUBLE_ variables, read once, when the first symbol is looked up.
+// The variables, read once, when the first symbol is looked up.
 #pragma once
 
 #include <stdbool.h>
@@ -13,10 +13,17 @@ struct settings {
     const char *soc_name;
     enum chip chip;
     int cards; // that are visible
+    int physical_cards[MAX_CARDS];
+    int faulty_card; // or -1 for all
     int64_t memory;
     bool old_release;       // `starred` is hidden
     int64_t skip_math_from; // the number of a kernel, or 0
     bool skip_math;
+
+    // From HCCL's own variables.
+    int64_t communicator_bytes;
+    int connect_seconds, collective_seconds; // 0 is for ever
+    bool vector_collectives;
 };
 
 extern struct settings settings;

@@ -56,7 +56,7 @@ API(aclrtDestroyStream, ON_A_CARD, (const void *handle), (handle)) {
     if (stream->card->fault)
         queue_drop_all(stream->card);
     else
-        queue_run(stream, NULL);
+        queue_run(stream, NULL, FOR_EVER);
     handle_close(handle);
     stream_destroy(stream);
 }
@@ -71,27 +71,25 @@ API(aclrtDestroyStreamForce, ON_A_CARD, (const void *handle), (handle)) {
     stream_destroy(stream);
 }
 
-static void synchronize(const void *handle) {
+static void synchronize(const void *handle, int32_t timeout) {
     struct stream *stream = stream_from(handle);
     capture_forbid_sync(stream->card);
-    queue_run(stream, NULL);
+    queue_run(stream, NULL, timeout);
     queue_count_sync(stream->card, "stream");
 }
 
 API(aclrtSynchronizeStream, ON_A_CARD, (const void *handle), (handle)) {
-    synchronize(handle);
+    synchronize(handle, FOR_EVER);
 }
 
-API(aclrtSynchronizeStreamWithTimeout, ON_A_CARD, (const void *handle, int32_t timeout), (handle, timeout),
-    .refusal = RT_SYNC_TIMEOUT) {
-    require(timeout > 0 || timeout == -1, ACL_BAD_PARAMETER, "timeout is %d, neither positive nor -1",
-            timeout);
-    synchronize(handle);
+API(aclrtSynchronizeStreamWithTimeout, ON_A_CARD, (const void *handle, int32_t timeout), (handle, timeout)) {
+    synchronize(handle, timeout);
 }
 
 API(aclrtSynchronizeDevice, ON_A_CARD, (void), ()) {
     struct card *card = card_current();
     capture_forbid_sync(card);
-    for (struct stream *stream = card->streams; stream; stream = stream->next) queue_run(stream, NULL);
+    for (struct stream *stream = card->streams; stream; stream = stream->next)
+        queue_run(stream, NULL, FOR_EVER);
     queue_count_sync(card, "device");
 }
