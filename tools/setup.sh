@@ -24,10 +24,14 @@ build library:libcurl                   libcurl4-openssl-dev  libcurl-devel     
 build library:libcrypto                 libssl-dev            openssl-devel      openssl         openssl-dev
 build library:yaml-0.1                  libyaml-dev           libyaml-devel      libyaml         yaml-dev
 build library:libevent_pthreads         libevent-dev          libevent-devel     libevent        libevent-dev
+build library:libjpeg                   libjpeg-dev           libjpeg-turbo-devel libjpeg-turbo  libjpeg-turbo-dev
+build library:libpng                    libpng-dev            libpng-devel       libpng          libpng-dev
+build library:libwebpdemux              libwebp-dev           libwebp-devel      libwebp         libwebp-dev
 build certificates:system               ca-certificates       ca-certificates    ca-certificates ca-certificates
 test  library:cmocka                    libcmocka-dev         libcmocka-devel    cmocka          cmocka-dev
 test  python:ensurepip                  python3-venv          python3            python          python3
 test  program:openssl                   openssl               openssl            openssl         openssl
+test  program:pdftoppm                  poppler-utils         poppler-utils      poppler         poppler-utils
 cross header:simde/simde-common.h       libsimde-dev          simde-devel        simde           -
 cross program:aarch64-linux-gnu-gcc     gcc-aarch64-linux-gnu -                  aarch64-linux-gnu-gcc   -
 cross arm_header:stdio.h                libc6-dev-arm64-cross -                  aarch64-linux-gnu-glibc -

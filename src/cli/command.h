@@ -16,7 +16,8 @@ struct invocation {
 struct command {
     const char *name;
     const char *summary;
-    const char *usage; /* what follows the name */
+    const char *usage;      /* what follows the name */
+    const char *positional; /* the flag that bare arguments set; NULL for the model */
 
     const struct flag *flags; /* its own, beside the settings */
     size_t flag_count;

@@ -72,7 +72,8 @@ static bool wants_help(const struct launch *launch) {
 }
 
 static bool read_flags(struct launch *launch, char *const *arguments, ud_error *error) {
-    json_t *values = arguments_parse(launch->sets, launch->set_count, "model-path", arguments, error);
+    const char *positional = launch->command->positional ? launch->command->positional : "model-path";
+    json_t *values = arguments_parse(launch->sets, launch->set_count, positional, arguments, error);
     bool read = values && arguments_assign(launch->sets, launch->set_count, values, error);
     if (read && launch->general.config && !wants_help(launch))
         read = config_file_assign(launch->sets, launch->set_count - 1, launch->general.config, values, error);

@@ -66,6 +66,10 @@ static bool fail_stray(const struct flag *previous, const char *text, ud_error *
 
 static bool read_positional(struct parser *parser, const char *positional, const char *text,
                             ud_error *error) {
+    struct flag_match match;
+    if (!flag_find(parser->sets, parser->set_count, positional, strlen(positional), &match, error))
+        return false;
+    if (match.flag->type == FLAG_REPEATED) return add_value(parser, match.flag, text, true, error);
     if (parser->positional_text || json_object_get(parser->values, positional))
         return fail_stray(parser->previous, text, error);
     parser->positional_text = text;

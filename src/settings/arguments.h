@@ -4,7 +4,8 @@
 #include "settings/flag.h"
 
 /* Reads a NULL-terminated list of arguments as SGLang does, and returns an object with the last value of each
- * flag under its name. One argument that belongs to no flag sets the flag `positional`. */
+ * flag under its name. One argument that belongs to no flag sets the flag `positional`; or any number do,
+ * if that is a FLAG_REPEATED. */
 json_t *arguments_parse(const struct flag_set *sets, size_t set_count, const char *positional,
                         char *const *arguments, ud_error *error);
 

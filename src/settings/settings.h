@@ -52,6 +52,23 @@ struct parallel_settings {
     int launched_rank, launched_size; /* from the variables of mpiexec or srun; else 0 */
 };
 
+enum { MAX_NO_REPEAT_NGRAM = 1024 };
+
+struct no_repeat_settings {
+    int64_t ngram_size, window_size; /* an ngram_size of 0 is off */
+    json_t *whitelist;               /* token ids, as text; NULL: the tokenizer's <td> and </td> */
+};
+
+/* Images and videos in requests. */
+struct media_settings {
+    char *image_mode;
+    json_t *process_config, *limits; /* both have a member for each kind: image, video */
+    int64_t max_pixels;
+    json_t *domains, *folders; /* what clients may name; NULL: nothing */
+    int64_t max_bytes;
+    double timeout; /* seconds */
+};
+
 /* Strings are owned, and NULL when unset. A choice is kept as its canonical spelling. */
 struct settings {
     /* Model */
@@ -100,6 +117,8 @@ struct settings {
     int64_t stream_interval;
     char *chat_template; /* a file, or the name of one of the model's templates */
     json_t *default_chat_template_kwargs;
+    struct no_repeat_settings no_repeat;
+    struct media_settings media;
 
     /* Server */
     char *host;
@@ -108,6 +127,7 @@ struct settings {
     char *admin_api_key;
     bool incremental_streaming_output;
     bool enable_cache_report;
+    bool enable_custom_logit_processor;
     bool enable_metrics;
     double client_timeout, watchdog_timeout; /* seconds */
     int64_t client_min_rate;                 /* bytes a second */

@@ -10,7 +10,7 @@
 
 static const char model[] = "Model", device[] = "Device", memory[] = "Memory and scheduling",
                   sampling[] = "Sampling and text", speculation[] = "Speculative decoding",
-                  parallelism[] = "Parallelism", logging[] = "Logging";
+                  parallelism[] = "Parallelism", images[] = "Images", logging[] = "Logging";
 const char settings_server_group[] = "Server";
 #define server settings_server_group
 
@@ -20,10 +20,10 @@ static const char needless[] = "needless in Updraft", kernels[] = "choice of ker
 
 static const char experts[] = "moving experts between ranks",
                   drafts[] = "drafts that change the output or the vocabulary", parsers[] = "output parsers",
-                  tracing[] = "tracing", images[] = "images", lora[] = "LoRA",
-                  disaggregation[] = "disaggregation", offloading[] = "offloading",
-                  protocols[] = "TLS and gRPC", outputs[] = "outputs other than text",
-                  requests[] = "this way of handling requests", loaders[] = "other loaders and tokenizers";
+                  tracing[] = "tracing", lora[] = "LoRA", disaggregation[] = "disaggregation",
+                  offloading[] = "offloading", protocols[] = "TLS and gRPC",
+                  outputs[] = "outputs other than text", requests[] = "this way of handling requests",
+                  loaders[] = "other loaders and tokenizers";
 
 /* clang-format off */
 static const struct flag flags[] = {
@@ -184,6 +184,21 @@ static const struct flag flags[] = {
      .help = "A template file, or the name of one of the model's templates."},
     {"default-chat-template-kwargs", sampling, FLAG_JSON, APPLIED(default_chat_template_kwargs),
      .help = "Variables for the chat template."},
+    {"no-repeat-ngram-size", sampling, FLAG_INTEGER, APPLIED(no_repeat.ngram_size), .initial = "0", .min = 0,
+     .max = MAX_NO_REPEAT_NGRAM, .help = "Forbid a run of this many tokens to repeat, unless a request says otherwise."},
+    {"no-repeat-window-size", sampling, FLAG_INTEGER, APPLIED(no_repeat.window_size), .initial = "90", COUNT_FROM(1),
+     .help = "How many of the latest tokens that rule looks at."},
+    {"no-repeat-whitelist-token-ids", sampling, FLAG_LIST, APPLIED(no_repeat.whitelist), .value_name = "ID",
+     .help = "Tokens that the rule never forbids, or none. If left out, those of table cells."},
+
+    {"image-mode", images, FLAG_CHOICE, APPLIED(media.image_mode), .choices = "tiny small base large gundam",
+     .value_name = "MODE", .help = "The resolution at which DeepSeek-OCR sees an image; gundam if left out."},
+    {"mm-process-config", images, FLAG_JSON, APPLIED(media.process_config),
+     .help = "Defaults for a request's images_config, under the keys image and video."},
+    {"limit-mm-data-per-request", images, FLAG_JSON, APPLIED(media.limits),
+     .help = "Most images and videos in one prompt, under the keys image and video."},
+    {"max-image-pixels", images, FLAG_INTEGER, APPLIED(media.max_pixels), .initial = "64Mi", .min = 1,
+     .max = 1 << 29, .help = "An image with more pixels is refused before it is decoded."},
 
     {"host", server, FLAG_TEXT, APPLIED(host), .initial = "127.0.0.1", .value_name = "ADDRESS",
      .help = "Address to listen on."},
@@ -199,6 +214,16 @@ static const struct flag flags[] = {
      .help = "Stream only what is new from /generate, not all text so far."},
     {"enable-cache-report", server, FLAG_SWITCH, APPLIED(enable_cache_report),
      .help = "Report cached_tokens in OpenAI's usage."},
+    {"enable-custom-logit-processor", server, FLAG_SWITCH, APPLIED(enable_custom_logit_processor),
+     .help = "Accept SGLang's way of asking for DeepSeek-OCR's no-repeat rule. No client's code is run."},
+    {"allowed-media-domains", server, FLAG_LIST, APPLIED(media.domains), .value_name = "HOST",
+     .help = "Hosts from which clients may have images downloaded. If left out, none."},
+    {"allowed-local-media-path", server, FLAG_LIST, APPLIED(media.folders), .value_name = "FOLDER",
+     .help = "Folders in which clients may name image files. If left out, none."},
+    {"media-max-bytes", server, FLAG_INTEGER, APPLIED(media.max_bytes), .initial = "64Mi", COUNT_FROM(1),
+     .value_name = "BYTES", .help = "The largest image file that is downloaded or read for a client."},
+    {"media-timeout", server, FLAG_REAL, APPLIED(media.timeout), .initial = "30", .min = 0, .above_min = true,
+     .max = 86400, .value_name = "SECONDS", .help = "How long one request's downloads may take in all."},
     {"enable-metrics", server, FLAG_SWITCH, APPLIED(enable_metrics), .help = "Serve /metrics for Prometheus."},
     {"client-timeout", server, FLAG_REAL, APPLIED(client_timeout), .initial = "120", .min = 0, .above_min = true,
      .max = 86400, .value_name = "SECONDS",
@@ -319,9 +344,6 @@ static const struct flag flags[] = {
 
     {"enable-trace", tracing, FLAG_SWITCH, REFUSED},
 
-    {"limit-mm-data-per-request", images, FLAG_JSON, REFUSED},
-    {"mm-process-config", images, FLAG_JSON, REFUSED},
-    {"allowed-media-domains", images, FLAG_LIST, REFUSED},
 
     {"enable-lora", lora, FLAG_SWITCH, REFUSED},
     {"lora-paths", lora, FLAG_LIST, REFUSED},
@@ -339,7 +361,6 @@ static const struct flag flags[] = {
     {"is-embedding", outputs, FLAG_SWITCH, REFUSED},
     {"enable-return-hidden-states", outputs, FLAG_SWITCH, REFUSED},
 
-    {"enable-custom-logit-processor", requests, FLAG_SWITCH, REFUSED},
     {"schedule-low-priority-values-first", requests, FLAG_SWITCH, REFUSED},
     {"preferred-sampling-params", requests, FLAG_JSON, REFUSED},
     {"completion-template", requests, FLAG_TEXT, REFUSED},
