@@ -40,8 +40,9 @@ struct parallel_settings {
     bool dp_attention, dp_lm_head, dp_encoder, single_batch_overlap;
     char *a2a_backend;  /* none, deepep */
     char *deepep_mode;  /* auto, normal, low_latency */
-    char *load_balance; /* auto, round_robin, total_requests, total_tokens */
+    char *load_balance; /* auto, prefix_affinity, round_robin, total_requests, total_tokens */
     int64_t dispatch_capacity;
+    int64_t micro_batch_size; /* 0 lets the engine choose */
 
     int64_t nodes, node_rank;
     char *address;
