@@ -29,7 +29,8 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl libcrypto yaml-0.1)
+pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl libcrypto yaml-0.1
+                  libjpeg libpng libwebp libwebpdemux)
 pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_pthreads)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)

@@ -8,7 +8,7 @@
 set -eu
 
 PACKAGES='libjansson-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev libyaml-dev libevent-dev
-          libcmocka-dev'
+          libjpeg-dev libpng-dev libwebp-dev libcmocka-dev'
 
 for program in apt-get dpkg-deb aarch64-linux-gnu-gcc qemu-aarch64; do
     command -v $program >/dev/null || {
