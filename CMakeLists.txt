@@ -39,6 +39,8 @@ list(REMOVE_ITEM library_sources ${program_sources})
 
 include(cmake/cpu_levels.cmake)
 list(FILTER library_sources EXCLUDE REGEX "${foreign_levels}")
+# These are modules, which are loaded when they are needed.
+list(FILTER library_sources EXCLUDE REGEX "/src/comm/mpi/|/src/device/cuda/module/")
 
 add_library(updraft_library STATIC ${library_sources})
 set_target_properties(updraft_library PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -54,6 +56,8 @@ add_dependencies(updraft_shared updraft_library)
 
 add_executable(updraft ${program_sources})
 target_link_libraries(updraft PRIVATE updraft_library PkgConfig::SERVER_DEPS)
+
+include(cmake/mpi.cmake)
 
 add_executable(bench_experts bench/experts.c)
 target_link_libraries(bench_experts PRIVATE updraft_library)
