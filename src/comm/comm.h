@@ -2,8 +2,9 @@
  *
  * A world is this process's seat among the ranks. A group is some of its ranks, with a channel of its own.
  * Every member starts a group's collectives in the same order, and messages from one member to another
- * arrive in the order of sending, apart from the collectives. One thread at a time uses a group; different
- * groups may be used at once. Nothing allocates once groups, requests and buffers exist.
+ * arrive in the order of sending, apart from the collectives. One thread at a time uses a group's
+ * collectives, and one at a time sends to or receives from a given member; all else may happen at once.
+ * Nothing allocates once groups, requests and buffers exist.
  *
  * Failure is for good and for all. When a rank ends, calls comm_fail or keeps another waiting for longer than
  * --watchdog-timeout, every wait on every rank returns false with the reason. So a caller may pass over one
@@ -24,6 +25,7 @@ struct host_share {
     int threads;      /* --threads, or its share of the cores */
     int card;
     double memory; /* its share of the host's free memory, up to 1 */
+    bool crowded;  /* the host's ranks have more threads than it has cores, so waits hardly spin */
 };
 
 /* Starts this host's other ranks, unless a launcher has, and joins them all. A world of one rank needs no
@@ -42,11 +44,18 @@ void comm_close(struct comm_world *world);
 const struct rank_place *comm_place(const struct comm_world *world);
 const struct host_share *comm_host_share(const struct comm_world *world);
 
-/* For a rank that cannot go on, at load or later. The first reason is kept, and rank 0 reports it. */
+/* For a rank that cannot go on, at load or later. The first reason is kept, after "rank N: " unless N is
+ * 0, and rank 0 reports it. A NULL world is allowed. */
 void comm_fail(struct comm_world *world, const ud_error *reason);
 
 /* False, with the reason, once the world has failed. From any thread. */
 bool comm_is_sound(struct comm_world *world, ud_error *error);
+
+/* The same for a rank that waits somewhere else: it first looks for news, and moves messages along. */
+bool comm_poll(struct comm_world *world, ud_error *error);
+
+/* How many seconds a prompt wait may last now. 0: no limit. */
+double comm_time_limit(struct comm_world *world);
 
 /* Has `notice` called once if the world fails, even while no thread waits on it. It runs on any thread, must
  * not call into the world, and is not called after comm_unwatch has returned. The watcher is borrowed. */
@@ -67,6 +76,7 @@ struct comm_group *comm_along(struct comm_world *world, enum rank_axis axis);
  * makes a second channel, for another thread. Ranks split from one thread at a time. */
 struct comm_group *comm_split(struct comm_group *parent, int colour, ud_error *error);
 
+struct comm_world *comm_world_of(const struct comm_group *group);
 int comm_rank(const struct comm_group *group);
 int comm_size(const struct comm_group *group);
 int comm_world_rank(const struct comm_group *group, int member);
@@ -119,14 +129,17 @@ enum comm_patience { COMM_PROMPT, COMM_IDLE };
 bool comm_broadcast_message(struct comm_group *group, int root, struct buffer *message,
                             enum comm_patience patience, ud_error *error);
 bool comm_send_message(struct comm_group *group, int peer, const void *data, size_t bytes, ud_error *error);
+
+/* Sends a copy, and never waits. A large one moves on in this rank's later waits. */
+bool comm_post_message(struct comm_group *group, int peer, const void *data, size_t bytes, ud_error *error);
 bool comm_receive_message(struct comm_group *group, int peer, struct buffer *message,
                           enum comm_patience patience, ud_error *error);
 
 /* ---- The same without waiting ----
  *
  * A request holds one exchange at a time, from comm_start_* to comm_finish, and a group may have any number
- * under way. The data is borrowed until then; the spans are not. Small parts leave at once. Large ones move
- * while both ranks are in any wait or in comm_is_done. */
+ * under way. The data is borrowed until then; the spans are not. Small parts leave at once. Large ones
+ * move while both ranks are in any wait, comm_is_done or comm_poll. */
 
 /* It lasts as long as the world. */
 struct comm_request *comm_request_new(struct comm_group *group, ud_error *error);
@@ -138,6 +151,17 @@ void comm_start_all_to_all(struct comm_request *request, const void *from, const
                            void *to, const struct comm_span *received);
 void comm_start_send(struct comm_request *request, int peer, const void *data, size_t bytes);
 void comm_start_receive(struct comm_request *request, int peer, void *data, size_t bytes);
+
+/* A collective in which only the members that have blocks for one another take part. Between two of them,
+ * blocks match in order. */
+enum { COMM_BLOCKS_PER_PEER = 2 }; /* at most, each way */
+struct comm_block {
+    int peer; /* not this rank */
+    void *data;
+    size_t bytes;
+};
+void comm_start_exchange(struct comm_request *request, const struct comm_block *sent, int sent_count,
+                         const struct comm_block *received, int received_count);
 
 /* Pairs with comm_receive_message. */
 void comm_start_send_message(struct comm_request *request, int peer, const void *data, size_t bytes);
