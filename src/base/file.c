@@ -19,17 +19,22 @@ char *path_join(const char *folder, const char *name) {
     return string_printf("%s%s%s", folder, length && folder[length - 1] == '/' ? "" : "/", name);
 }
 
-static bool read_all(FILE *file, const char *path, size_t max_bytes, struct buffer *text, ud_error *error) {
+bool stream_read_bytes(FILE *stream, const char *name, size_t max_bytes, struct buffer *bytes,
+                       ud_error *error) {
     char chunk[16384];
     size_t length;
     do {
-        length = fread(chunk, 1, sizeof chunk, file);
-        buffer_append(text, chunk, length);
-    } while (length == sizeof chunk && text->length <= max_bytes && !text->failed);
-    if (ferror(file)) return FAIL_ERRNO(error, errno, "cannot read %s", path);
-    if (text->failed) return FAIL_MEMORY(error, path);
-    if (text->length > max_bytes)
-        return FAIL(error, UD_ERR_INVALID, "%s is larger than the limit of %zu bytes", path, max_bytes);
+        length = fread(chunk, 1, sizeof chunk, stream);
+        buffer_append(bytes, chunk, length);
+    } while (length == sizeof chunk && bytes->length <= max_bytes && !bytes->failed);
+    if (ferror(stream)) return FAIL_ERRNO(error, errno, "cannot read %s", name);
+    if (bytes->failed) return FAIL_MEMORY(error, name);
+    return bytes->length <= max_bytes ||
+           FAIL(error, UD_ERR_INVALID, "%s is larger than the limit of %zu bytes", name, max_bytes);
+}
+
+static bool read_all(FILE *file, const char *path, size_t max_bytes, struct buffer *text, ud_error *error) {
+    if (!stream_read_bytes(file, path, max_bytes, text, error)) return false;
     if (strncmp(text->data, "\xFF\xFE", 2) == 0 || strncmp(text->data, "\xFE\xFF", 2) == 0)
         return FAIL(error, UD_ERR_INVALID, "%s is encoded as UTF-16; save it as UTF-8", path);
     return true;
@@ -55,4 +60,15 @@ bool file_read_text(const char *path, size_t max_bytes, struct buffer *text, ud_
     bool read = stream_read_text(file, path, max_bytes, text, error);
     fclose(file);
     return read;
+}
+
+bool path_make_parents(char *path, ud_error *error) {
+    for (char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        const bool made = folder_exists(path) || mkdir(path, 0777) == 0 ||
+                          FAIL_ERRNO(error, errno, "cannot make the folder %s", path);
+        *slash = '/';
+        if (!made) return false;
+    }
+    return true;
 }

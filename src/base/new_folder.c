@@ -44,23 +44,12 @@ static bool check_replaceable(const char *path, ud_error *error) {
                 "%s is a mount point or the current folder; name a new folder inside it", path);
 }
 
-static bool make_parents(char *path, ud_error *error) {
-    for (char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        const bool made = folder_exists(path) || mkdir(path, 0777) == 0 ||
-                          FAIL_ERRNO(error, errno, "cannot make the folder %s", path);
-        *slash = '/';
-        if (!made) return false;
-    }
-    return true;
-}
-
 /* A link to an empty folder is followed, so that it stays a link. */
 static bool settle_path(struct new_folder *folder, const char *path, ud_error *error) {
     size_t length = strlen(path);
     while (length > 1 && path[length - 1] == '/') length--;
     if (!(folder->path = strndup(path, length))) return FAIL_MEMORY(error, "a path");
-    if (!make_parents(folder->path, error)) return false;
+    if (!path_make_parents(folder->path, error)) return false;
     struct stat info;
     if (lstat(folder->path, &info) != 0)
         return errno == ENOENT || FAIL_ERRNO(error, errno, "cannot make %s", path);
@@ -121,7 +110,7 @@ bool new_file_open(struct new_file *file, const struct new_folder *folder, const
                    ud_error *error) {
     *file = (struct new_file){path_join(folder->draft, name), -1};
     if (!file->path) return FAIL_MEMORY(error, "a path");
-    if (strchr(name, '/') && !make_parents(file->path, error)) return false;
+    if (strchr(name, '/') && !path_make_parents(file->path, error)) return false;
     file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     return file->descriptor >= 0 || FAIL_ERRNO(error, errno, "cannot make %s", file->path);
 }
