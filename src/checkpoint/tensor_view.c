@@ -24,6 +24,19 @@ struct tensor_slice slice_half(struct tensor_slice slice, int half, bool interle
     return slice;
 }
 
+struct tensor_slice slice_cut(struct tensor_slice slice, size_t first, size_t count) {
+    slice.first += first * slice.step;
+    slice.count = count;
+    return slice;
+}
+
+struct tensor_slice slice_cut_vector(struct tensor_slice slice, size_t first, size_t count) {
+    if (!slice.source || count == slice.count * slice_columns(&slice)) return slice;
+    if (!slice.transposed) slice = slice_rows(slice.source, slice.first_row + slice.first, 1, true);
+    slice.flat = true;
+    return slice_cut(slice, first, count);
+}
+
 size_t slice_columns(const struct tensor_slice *slice) {
     return slice->transposed ? slice->row_count : slice->source->columns;
 }
@@ -65,7 +78,7 @@ static bool read_codes(const struct tensor *tensor, size_t first_row, size_t row
 ALWAYS_INLINE void copy_columns(const struct tensor_view *view, size_t first_row, size_t row_count, char *out,
                                 size_t size) {
     const struct tensor_slice *slice = &view->slice;
-    const size_t columns = view->tensor.columns, step = slice->step;
+    const size_t columns = slice->row_count, step = slice->step;
     for (size_t column = 0; column < columns; column++) {
         const char *in =
             view->staged + (column * slice->source->columns + slice->first + first_row * step) * size;
@@ -78,6 +91,7 @@ static bool read_transposed(const struct tensor *tensor, size_t first_row, size_
                             ud_error *error) {
     const struct tensor_view *view = (const struct tensor_view *)tensor;
     if (!tensor_check_rows(tensor, first_row, row_count, error)) return false;
+    if (view->slice.flat) row_count *= view->slice.count;
     if (dtype_size(tensor->dtype) == 2)
         copy_columns(view, first_row, row_count, out, 2);
     else
@@ -88,7 +102,8 @@ static bool read_transposed(const struct tensor *tensor, size_t first_row, size_
 bool tensor_view_open(struct tensor_view *view, const struct tensor_slice *slice, ud_error *error) {
     const struct tensor *source = slice->source;
     *view = (struct tensor_view){
-        .tensor = {source->name, source->dtype, slice->count, slice_columns(slice),
+        .tensor = {source->name, source->dtype, slice->flat ? 1 : slice->count,
+                   slice->flat ? slice->count : slice_columns(slice),
                    slice->transposed ? read_transposed : read_plain, NULL},
         .slice = *slice,
     };

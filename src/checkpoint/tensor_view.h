@@ -10,6 +10,7 @@ struct tensor_slice {
     size_t first_row, row_count;
     bool transposed;
     size_t first, step, count;
+    bool flat;     /* they are of one value each, and are given as one row */
     bool expanded; /* to floats, if the source is quantized */
 };
 
@@ -22,6 +23,12 @@ struct tensor_slice slice_whole(const struct tensor *source);
 
 /* The first (0) or second (1) half of a slice's rows; or, interleaved, its even or odd ones. */
 struct tensor_slice slice_half(struct tensor_slice slice, int half, bool interleaved);
+
+/* `count` of a slice's rows from `first`. */
+struct tensor_slice slice_cut(struct tensor_slice slice, size_t first, size_t count);
+
+/* The same of the values of a slice that is one row, or one column. No slice stays none. */
+struct tensor_slice slice_cut_vector(struct tensor_slice slice, size_t first, size_t count);
 
 size_t slice_columns(const struct tensor_slice *slice);
 

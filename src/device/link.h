@@ -19,8 +19,8 @@ struct link *link_open(struct device *device, struct comm_group *comm, const str
                        ud_error *error);
 void link_close(struct link *link);
 
-/* For buffers of up to this many values, and as many rows. */
-bool link_reserve(struct link *link, size_t values, size_t rows, ud_error *error);
+/* For buffers of up to this many values. */
+bool link_reserve(struct link *link, size_t values, ud_error *error);
 
 /* Whether exchanges are queued on the device, and so can be part of a recording. */
 bool link_is_on_device(const struct link *link);

@@ -1,9 +1,8 @@
 #include "layers/cases.h"
 
-#include "layers/pass.h"
-
 struct listing {
     struct case_list *list;
+    const struct pass *pass;
     const struct model_config *config;
     bool tied;
     ud_error *error;
@@ -24,7 +23,7 @@ static bool add_matrix(void *context, const struct matrix_case *matrix) {
 
 static bool add_rows(const struct listing *listing, bool biased_norms) {
     const struct model_config *config = listing->config;
-    const struct head_shape shape = config_head_shape(config);
+    const struct head_shape shape = listing->pass->heads;
     const bool scaled = config->residual_scale != 1 || config->logit_scale != 1;
     return add(listing, (struct op_case){OP_GATHER_ROWS, .width = config->hidden_size}) &&
            add(listing, (struct op_case){OP_GATHER_ROWS, .width = shape.heads * shape.value_size}) &&
@@ -39,7 +38,7 @@ static bool add_rows(const struct listing *listing, bool biased_norms) {
 static bool add_attention(const struct listing *listing) {
     const struct model_config *config = listing->config;
     const bool latent = config->latent.kv_rank > 0;
-    struct op_case plain = {OP_COPY_KV, .heads = config_head_shape(config)};
+    struct op_case plain = {OP_COPY_KV, .heads = listing->pass->heads};
     if (latent) {
         plain.query_head_size = config->head_size;
         plain.interleaved = config->rope.interleaved;
@@ -51,7 +50,8 @@ static bool add_attention(const struct listing *listing) {
     split.interleaved = config->rope.interleaved;
 
     bool added = add(listing, plain) && add(listing, split);
-    for (int i = 0; added && i < config->layer_count; i++) {
+    const struct share layers = listing->pass->layers;
+    for (int i = layers.first; added && i < layers.first + layers.count; i++) {
         struct op_case attention = plain, replay = split;
         attention.kind = OP_ATTENTION;
         replay.kind = OP_REPLAY;
@@ -64,17 +64,19 @@ static bool add_attention(const struct listing *listing) {
 
 static bool add_experts(const struct listing *listing) {
     const struct experts_config *experts = &listing->config->experts;
+    const struct op_case permute = {OP_PERMUTE, .routing = experts->routing,
+                                    .width = listing->config->hidden_size, .shared = experts->shared_size > 0,
+                                    .shared_gate = experts->shared_size && experts->shared_gate};
+    struct op_case combine = permute; /* a rank may combine only its columns */
+    combine.width = share_columns(&listing->pass->ranks, TEAM_SHARED, permute.width).count;
     return add(listing,
                (struct op_case){OP_ROUTE, .routing = experts->routing, .biased = experts->selection_bias}) &&
-           add(listing,
-               (struct op_case){OP_PERMUTE, .routing = experts->routing,
-                                .width = listing->config->hidden_size, .shared = experts->shared_size > 0,
-                                .shared_gate = experts->shared_size && experts->shared_gate});
+           add(listing, permute) && add(listing, combine);
 }
 
-bool cases_of_model(struct case_list *list, const struct model_config *config, const struct loader *loader,
-                    bool tied, ud_error *error) {
-    struct listing listing = {list, config, tied, error};
+bool cases_of_model(struct case_list *list, const struct pass *pass, const struct loader *loader, bool tied,
+                    ud_error *error) {
+    struct listing listing = {list, pass, pass->config, tied, error};
     return loader_each_matrix(loader, add_matrix, &listing) && add_rows(&listing, loader->biased_norms) &&
-           add_attention(&listing) && (!config->experts.routing.experts || add_experts(&listing));
+           add_attention(&listing) && (!pass->config->experts.routing.experts || add_experts(&listing));
 }

@@ -9,13 +9,15 @@ void feed_forward_wire(struct feed_forward_layer *layer, struct loader *loader,
     if (layer->sparse)
         moe_wire(&layer->moe, loader, config, index);
     else
-        mlp_wire(&layer->mlp, loader, &dense, config->layers[index].activation);
+        mlp_wire(&layer->mlp, loader, &dense, config->layers[index].activation, TEAM_STAGE);
 }
 
 void feed_forward(const struct feed_forward_layer *layer, struct pass *pass) {
     pass_add_norm(pass, &layer->norm, 1);
+    const struct site site = pass_enter(pass, layer->sparse && pass->ranks.dispatch != DISPATCH_TENSOR);
     if (layer->sparse)
-        moe_forward(&layer->moe, pass);
+        moe_forward(&layer->moe, pass, &site);
     else
-        mlp_forward(&layer->mlp, pass, pass->gated, pass->delta);
+        mlp_forward(&layer->mlp, pass, &site, &pass->gated, site.out);
+    pass_leave(pass, &site);
 }

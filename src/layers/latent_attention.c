@@ -6,11 +6,14 @@ static const float INNER_EPSILON = 1e-6f;
 static void wire_queries(struct latent_layer *layer, struct loader *loader,
                          const struct model_config *config) {
     const int rank = config->latent.query_rank, width = config->head_count * config->head_size;
-    const struct linear_spec direct = {.parts = {{"self_attn.q_proj", width}},
-                                       .columns = config->hidden_size};
+    const struct share heads = share_heads(&loader->ranks, config_head_shape(config)).heads;
+    const struct matrix_role by_heads = {.rows = {share_times(heads, config->head_size)}};
+    const struct linear_spec direct = {
+        .parts = {{"self_attn.q_proj", width}}, .columns = config->hidden_size, .role = by_heads};
     const struct linear_spec down = {
         .parts = {{"self_attn.q_a_proj", rank}}, .columns = config->hidden_size, .biased = config->qkv_bias};
-    const struct linear_spec up = {.parts = {{"self_attn.q_b_proj", width}}, .columns = rank};
+    const struct linear_spec up = {
+        .parts = {{"self_attn.q_b_proj", width}}, .columns = rank, .role = by_heads};
     if (rank) {
         loader_add_linear(loader, &down, &layer->query_down);
         loader_add_norm(loader, "self_attn.q_a_layernorm", rank, &layer->query_norm);
@@ -24,6 +27,7 @@ static void wire_heads(struct latent_layer *layer, struct loader *loader, const 
     const int heads = config->head_count, key_rows = config->head_size - config->rope.rotary_size;
     const int rank = config->latent.kv_rank, value_rows = config->latent.value_size;
     const int head_rows = key_rows + value_rows;
+    const struct share own = share_heads(&loader->ranks, config_head_shape(config)).heads;
     const struct tensor *both = NULL, *key_stack = NULL, *value_stack = NULL;
     if (loader_has(loader, "self_attn.k_b_proj.weight") &&
         !loader_has(loader, "self_attn.kv_b_proj.weight")) {
@@ -42,7 +46,7 @@ static void wire_heads(struct latent_layer *layer, struct loader *loader, const 
                                               : slice_rows(value_stack, head * value_rows, value_rows, false);
         const struct sliced_spec spec = {
             .weights = {keys ? key : value},
-            .role = {.group = i % heads, .group_count = heads, .use = MATRIX_HEADS},
+            .role = {.group = i % heads, .group_count = heads, .use = MATRIX_HEADS, .groups = own},
         };
         loader_add_sliced(loader, &spec, keys ? &layer->absorb_keys : &layer->expand_values);
     }
@@ -59,6 +63,7 @@ void latent_wire(struct latent_layer *layer, struct loader *loader, const struct
         .parts = {{"self_attn.o_proj", config->hidden_size}},
         .columns = config->head_count * config->latent.value_size,
         .biased = config->output_bias,
+        .role.team = TEAM_ATTENTION,
     };
     layer->index = index;
     wire_queries(layer, loader, config);
@@ -70,7 +75,7 @@ void latent_wire(struct latent_layer *layer, struct loader *loader, const struct
 
 void latent_attend(const struct latent_layer *layer, struct pass *pass) {
     const struct split_latent_op split = {
-        .shape = config_head_shape(pass->config),
+        .shape = pass->heads,
         .heads = pass->query_heads,
         .compressed = pass->qkv,
         .norm = layer->latent_norm,
@@ -78,7 +83,7 @@ void latent_attend(const struct latent_layer *layer, struct pass *pass) {
         .angles = pass->angles,
         .interleaved = pass->config->rope.interleaved,
         .queries = pass->queries,
-        .kv = {.cache = pass->cache, .layer = layer->index},
+        .kv = pass_kv(pass, layer->index),
     };
     const struct add_norm_op query_norm = {.residual = pass->query_low,
                                            .weight = layer->query_norm.weight,
@@ -102,5 +107,5 @@ void latent_attend(const struct latent_layer *layer, struct pass *pass) {
 void latent_project(const struct latent_layer *layer, struct pass *pass) {
     pass->device->ops->linear(pass->device, pass->rows, pass->attended, layer->expand_values,
                               pass->head_values);
-    pass->device->ops->linear(pass->device, pass->rows, pass->head_values, layer->output, pass->delta);
+    pass_project(pass, pass_join_heads(pass, pass->head_values), layer->output, pass->delta);
 }

@@ -1,7 +1,7 @@
 /* DeepSeek's latent attention. The cache holds one compressed vector and one rotary key for each token, which
  * all heads share. Keys and values are never expanded from it. Instead each head's key projection is applied
  * to its query, and its value projection to its output, in prefill as in decode, so that both give the same
- * bits. */
+ * bits. Ranks share out the heads, and each makes and keeps the compressed vectors whole. */
 #pragma once
 
 #include "layers/loader.h"

@@ -6,7 +6,7 @@
 
 #include "base/buffer.h"
 
-enum { MAX_NAME = 256, ROWS_COMPARED = 16, MAX_NAMED_FORMATS = 32 };
+enum { MAX_NAME = 256, ROWS_COMPARED = 16 };
 
 /* Tables that older exporters saved, and that are computed from the config. */
 static const char *const inert_suffixes[] = {"rotary_emb.inv_freq", "rotary_emb.cos_cached",
@@ -17,6 +17,7 @@ struct pending_load {
     enum dtype dtype;
     struct device_vector **vector;
     struct device_matrix **matrix;
+    bool elsewhere; /* only other ranks load it */
 };
 
 void loader_set_prefix(struct loader *loader, const char *format, ...) {
@@ -63,7 +64,8 @@ static void add(struct loader *loader, const struct pending_load *load) {
         loader->failed = true;
         return;
     }
-    loader->pending[loader->pending_count++] = *load;
+    loader->pending[loader->pending_count] = *load;
+    loader->pending[loader->pending_count++].elsewhere = loader->elsewhere;
 }
 
 static void add_vector(struct loader *loader, const struct tensor *tensor, struct device_vector **target) {
@@ -72,6 +74,13 @@ static void add_vector(struct loader *loader, const struct tensor *tensor, struc
 
 void loader_add_vector(struct loader *loader, const char *name, int length, struct device_vector **target) {
     add_vector(loader, loader_find(loader, 0, 0, length, "%s", name), target);
+}
+
+void loader_add_vector_share(struct loader *loader, const char *name, int length, struct share kept,
+                             struct device_vector **target) {
+    const struct tensor_slice slice =
+        slice_cut_vector(slice_whole(loader_find(loader, 0, 0, length, "%s", name)), kept.first, kept.count);
+    if (slice.source) add(loader, &(struct pending_load){.spec.weights = {slice}, .vector = target});
 }
 
 /* NULL if the module has none. */
@@ -128,29 +137,70 @@ static double part_bytes(const struct tensor_slice *part, enum dtype dtype) {
            (format ? quant_packed_bytes(format, columns) : (double)(columns * dtype_size(dtype)));
 }
 
-/* Once the last group of a matrix is in, decides how they are all kept, and counts them. */
-static void settle_matrix(struct loader *loader, const struct matrix_role *role) {
-    const int count = MAX(role->group_count, 1);
-    struct pending_load *groups = &loader->pending[loader->pending_count - count];
-    const bool expanded = !can_keep_codes(loader, groups, count);
-    const enum dtype dtype = choose_dtype(loader, groups, count);
+static void tally_format(struct format_tally *tally, const char *name, double values) {
+    int at = 0;
+    while (at < tally->count && strcmp(tally->uses[at].name, name) != 0) at++;
+    if (at == MAX_NAMED_FORMATS) return;
+    if (at == tally->count) tally->uses[tally->count++].name = name;
+    tally->uses[at].values += values;
+}
+
+static void count_matrix(struct loader *loader, const struct pending_load *groups, int count) {
+    const struct matrix_role *role = &groups->spec.role;
     double values = 0, integers = 0, bytes = 0;
-    for (struct pending_load *group = groups; group < groups + count; group++) {
-        group->dtype = dtype;
+    loader->took_int8 = true;
+    for (const struct pending_load *group = groups; group < groups + count; group++) {
         for (int i = 0; i < MAX_MATRIX_PARTS && group->spec.weights[i].source; i++) {
-            struct tensor_slice *part = &group->spec.weights[i];
-            part->expanded = expanded;
+            const struct tensor_slice *part = &group->spec.weights[i];
             const struct quant_format *format = slice_format(part);
             const double size = (double)part->count * (double)slice_columns(part);
             values += size;
             if (format && format->codes != CODES_E4M3 && format->input != INPUT_MXFP8) integers += size;
-            bytes += part_bytes(part, dtype);
+            bytes += part_bytes(part, group->dtype);
+            if (!role->exact)
+                tally_format(&loader->formats, format ? format->name : dtype_name(group->dtype), size);
+            loader->took_int8 &= format && format->input == INPUT_INT8;
         }
     }
     loader->bytes += bytes;
     if (role->groups_per_token) loader->expert_bytes += bytes;
     loader->used_values += role->groups_per_token ? values * role->groups_per_token / count : values;
     loader->used_integers += role->groups_per_token ? integers * role->groups_per_token / count : integers;
+}
+
+/* Cuts a group down to this rank's rows, and numbers it among this rank's groups. */
+static void keep_share(struct loader *loader, struct pending_load *load) {
+    struct sliced_spec *spec = &load->spec;
+    struct matrix_role *role = &spec->role;
+    const struct share groups =
+        role->use == MATRIX_EXPERTS ? share_experts(&loader->ranks, role->group_count) : role->groups;
+    load->elsewhere |=
+        groups.count && (role->group < groups.first || role->group >= groups.first + groups.count);
+    if (load->elsewhere) return;
+    role->group -= groups.first;
+    if (groups.count) role->group_count = groups.count;
+    for (int i = 0; i < MAX_MATRIX_PARTS && spec->weights[i].source; i++) {
+        const struct share rows =
+            role->rows[i].count ? role->rows[i]
+                                : share_columns(&loader->ranks, role->team, (int)spec->weights[i].count);
+        spec->weights[i] = slice_cut(spec->weights[i], rows.first, rows.count);
+        spec->biases[i] = slice_cut_vector(spec->biases[i], rows.first, rows.count);
+        loader->kept_bytes += part_bytes(&spec->weights[i], load->dtype);
+    }
+}
+
+/* Once the last group of a matrix is in, decides how they are all kept, counts them, and cuts them. */
+static void settle_matrix(struct loader *loader, const struct matrix_role *role) {
+    const int count = MAX(role->group_count, 1);
+    struct pending_load *groups = &loader->pending[loader->pending_count - count];
+    const bool expanded = !can_keep_codes(loader, groups, count);
+    const enum dtype dtype = choose_dtype(loader, groups, count);
+    for (struct pending_load *group = groups; group < groups + count; group++) {
+        group->dtype = dtype;
+        for (int i = 0; i < MAX_MATRIX_PARTS; i++) group->spec.weights[i].expanded = expanded;
+    }
+    if (!role->copy) count_matrix(loader, groups, count);
+    for (struct pending_load *group = groups; group < groups + count; group++) keep_share(loader, group);
 }
 
 void loader_add_sliced(struct loader *loader, const struct sliced_spec *spec, struct device_matrix **target) {
@@ -238,30 +288,10 @@ static struct matrix_case describe_matrix(const struct pending_load *groups) {
 bool loader_each_matrix(const struct loader *loader,
                         bool (*visit)(void *context, const struct matrix_case *matrix), void *context) {
     for (size_t i = 0; i < loader->pending_count; i++) {
-        if (loader->pending[i].vector || loader->pending[i].spec.role.group > 0) continue;
-        const struct matrix_case matrix = describe_matrix(&loader->pending[i]);
+        const struct pending_load *load = &loader->pending[i];
+        if (load->vector || load->elsewhere || load->spec.role.group > 0) continue;
+        const struct matrix_case matrix = describe_matrix(load);
         if (!visit(context, &matrix)) return false;
-    }
-    return true;
-}
-
-struct format_tally {
-    struct format_use {
-        const char *name;
-        double values;
-    } uses[MAX_NAMED_FORMATS];
-    int count;
-};
-
-static bool tally_matrix(void *context, const struct matrix_case *matrix) {
-    struct format_tally *tally = context;
-    for (int i = 0; i < MAX_MATRIX_PARTS && matrix->part_rows[i] && !matrix->precise; i++) {
-        const char *name = matrix->formats[i].name ? matrix->formats[i].name : dtype_name(matrix->dtype);
-        int at = 0;
-        while (at < tally->count && strcmp(tally->uses[at].name, name) != 0) at++;
-        if (at == MAX_NAMED_FORMATS) continue;
-        if (at == tally->count) tally->uses[tally->count++].name = name;
-        tally->uses[at].values += (double)matrix->part_rows[i] * matrix->columns * matrix->group_count;
     }
     return true;
 }
@@ -272,8 +302,7 @@ static int compare_uses(const void *left, const void *right) {
 }
 
 void loader_name_formats(const struct loader *loader, char *text, size_t size) {
-    struct format_tally tally = {0};
-    loader_each_matrix(loader, tally_matrix, &tally);
+    struct format_tally tally = loader->formats;
     qsort(tally.uses, tally.count, sizeof *tally.uses, compare_uses);
     *text = 0;
     for (int i = 0; i < tally.count; i++) {
@@ -311,12 +340,19 @@ static bool load_matrix(const struct pending_load *load, struct device *device, 
     return loaded;
 }
 
+static bool load_vector(const struct pending_load *load, struct device *device, ud_error *error) {
+    struct tensor_view view;
+    const bool loaded = tensor_view_open(&view, load->spec.weights, error) &&
+                        (*load->vector = device->ops->load_vector(device, &view.tensor, error));
+    tensor_view_close(&view);
+    return loaded;
+}
+
 bool loader_run(struct loader *loader, struct device *device) {
     for (size_t i = 0; i < loader->pending_count && !loader->failed; i++) {
         const struct pending_load *load = &loader->pending[i];
-        if (load->vector)
-            *load->vector = device->ops->load_vector(device, load->spec.weights[0].source, loader->error);
-        loader->failed = load->vector ? !*load->vector : !load_matrix(load, device, loader->error);
+        if (!load->elsewhere)
+            loader->failed = !(load->vector ? load_vector : load_matrix)(load, device, loader->error);
     }
     return !loader->failed;
 }

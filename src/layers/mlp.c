@@ -17,13 +17,15 @@ void mlp_wire_product(struct loader *loader, const struct mlp_spec *spec, struct
 }
 
 void mlp_wire(struct mlp_layer *layer, struct loader *loader, const struct mlp_spec *spec,
-              struct activation activation) {
-    mlp_wire_product(loader, spec, (struct matrix_role){.activation = activation}, &layer->gate_up);
-    mlp_wire_product(loader, spec, (struct matrix_role){0}, &layer->down);
+              struct activation activation, enum team team) {
+    mlp_wire_product(loader, spec, (struct matrix_role){.activation = activation, .team = team},
+                     &layer->gate_up);
+    mlp_wire_product(loader, spec, (struct matrix_role){.team = team}, &layer->down);
 }
 
-void mlp_forward(const struct mlp_layer *layer, struct pass *pass, struct device_buffer *gated,
-                 struct device_buffer *out) {
-    const struct mlp_op op = {NULL, pass->normed, layer->gate_up, layer->down, gated, out};
-    device_mlp(pass->device, pass->rows, &op);
+void mlp_forward(const struct mlp_layer *layer, const struct pass *pass, const struct site *site,
+                 const struct gated_buffers *gated, struct device_buffer *out) {
+    const struct mlp_op op = {NULL, site->in, layer->gate_up, layer->down, gated->own, out};
+    mesh_mlp(&pass->mesh, site->rows, &op,
+             (struct spread){site->spread.edges, site->spread.ranks, gated->cut}, gated->whole);
 }

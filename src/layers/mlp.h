@@ -22,12 +22,12 @@ struct mlp_spec {
 };
 
 void mlp_wire(struct mlp_layer *layer, struct loader *loader, const struct mlp_spec *spec,
-              struct activation activation);
+              struct activation activation, enum team team);
 
 /* Gate and up if the role has an activation, and otherwise down. */
 void mlp_wire_product(struct loader *loader, const struct mlp_spec *spec, struct matrix_role role,
                       struct device_matrix **target);
 
-/* normed -> gated -> out */
-void mlp_forward(const struct mlp_layer *layer, struct pass *pass, struct device_buffer *gated,
-                 struct device_buffer *out);
+/* site->in -> gated -> out */
+void mlp_forward(const struct mlp_layer *layer, const struct pass *pass, const struct site *site,
+                 const struct gated_buffers *gated, struct device_buffer *out);

@@ -1,9 +1,13 @@
 #include "layers/pass.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-enum { BUFFER_COUNT = 17 };
+enum { GROUP_BUFFERS = 13, STAGE_BUFFERS = 10 };
+
+struct pass_plans {
+    struct buffer_plan group[GROUP_BUFFERS]; /* with the rows of one attention group */
+    struct buffer_plan stage[STAGE_BUFFERS]; /* with those of all */
+};
 
 struct head_shape config_head_shape(const struct model_config *config) {
     const int rank = config->latent.kv_rank;
@@ -18,79 +22,142 @@ struct expert_shape config_expert_shape(const struct model_config *config) {
         experts->routing.experts, config->hidden_size, experts->expert_size, experts->routing.top_k, {0}};
 }
 
-static void plan_buffers(struct pass *pass, struct buffer_plan plans[BUFFER_COUNT]) {
+void pass_init(struct pass *pass, const struct model_config *config, const struct model_ranks *ranks) {
+    struct head_shape heads = config_head_shape(config);
+    const struct head_share own = share_heads(ranks, heads);
+    heads.heads = own.heads.count;
+    heads.kv_heads = own.kv_heads.count;
+    *pass = (struct pass){.config = config,
+                          .ranks = *ranks,
+                          .layers = share_layers(ranks, config->layer_count),
+                          .heads = heads,
+                          .gated.cut = cut_columns(ranks, TEAM_STAGE, config->intermediate_size),
+                          .shared_gated.cut = cut_columns(ranks, TEAM_SHARED, config->experts.shared_size)};
+}
+
+/* Of one head's output, as the output projection takes it. */
+static int head_output_size(const struct model_config *config) {
+    return config->latent.kv_rank ? config->latent.value_size : config->head_size;
+}
+
+static void plan_group_buffers(struct pass *pass, struct pass_plans *plans) {
     const struct model_config *config = pass->config;
     const struct latent_config *latent = &config->latent;
-    const struct experts_config *experts = &config->experts;
-    const struct head_shape shape = config_head_shape(config);
+    const struct head_shape shape = pass->heads;
     const int hidden = config->hidden_size, queries = shape.heads * shape.key_size,
               attended = shape.heads * shape.value_size;
-    bool any_dense = false;
-    for (int i = 0; i < config->layer_count; i++) any_dense |= !config->layers[i].sparse;
+    const bool cut = team_size(&pass->ranks, TEAM_ATTENTION) > 1;
     const struct buffer_plan all[] = {
         {&pass->residual, hidden},
         {&pass->normed, hidden},
         {&pass->spare_residual, hidden},
-        {&pass->angles, config->rope.rotary_size},
         {&pass->qkv,
          latent->kv_rank ? shape.key_size : queries + shape.kv_heads * (shape.key_size + shape.value_size)},
         {&pass->queries, queries},
         {&pass->attended, attended},
         {&pass->spare_attended, attended},
-        {&pass->gated, any_dense ? config->intermediate_size : 0},
         {&pass->query_low, latent->query_rank},
         {&pass->query_normed, latent->query_rank},
         {&pass->query_heads, latent->kv_rank ? shape.heads * config->head_size : 0},
         {&pass->head_values, latent->kv_rank ? shape.heads * latent->value_size : 0},
-        {&pass->router_logits, experts->routing.experts},
-        {&pass->shared_gated, experts->shared_size},
-        {&pass->shared, experts->shared_size ? hidden : 0},
-        {&pass->shared_gate, experts->shared_size && experts->shared_gate},
+        {&pass->all_heads, cut ? config->head_count * head_output_size(config) : 0},
+        {&pass->projected, cut ? share_columns(&pass->ranks, TEAM_ATTENTION, hidden).count : 0},
     };
-    _Static_assert(COUNT_OF(all) == BUFFER_COUNT, "one plan for each buffer");
-    memcpy(plans, all, sizeof all);
+    _Static_assert(sizeof all == sizeof plans->group, "one plan for each buffer");
+    memcpy(plans->group, all, sizeof all);
 }
 
-size_t pass_row_bytes(const struct model_config *config) {
-    const struct expert_shape experts = config_expert_shape(config);
-    struct pass pass = {.config = config};
-    struct buffer_plan plans[BUFFER_COUNT];
-    size_t values = (size_t)experts.top_k * (experts.hidden_size + experts.expert_size);
-    plan_buffers(&pass, plans);
-    for (int i = 0; i < BUFFER_COUNT; i++) values += plans[i].width;
-    return values * sizeof(float);
+static void plan_stage_buffers(struct pass *pass, struct pass_plans *plans) {
+    const struct model_config *config = pass->config;
+    const struct model_ranks *ranks = &pass->ranks;
+    const struct experts_config *experts = &config->experts;
+    const int hidden = config->hidden_size;
+    const bool deals = experts->routing.experts && ranks->dispatch != DISPATCH_TENSOR &&
+                       team_size(ranks, TEAM_ATTENTION) > 1;
+    bool any_dense = false;
+    for (int i = 0; i < config->layer_count; i++) any_dense |= !config->layers[i].sparse;
+    const struct buffer_plan all[] = {
+        {&pass->gated.own, any_dense ? cut_kept(pass->gated.cut, ranks->rank).count : 0},
+        {&pass->gated.whole, any_dense && ranks->size > 1 ? config->intermediate_size : 0},
+        {&pass->shared_gated.own, cut_kept(pass->shared_gated.cut, ranks->rank).count},
+        {&pass->shared_gated.whole, pass->shared_gated.cut.ways > 1 ? experts->shared_size : 0},
+        {&pass->shared, experts->shared_size ? share_columns(ranks, TEAM_SHARED, hidden).count : 0},
+        {&pass->shared_gate, experts->shared_size && experts->shared_gate},
+        {&pass->all_normed, ranks->attention_groups > 1 ? hidden : 0},
+        {&pass->cut_delta, ranks->size > 1 ? share_columns(ranks, TEAM_STAGE, hidden).count : 0},
+        {&pass->dealt_normed, deals ? hidden : 0},
+        {&pass->dealt_delta, deals ? hidden : 0},
+    };
+    _Static_assert(sizeof all == sizeof plans->stage, "one plan for each buffer");
+    memcpy(plans->stage, all, sizeof all);
 }
 
-bool pass_make_buffers(const struct pass *pass, const struct buffer_plan *plans, int count, int max_rows,
-                       ud_error *error) {
-    struct device *device = pass->device;
-    for (int i = 0; i < count; i++) {
-        const bool precise = plans[i].buffer == &pass->angles || plans[i].buffer == &pass->router_logits;
-        if (plans[i].width &&
-            !(*plans[i].buffer = device->ops->new_buffer(device, max_rows, plans[i].width, precise, error)))
-            return false;
-    }
-    return true;
+static struct pass_plans plan_buffers(struct pass *pass) {
+    struct pass_plans plans;
+    plan_group_buffers(pass, &plans);
+    plan_stage_buffers(pass, &plans);
+    return plans;
 }
 
-bool pass_reserve(struct pass *pass, int max_rows, ud_error *error) {
-    struct device *device = pass->device;
+size_t pass_row_bytes(struct pass *pass) {
     const struct expert_shape experts = config_expert_shape(pass->config);
-    struct buffer_plan plans[BUFFER_COUNT];
-    plan_buffers(pass, plans);
-    if (!pass_make_buffers(pass, plans, BUFFER_COUNT, max_rows, error)) return false;
-    pass->delta = pass->normed;
-    pass->dispatcher = (struct dispatcher){.ops = &local_dispatcher, .device = device};
-    if (experts.experts &&
-        !pass->dispatcher.ops->reserve(&pass->dispatcher, &experts, max_rows * experts.top_k, error))
+    const struct pass_plans plans = plan_buffers(pass);
+    const size_t of_group = buffer_plans_values(plans.group, GROUP_BUFFERS) + pass->config->rope.rotary_size;
+    const size_t of_stage = buffer_plans_values(plans.stage, STAGE_BUFFERS) + experts.experts +
+                            experts.top_k * dispatcher_values(&pass->ranks, &experts);
+    return (of_group + pass->ranks.attention_groups * of_stage) * sizeof(float);
+}
+
+static bool reserve_mesh(struct pass *pass, struct link *link, int rows, ud_error *error) {
+    int32_t *counting = arena_alloc(&pass->arena, rows, sizeof *counting, "a step", error);
+    for (int row = 0; counting && row < rows; row++) counting[row] = row;
+    pass->mesh = (struct mesh){pass->device, link, pass->ranks.rank, pass->ranks.size, counting};
+    return counting != NULL;
+}
+
+static bool reserve_angles(struct pass *pass, int rows, ud_error *error) {
+    const int width = pass->config->rope.rotary_size;
+    return width == 0 ||
+           ((pass->angles = pass->device->ops->new_buffer(pass->device, rows, width, true, error)) &&
+            (pass->host_angles = arena_alloc(&pass->arena, rows, width * sizeof(float), "RoPE", error)));
+}
+
+static bool reserve_experts(struct pass *pass, int rows, ud_error *error) {
+    struct device *device = pass->device;
+    const struct expert_shape shape = config_expert_shape(pass->config);
+    pass->dispatcher = (struct dispatcher){.ops = dispatcher_for(&pass->ranks),
+                                           .device = device,
+                                           .ranks = pass->ranks,
+                                           .mesh = pass->mesh,
+                                           .arena = &pass->arena};
+    return shape.experts == 0 ||
+           ((pass->router_logits = device->ops->new_buffer(device, rows, shape.experts, true, error)) &&
+            pass->dispatcher.ops->reserve(&pass->dispatcher, &shape, rows * shape.top_k, error));
+}
+
+bool pass_reserve(struct pass *pass, struct device *device, struct link *link, int max_rows,
+                  ud_error *error) {
+    const int64_t all_rows = (int64_t)max_rows * pass->ranks.attention_groups,
+                  pairs = all_rows * MAX(pass->config->experts.routing.top_k, 1);
+    if (pairs > INT32_MAX)
+        return FAIL(
+            error, UD_ERR_INVALID,
+            "a step of all attention groups could give the experts %lld rows, but at most %d are allowed; "
+            "lower --chunked-prefill-size",
+            (long long)pairs, INT32_MAX);
+    const struct pass_plans plans = plan_buffers(pass);
+    pass_free(pass);
+    pass->device = device;
+    if (!reserve_mesh(pass, link, (int)(link ? pairs : all_rows), error) ||
+        !mesh_make_buffers(&pass->mesh, plans.group, GROUP_BUFFERS, max_rows, error) ||
+        !mesh_make_buffers(&pass->mesh, plans.stage, STAGE_BUFFERS, (int)all_rows, error))
         return false;
-    pass->host_angles =
-        allocate_zeroed((size_t)max_rows * pass->config->rope.rotary_size, sizeof(float), "RoPE", error);
-    return pass->host_angles != NULL;
+    pass->delta = pass->normed;
+    return reserve_angles(pass, max_rows, error) && reserve_experts(pass, (int)all_rows, error);
 }
 
 void pass_free(struct pass *pass) {
-    free(pass->host_angles);
+    arena_free(&pass->arena);
 }
 
 /* Once a step, for all layers. A table of every position would be up to 64 MB, and most of it never read. */
@@ -108,10 +175,22 @@ static void compute_angles(const struct rope_config *rope, const int32_t *positi
     }
 }
 
+void pass_count_rows(struct pass *pass, int rows, const int32_t *group_rows) {
+    const int team = team_size(&pass->ranks, TEAM_ATTENTION);
+    int end = 0;
+    for (int group = 0; group < pass->ranks.attention_groups; group++) {
+        const int count = group_rows ? group_rows[group] : rows;
+        for (int i = 0; i < team; i++)
+            pass->dealt_edges[group * team + i + 1] = end += share_evenly(count, team, i).count;
+        pass->group_edges[group + 1] = end;
+    }
+    pass->all_edges[1] = end;
+    pass->rows = rows;
+}
+
 void pass_begin(struct pass *pass, const struct batch *batch, const int32_t *positions,
                 const int32_t *grid_positions) {
     pass->batch = batch;
-    pass->rows = batch->row_count;
     pass->has_delta = false;
     if (pass->device->ops->begin_step) pass->device->ops->begin_step(pass->device, batch);
     if (pass->config->rope.rotary_size == 0) return;
@@ -148,9 +227,9 @@ void pass_norm(struct pass *pass, struct device_buffer *in, const struct norm_we
 void pass_attend(struct pass *pass, int layer, const struct device_vector *sinks) {
     if (pass->only_caches) return;
     const struct attention_op op = {
-        .shape = config_head_shape(pass->config),
+        .shape = pass->heads,
         .queries = pass->queries,
-        .kv = {.cache = pass->cache, .layer = layer},
+        .kv = pass_kv(pass, layer),
         .scale = pass->config->attention_scale,
         .window = pass->config->layers[layer].window,
         .sinks = sinks,
@@ -168,9 +247,52 @@ static void keep(struct pass *pass, const int32_t *rows, struct device_buffer **
     *buffer = gathered;
 }
 
-void pass_keep_rows(struct pass *pass, const int32_t *rows, int count) {
-    if (count == pass->rows) return;
-    pass->rows = count;
+void pass_keep_rows(struct pass *pass, const int32_t *rows, int count, const int32_t *group_counts) {
+    const bool all = count == pass->rows;
+    pass_count_rows(pass, count, group_counts);
+    if (all) return;
     keep(pass, rows, &pass->residual, &pass->spare_residual);
     keep(pass, rows, &pass->attended, &pass->spare_attended);
+}
+
+const struct device_buffer *pass_join_heads(const struct pass *pass, const struct device_buffer *own) {
+    const struct cut heads =
+        cut_heads(&pass->ranks, config_head_shape(pass->config), head_output_size(pass->config));
+    return mesh_gather(&pass->mesh, own, pass_by_group(pass, heads), pass->all_heads);
+}
+
+void pass_project(const struct pass *pass, const struct device_buffer *in, const struct device_matrix *matrix,
+                  struct device_buffer *out) {
+    struct device_buffer *own = pass->projected ? pass->projected : out;
+    const struct cut columns = cut_columns(&pass->ranks, TEAM_ATTENTION, pass->config->hidden_size);
+    pass->device->ops->linear(pass->device, pass->rows, in, matrix, own);
+    mesh_gather(&pass->mesh, own, pass_by_group(pass, columns), out);
+}
+
+static struct site deal_rows(const struct pass *pass) {
+    const struct cut whole = uncut(pass->config->hidden_size);
+    const struct spread dealt = {pass->dealt_edges, 1, whole};
+    struct share rows = spread_rows(dealt, pass->ranks.rank);
+    if (!pass->dealt_normed) return (struct site){rows.count, pass->normed, pass->delta, dealt};
+    rows.first -= spread_rows(pass_by_group(pass, whole), pass->ranks.rank).first;
+    mesh_take_rows(&pass->mesh, pass->normed, rows, pass->dealt_normed);
+    return (struct site){rows.count, pass->dealt_normed, pass->dealt_delta, dealt};
+}
+
+struct site pass_enter(const struct pass *pass, bool dealt) {
+    if (dealt) return deal_rows(pass);
+    const int hidden = pass->config->hidden_size;
+    const struct move move = {.in = pass->normed,
+                              .from = pass_by_group(pass, uncut(hidden)),
+                              .out = pass->all_normed,
+                              .to = pass_everywhere(pass, uncut(hidden))};
+    return (struct site){pass->all_edges[1], mesh_move(&pass->mesh, &move),
+                         pass->cut_delta ? pass->cut_delta : pass->delta,
+                         pass_everywhere(pass, cut_columns(&pass->ranks, TEAM_STAGE, hidden))};
+}
+
+void pass_leave(const struct pass *pass, const struct site *site) {
+    const struct spread by_group = pass_by_group(pass, uncut(pass->config->hidden_size));
+    mesh_move(&pass->mesh,
+              &(struct move){.in = site->out, .from = site->spread, .out = pass->delta, .to = by_group});
 }

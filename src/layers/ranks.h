@@ -6,26 +6,20 @@
  */
 #pragma once
 
-#include <stdbool.h>
+#include "settings/parallel.h"
 
-enum { MAX_STAGE_RANKS = 256 };
-
-enum dispatch_mode {
-    DISPATCH_GATHERED, /* every rank has every token; --moe-a2a-backend none */
-    DISPATCH_NORMAL,   /* these are --deepep-mode, and need a group of experts for each rank */
-    DISPATCH_LOW_LATENCY,
-    DISPATCH_AUTO,
-};
+enum { MAX_STAGE_RANKS = 256, MAX_STAGES = 256 };
 
 /* A count of 0 is 1. */
 struct model_ranks {
-    int rank, size;       /* within a stage; --tp-size */
-    int stage, stages;    /* --pp-size */
-    int attention_groups; /* of consecutive ranks; it divides `size` */
-    int expert_groups;    /* likewise; --ep-size */
-    enum dispatch_mode dispatch;
-    bool head_by_group;  /* each attention group has the whole head; --enable-dp-lm-head */
-    bool overlap_shared; /* --enable-single-batch-overlap */
+    int rank, size;              /* within a stage; --tp-size */
+    int stage, stages;           /* --pp-size */
+    int attention_groups;        /* of consecutive ranks; it divides `size` */
+    int expert_groups;           /* likewise; --ep-size */
+    enum dispatch_mode dispatch; /* all but the first need a group of experts for each rank */
+    int dispatch_capacity; /* DISPATCH_AUTO is normal for more tokens than this on a rank; 0 is no limit */
+    bool head_by_group;    /* each attention group has the whole head; --enable-dp-lm-head */
+    bool overlap_shared;   /* --enable-single-batch-overlap */
 
     /* Each rank keeps the whole embedding, so that a batch may have earlier_picks. */
     bool whole_embedding;

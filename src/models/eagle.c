@@ -13,7 +13,8 @@ void eagle_wire(struct eagle_block *block, struct loader *loader, const struct m
     const int hidden = config->hidden_size;
     const struct linear_spec fusion = {.parts = {{"fc", hidden}},
                                        .columns = eagle->third ? taps_width(eagle) : 2 * hidden,
-                                       .biased = eagle->fusion_bias};
+                                       .biased = eagle->fusion_bias,
+                                       .role.team = TEAM_ATTENTION};
     loader_set_prefix(loader, "model.");
     loader_add_linear(loader, &fusion, &block->fusion);
     if (eagle->norm_all_taps) loader_add_norm(loader, "input_norm", taps_width(eagle), &block->taps_norm);
@@ -59,16 +60,14 @@ static void plan_buffers(struct eagle_block *block, const struct model_config *c
 size_t eagle_row_bytes(const struct eagle_block *block, const struct model_config *config) {
     struct eagle_block unused = {.config = block->config};
     struct buffer_plan plans[BUFFER_COUNT];
-    size_t values = 0;
     plan_buffers(&unused, config, plans);
-    for (int i = 0; i < BUFFER_COUNT; i++) values += plans[i].width;
-    return values * sizeof(float);
+    return buffer_plans_values(plans, BUFFER_COUNT) * sizeof(float);
 }
 
 bool eagle_reserve(struct eagle_block *block, const struct pass *pass, int max_rows, ud_error *error) {
     struct buffer_plan plans[BUFFER_COUNT];
     plan_buffers(block, pass->config, plans);
-    return pass_make_buffers(pass, plans, BUFFER_COUNT, max_rows, error);
+    return mesh_make_buffers(&pass->mesh, plans, BUFFER_COUNT, max_rows, error);
 }
 
 static void copy(struct pass *pass, int width, struct column_range from, struct column_range to) {
@@ -90,7 +89,7 @@ static void fuse_taps(const struct eagle_block *block, struct pass *pass, struct
         pass_norm(pass, block->tap, &block->tap_norms[i], block->normed_tap);
         copy(pass, eagle->tap_width, (struct column_range){block->normed_tap, 0}, place);
     }
-    pass->device->ops->linear(pass->device, pass->rows, taps, block->fusion, out);
+    pass_project(pass, taps, block->fusion, out);
 }
 
 /* Leaves the stream in `residual`, and gives attention's input. */
@@ -109,11 +108,11 @@ static struct device_buffer *start_first(const struct eagle_block *block, struct
                                          struct device_buffer *embedded, struct device_buffer *features) {
     join(block, pass, embedded, 0);
     join(block, pass, features, 1);
-    pass->device->ops->linear(pass->device, pass->rows, block->joined, block->fusion, pass->residual);
+    pass_project(pass, block->joined, block->fusion, pass->residual);
     return pass->residual;
 }
 
-void eagle_attend(const struct eagle_block *block, struct pass *pass, const struct device_matrix *embedding,
+void eagle_attend(const struct eagle_block *block, struct pass *pass, const struct embedding *embedding,
                   struct eagle_features features) {
     struct device *device = pass->device;
     const bool third = block->config->third, fuses = third && features.tapped;
@@ -121,7 +120,7 @@ void eagle_attend(const struct eagle_block *block, struct pass *pass, const stru
     device->ops->gather_rows(device, features.buffer, features.rows, pass->rows,
                              fuses ? block->taps : chosen);
     if (fuses) fuse_taps(block, pass, chosen);
-    device->ops->embed(device, pass->batch, embedding, 1, embedded);
+    embedding_run(embedding, pass, 1, embedded);
     attention_attend(&block->attention, pass,
                      (third ? start_third : start_first)(block, pass, embedded, chosen));
     pass->has_delta = true;

@@ -7,6 +7,7 @@
 
 #include "checkpoint/eagle.h"
 #include "layers/attention.h"
+#include "layers/embedding.h"
 #include "layers/feed_forward.h"
 
 struct eagle_block {
@@ -33,6 +34,6 @@ bool eagle_reserve(struct eagle_block *block, const struct pass *pass, int max_r
 
 /* As an architecture's two halves, from the tokens on. The features may be in the pass's residual or normed.
  */
-void eagle_attend(const struct eagle_block *block, struct pass *pass, const struct device_matrix *embedding,
+void eagle_attend(const struct eagle_block *block, struct pass *pass, const struct embedding *embedding,
                   struct eagle_features features);
 void eagle_finish(const struct eagle_block *block, struct pass *pass);

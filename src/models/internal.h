@@ -1,13 +1,23 @@
 #pragma once
 
+#include "layers/embedding.h"
 #include "models/architecture.h"
 #include "models/eagle.h"
+#include "models/head.h"
 #include "models/model.h"
 #include "models/vision/given_rows.h"
 
-/* Logits that stay on the device come in larger slices, so that a batch reads the head once. */
-enum { PICK_SLICE_ROWS = 256 };
-_Static_assert((int)PICK_SLICE_ROWS >= (int)LOGIT_SLICE_ROWS, "one list of rows serves both");
+/* A target's ways to the other ranks, which its draft uses too. Each is NULL where there are none. */
+struct model_links {
+    struct link *stage, *pipeline;
+    struct link *group;           /* only if several attention groups each cut a head */
+    struct comm_group *undecided; /* the stage, until its ranks have agreed on what their devices can do */
+};
+
+/* What a device may do besides. Over ranks, only what all can. */
+struct model_abilities {
+    bool picks, draws, repeats;
+};
 
 struct model {
     const struct architecture *architecture;
@@ -16,19 +26,23 @@ struct model {
     struct pass pass;
     struct given_rows given;
 
-    struct device_matrix *embedding, *head; /* either may be the target's, and the second the first */
-    bool tied;
+    struct embedding embedding; /* its table may be the target's */
+    struct head head;           /* its matrix may be the target's, or the table */
+    const struct tensor *stored_table;
+    bool has_table, tied; /* on this rank */
     double head_bytes;
     char *blocks;
     struct eagle_block eagle; /* if it has a config, this takes the place of the first block */
     struct norm_weights final_norm;
 
-    struct device_buffer *outputs; /* of the last step, ready for the head; one of the pass's buffers */
-    struct device_buffer *head_input, *logits;
-    struct device_picks *picks[2]; /* steps take turns; NULL if the device does not pick */
+    struct model_links links;
+    struct model_abilities can;
+    struct device_buffer *first_residual; /* of the two that take turns */
+    struct device_picks *picks[2];        /* steps take turns */
     int turn;
 
     struct model *draft, *target; /* at most one is set */
+    bool absent;                  /* it is a draft, and this is not the last stage */
     struct taps taps;             /* that its draft reads, maybe none */
     struct device_buffer *tapped; /* their values, for each row of the target's last batch */
     struct batch batch;           /* a draft's, with tokens that it knows */
@@ -38,3 +52,29 @@ struct model {
 static inline void *block_at(const struct model *model, int index) {
     return model->blocks + index * model->architecture->block_size;
 }
+
+static inline bool is_first_stage(const struct model *model) {
+    return model->pass.ranks.stage == 0;
+}
+
+static inline bool is_last_stage(const struct model *model) {
+    return model->pass.ranks.stage == model->pass.ranks.stages - 1;
+}
+
+/* ---- over_ranks.c ---- */
+
+/* Checks `given`, and fills in its counts of 0. */
+bool ranks_settle(struct model_ranks *ranks, const struct model_ranks *given,
+                  const struct model_config *config, ud_error *error);
+
+const struct model_links *links_of(const struct model *model);
+struct link *head_link(const struct model *model);
+void links_close(struct model_links *links);
+bool links_check(const struct model *model, ud_error *error);
+
+/* Before each step. It does something only before the first. */
+void links_agree(struct model *model);
+
+/* The stream, and the taps that have been taken so far. */
+void stage_receive(struct model *model);
+void stage_send(struct model *model);

@@ -8,29 +8,42 @@
  */
 static const struct architecture *const registry[] = {&llama_architecture, &deepseek_architecture};
 
-static const struct tensor *wire_embedding(struct model *model, const struct model_config *config) {
+static void wire_table(struct model *model, bool here, bool copy) {
+    const enum team team = embedding_is_cut(&model->embedding) ? TEAM_ATTENTION : TEAM_ALONE;
+    const struct sliced_spec table = {.weights = {slice_whole(model->stored_table)},
+                                      .role = {.use = MATRIX_TABLE, .team = team, .copy = copy}};
+    model->has_table = here;
+    model->loader.elsewhere = !here;
+    loader_add_sliced(&model->loader, &table, &model->embedding.table);
+    model->loader.elsewhere = model->absent;
+}
+
+static bool wire_embedding(struct model *model, const struct model_config *config) {
     struct loader *loader = &model->loader;
-    const struct tensor *embedding =
+    const struct tensor *table = model->stored_table =
         loader_find(loader, 0, config->vocab_size, config->hidden_size, "model.embed_tokens.weight");
-    if (!embedding) return NULL;
-    loader_add_sliced(loader,
-                      &(struct sliced_spec){.weights = {slice_whole(embedding)}, .role.use = MATRIX_TABLE},
-                      &model->embedding);
-    const enum dtype stored = embedding->quantization ? DTYPE_BF16 : embedding->dtype;
+    if (!table) return false;
+    model->embedding.tokens = cut_columns(
+        &loader->ranks, loader->ranks.whole_embedding ? TEAM_ALONE : TEAM_ATTENTION, config->vocab_size);
+    wire_table(model, is_first_stage(model) && !model->absent, false);
+    const enum dtype stored = table->quantization ? DTYPE_BF16 : table->dtype;
     model->facts.dtype = loader->dtype == DTYPE_COUNT ? stored : loader->dtype;
     model->head_bytes = loader->bytes; /* until it proves to have a head apart */
-    return embedding;
+    return true;
 }
 
 static void wire_blocks(struct model *model, const struct model_config *config) {
     struct loader *loader = &model->loader;
     struct model_facts *facts = &model->facts;
+    const struct share layers = model->pass.layers;
     const double earlier_bytes = loader->bytes, earlier_values = loader->used_values;
     if (model->eagle.config) eagle_wire(&model->eagle, loader, config);
     for (int i = model->eagle.config ? 1 : 0; i < config->layer_count; i++) {
+        loader->elsewhere = model->absent || i < layers.first || i >= layers.first + layers.count;
         loader_set_prefix(loader, LAYER_PREFIX "%d.", i);
         model->architecture->wire_block(block_at(model, i), loader, config, i);
     }
+    loader->elsewhere = model->absent;
     loader_set_prefix(loader, "%s", "");
     facts->dense_bytes = loader->bytes - earlier_bytes - loader->expert_bytes;
     facts->expert_bytes = loader->expert_bytes;
@@ -41,25 +54,41 @@ static void wire_blocks(struct model *model, const struct model_config *config) 
 static void wire_head(struct model *model, const struct model_config *config) {
     struct loader *loader = &model->loader;
     const struct linear_spec head = {.parts = {{"lm_head", model->facts.logit_count}},
-                                     .columns = config->hidden_size};
+                                     .columns = config->hidden_size,
+                                     .role.team = TEAM_HEAD};
     const double earlier_bytes = loader->bytes;
-    loader_add_linear(loader, &head, &model->head);
+    loader->elsewhere |= !is_last_stage(model);
+    loader_add_linear(loader, &head, &model->head.matrix);
     model->head_bytes = loader->bytes - earlier_bytes;
+}
+
+/* The last stage's table is its head too, if the two are cut alike. */
+static void wire_tied_head(struct model *model) {
+    if (model->absent || !is_last_stage(model)) return;
+    const struct sliced_spec head = {.weights = {slice_whole(model->stored_table)},
+                                     .role = {.team = TEAM_HEAD, .copy = true}};
+    model->tied = model->head.tokens.ways == model->embedding.tokens.ways;
+    if (!model->tied)
+        loader_add_sliced(&model->loader, &head, &model->head.matrix);
+    else if (!model->has_table)
+        wire_table(model, true, true);
 }
 
 static void wire_decoder(struct model *model, const struct model_config *config) {
     struct loader *loader = &model->loader;
-    const struct tensor *embedding = wire_embedding(model, config);
-    if (!embedding) return;
+    if (!wire_embedding(model, config)) return;
     wire_blocks(model, config);
     loader_add_norm(loader, "model.norm", config->hidden_size, &model->final_norm);
-    model->tied = config->tied_head && !loader_stores_another(loader, "lm_head.weight", embedding);
-    if (!model->tied) wire_head(model, config);
+    if (config->tied_head && !loader_stores_another(loader, "lm_head.weight", model->stored_table))
+        wire_tied_head(model);
+    else
+        wire_head(model, config);
 }
 
 static void wire_eagle(struct model *model, const struct model_config *config) {
     const struct eagle_config *eagle = model->eagle.config;
     model->facts.dtype = model->target->facts.dtype;
+    model->embedding.tokens = model->target->embedding.tokens;
     if (eagle->own_embedding) wire_embedding(model, config);
     wire_blocks(model, config);
     if (eagle->third) loader_add_norm(&model->loader, "model.norm", config->hidden_size, &model->final_norm);
@@ -69,16 +98,19 @@ static void wire_eagle(struct model *model, const struct model_config *config) {
 
 static void count_costs(struct model *model, const struct model_config *config) {
     struct model_facts *facts = &model->facts;
-    facts->weight_bytes = model->loader.bytes;
+    facts->weight_bytes = model->loader.kept_bytes;
+    facts->whole_weight_bytes = model->loader.bytes;
     facts->dense_bytes += model->head_bytes;
     facts->head_flops = 2.0 * facts->logit_count * config->hidden_size;
+    if (model->absent) return;
     facts->row_bytes =
-        pass_row_bytes(config) + (model->eagle.config ? eagle_row_bytes(&model->eagle, config) : 0);
-    facts->fixed_bytes =
-        LOGIT_SLICE_ROWS * sizeof(float) * ((size_t)facts->logit_count + config->hidden_size);
+        pass_row_bytes(&model->pass) + embedding_row_bytes(&model->embedding, config->hidden_size) +
+        head_row_bytes(&model->pass) + (model->eagle.config ? eagle_row_bytes(&model->eagle, config) : 0);
+    facts->fixed_bytes = LOGIT_SLICE_ROWS * head_slice_row_bytes(&model->head, &model->pass);
 }
 
-static bool plan(struct model *model, const struct model_source *source, ud_error *error) {
+static bool plan(struct model *model, const struct model_source *source, const struct model_ranks *ranks,
+                 ud_error *error) {
     const struct model_config *config = source->config;
     const struct eagle_config *eagle = model->eagle.config;
     for (size_t i = 0; i < COUNT_OF(registry); i++)
@@ -89,14 +121,19 @@ static bool plan(struct model *model, const struct model_source *source, ud_erro
     model->blocks = allocate_zeroed(config->layer_count, model->architecture->block_size, "the model", error);
     if (!model->blocks) return false;
 
-    model->pass = (struct pass){.config = config};
-    model->loader = (struct loader){
-        .checkpoint = source->checkpoint, .logger = source->logger, .dtype = source->dtype, .error = error};
+    pass_init(&model->pass, config, ranks);
+    model->loader = (struct loader){.checkpoint = source->checkpoint,
+                                    .logger = source->logger,
+                                    .dtype = source->dtype,
+                                    .ranks = *ranks,
+                                    .elsewhere = model->absent,
+                                    .error = error};
     model->facts = (struct model_facts){.logit_count = eagle ? eagle->logit_count : config->vocab_size,
                                         .context_length = config->context_length,
-                                        .kv_layers = config->layer_count,
-                                        .kv_shape = config_head_shape(config),
+                                        .kv_layers = model->absent ? 0 : model->pass.layers.count,
+                                        .kv_shape = model->pass.heads,
                                         .feature_width = config_feature_width(config)};
+    model->head.tokens = cut_columns(ranks, TEAM_HEAD, model->facts.logit_count);
     (eagle ? wire_eagle : wire_decoder)(model, config);
     count_costs(model, config);
     if (!loader_check(&model->loader, config->layer_count, config->layer_count + config->spare_layers))
@@ -105,28 +142,51 @@ static bool plan(struct model *model, const struct model_source *source, ud_erro
     return true;
 }
 
-static struct model *new_model(const struct model_source *source, const struct eagle_config *eagle,
-                               struct model *target, ud_error *error) {
+static struct model *new_model(const struct model_source *source, const struct model_ranks *ranks,
+                               const struct eagle_config *eagle, struct model *target, ud_error *error) {
     struct model *model = allocate_zeroed(1, sizeof *model, "the model", error);
     if (!model) return NULL;
     model->eagle.config = eagle;
     model->target = target;
-    if (plan(model, source, error)) return model;
+    model->absent = target && !is_last_stage(target);
+    if (plan(model, source, ranks, error)) return model;
     model_free(model);
     return NULL;
 }
 
+struct model *model_plan_share(const struct model_source *source, const struct model_ranks *ranks,
+                               ud_error *error) {
+    struct model_ranks settled;
+    return ranks_settle(&settled, ranks, source->config, error)
+               ? new_model(source, &settled, NULL, NULL, error)
+               : NULL;
+}
+
 struct model *model_plan(const struct model_source *source, ud_error *error) {
-    return new_model(source, NULL, NULL, error);
+    return model_plan_share(source, &(struct model_ranks){0}, error);
 }
 
 static int tapped_width(const struct model *model) {
     return model->taps.count * model->pass.config->hidden_size;
 }
 
+/* An EAGLE head may take its target's table, which the last stage would not otherwise have. */
+static bool lend_table(struct model *target, ud_error *error) {
+    if (target->has_table || !is_last_stage(target)) return true;
+    target->loader.error = error;
+    wire_table(target, true, true);
+    target->facts.weight_bytes = target->loader.kept_bytes;
+    return !target->loader.failed;
+}
+
 struct model *model_plan_draft(const struct model_source *source, const struct eagle_config *eagle,
                                struct model *target, ud_error *error) {
-    if (!(target->draft = new_model(source, eagle, target, error))) return NULL;
+    struct model_ranks one_stage = target->pass.ranks;
+    one_stage.stage = 0;
+    one_stage.stages = 1;
+    if ((eagle && !eagle->own_embedding && !lend_table(target, error)) ||
+        !(target->draft = new_model(source, &one_stage, eagle, target, error)))
+        return NULL;
     if (eagle) target->taps = eagle->taps;
     target->facts.row_bytes += tapped_width(target) * sizeof(float);
     target->facts.draft = &target->draft->facts;
@@ -142,28 +202,49 @@ const struct model_facts *model_facts(const struct model *model) {
 }
 
 bool model_list_cases(const struct model *model, struct case_list *cases, ud_error *error) {
-    for (; model; model = model->draft)
-        if (!cases_of_model(cases, model->pass.config, &model->loader, model->tied, error) ||
+    if (model->taps.count &&
+        !case_list_add(cases, &(struct op_case){OP_COPY_COLUMNS, .width = model->pass.config->hidden_size},
+                       error))
+        return false;
+    for (; model && !model->absent; model = model->draft)
+        if (!cases_of_model(cases, &model->pass, &model->loader, model->tied, error) ||
             (model->eagle.config && !eagle_list_cases(&model->eagle, model->pass.config, cases, error)))
             return false;
     return true;
 }
 
+static struct model_abilities abilities_of(const struct model *model) {
+    const struct device_ops *ops = model->pass.device->ops;
+    const struct model_ranks *ranks = &model->pass.ranks;
+    const bool picks = ops->new_picks && !model->target && is_last_stage(model);
+    /* A recording cannot hold the host's work, nor sizes that depend on routing or on other ranks' batches.
+     */
+    const bool fixed = ranks->stages == 1 && ranks->attention_groups == 1 &&
+                       (ranks->expert_groups == 1 || model->pass.config->experts.routing.experts == 0) &&
+                       (!model->links.stage || link_is_on_device(model->links.stage));
+    return (struct model_abilities){picks, picks && ops->draw_tokens,
+                                    ops->begin_repeat && !model->target && fixed};
+}
+
 static bool reserve_head(struct model *model, int max_rows, ud_error *error) {
-    const struct model_config *config = model->pass.config;
     struct device *device = model->pass.device;
-    const bool picks = device->ops->new_picks && !model->target;
-    const int rows = picks ? PICK_SLICE_ROWS : LOGIT_SLICE_ROWS;
-    for (size_t i = 0; picks && i < COUNT_OF(model->picks); i++)
-        if (!(model->picks[i] = device->ops->new_picks(device, max_rows, error))) return false;
-    return (model->head_input = device->ops->new_buffer(device, rows, config->hidden_size, false, error)) &&
-           (model->logits = device->ops->new_buffer(device, rows, model->facts.logit_count, false, error));
+    const int outputs = max_rows * model->pass.ranks.attention_groups;
+    for (size_t i = 0; model->can.picks && i < COUNT_OF(model->picks); i++)
+        if (!(model->picks[i] = device->ops->new_picks(device, outputs, error))) return false;
+    return !is_last_stage(model) ||
+           head_reserve(&model->head, &model->pass, head_link(model), max_rows,
+                        model->can.picks ? PICK_SLICE_ROWS : LOGIT_SLICE_ROWS, error);
+}
+
+static bool reserve_pipeline(struct model *model, int max_rows, ud_error *error) {
+    const size_t width = MAX(model->pass.config->hidden_size, tapped_width(model));
+    return !model->links.pipeline || link_reserve(model->links.pipeline, max_rows * width, error);
 }
 
 /* What either side needs of a pair of target and draft. */
 static bool reserve_drafting(struct model *model, int max_rows, ud_error *error) {
     const struct buffer_plan tapped = {&model->tapped, tapped_width(model)};
-    if (!model->target) return pass_make_buffers(&model->pass, &tapped, 1, max_rows, error);
+    if (!model->target) return mesh_make_buffers(&model->pass.mesh, &tapped, 1, max_rows, error);
     model->tapped = model->target->tapped;
     if (model->eagle.config) return eagle_reserve(&model->eagle, &model->pass, max_rows, error);
     if (model->facts.logit_count >= model->target->facts.logit_count) return true;
@@ -174,24 +255,26 @@ static bool reserve_drafting(struct model *model, int max_rows, ud_error *error)
 
 static void share_matrices(struct model *model) {
     const struct eagle_config *eagle = model->eagle.config;
-    if (model->tied) model->head = model->embedding;
-    if (eagle && !eagle->own_embedding) model->embedding = model->target->embedding;
-    if (eagle && !eagle->own_head) model->head = model->target->head;
+    if (model->tied) model->head.matrix = model->embedding.table;
+    if (eagle && !eagle->own_embedding) model->embedding.table = model->target->embedding.table;
+    if (eagle && !eagle->own_head) model->head.matrix = model->target->head.matrix;
 }
 
 static bool load_one(struct model *model, struct device *device, int max_rows, struct kv_layout layout,
                      int pages, ud_error *error) {
     struct pass *pass = &model->pass;
-    pass_free(pass);
-    *pass = (struct pass){.device = device, .config = pass->config};
-    memset(model->picks, 0, sizeof model->picks);
     model->loader.error = error;
     model->loader.failed = false;
     layout.layers = model->facts.kv_layers;
     layout.shape = model->facts.kv_shape;
-    if (!loader_run(&model->loader, device)) return false;
+    if (!loader_run(&model->loader, device) ||
+        !pass_reserve(pass, device, links_of(model)->stage, max_rows, error))
+        return false;
     share_matrices(model);
-    return pass_reserve(pass, max_rows, error) && reserve_head(model, max_rows, error) &&
+    model->can = abilities_of(model);
+    model->first_residual = pass->residual;
+    return embedding_reserve(&model->embedding, pass, max_rows, error) &&
+           reserve_head(model, max_rows, error) && reserve_pipeline(model, max_rows, error) &&
            reserve_drafting(model, max_rows, error) &&
            given_rows_reserve(&model->given, pass->config, max_rows, error) &&
            (pass->cache = device->ops->new_kv(device, &layout, pages, error));
@@ -207,7 +290,8 @@ static struct head_shape widest_heads(const struct model *model) {
 bool model_load(struct model *model, struct device *device, int max_rows, const struct kv_layout *layout,
                 int pages, ud_error *error) {
     if (!load_one(model, device, max_rows, *layout, pages, error)) return false;
-    if (model->draft && !load_one(model->draft, device, max_rows, *layout, pages, error))
+    if (model->draft && !model->draft->absent &&
+        !load_one(model->draft, device, max_rows, *layout, pages, error))
         return FAIL_IN(error, "the draft model");
     if (!device->ops->reserve(device, max_rows, widest_heads(model), error)) return false;
     for (; model; model = model->draft) loader_free(&model->loader);
@@ -217,6 +301,7 @@ bool model_load(struct model *model, struct device *device, int max_rows, const 
 void model_free(struct model *model) {
     if (!model) return;
     loader_free(&model->loader);
+    links_close(&model->links);
     pass_free(&model->pass);
     given_rows_free(&model->given);
     free(model->known_tokens);

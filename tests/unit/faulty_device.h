@@ -13,7 +13,7 @@ enum behaviour { WORKS, REFUSES, FAULTS, SPOILS };
 /* The mistakes that an operation may make, each as small as a real one. */
 enum slip { SLIP_SCALE, SLIP_WINDOW, SLIP_NO_EXTRA, SLIP_ORDER, SLIP_MASK };
 
-enum { FAST, PLAIN, MAX_FAULTY_PICKS = 64, MAX_FAULTY_VALUES = 1 << 18 };
+enum { FAST, PLAIN, MAX_FAULTY_PICKS = 256, MAX_FAULTY_VALUES = 1 << 18 };
 
 struct faulty_device {
     struct device base;
@@ -55,6 +55,7 @@ static const char *const faulty_operators[OP_KIND_COUNT][2] = {
     [OP_ROUTE] = OPERATORS("route"),         [OP_PERMUTE] = OPERATORS("permute"),
     [OP_PICK_TOKENS] = OPERATORS("pick"),    [OP_FUSED_MLP] = OPERATORS("mlp"),
     [OP_REPLAY] = OPERATORS("replay"),       [OP_COPY_COLUMNS] = OPERATORS("columns"),
+    [OP_VISION] = OPERATORS("vision"),
 };
 
 #define FAULTY struct faulty_device *self = (struct faulty_device *)device
@@ -383,6 +384,7 @@ static inline struct faulty_device *faulty_open(const struct device_options *opt
     assert_non_null(self->cpu = device_open(options, &(ud_error){0}));
     self->ops = *self->cpu->ops; /* for the calls that make no use of their device */
     self->ops.vision = NULL;
+    self->ops.host_rows = NULL;
     self->base = *self->cpu;
     self->base.name = "faulty";
     self->base.ops = &self->ops;

@@ -262,7 +262,23 @@ static void draw_tokens(struct device *device, int rows, const struct device_buf
                           first);
 }
 
+/* Ranks may place their other operations differently, but must all exchange by the same means. */
+static void exchange(struct device *device, struct device_peers *peers, const struct exchange_op *op) {
+    const struct call call = call_on(device, ACCELERATOR);
+    struct exchange_op inner = *op;
+    inner.in = input(call, op->in);
+    inner.out = output(call, op->out, op->out_rows);
+    call.ops->exchange(call.device, peers, &inner);
+}
+
+static void finish_exchange(struct device *device, struct device_peers *peers) {
+    const struct call call = call_on(device, ACCELERATOR);
+    call.ops->finish_exchange(call.device, peers);
+}
+
 void pair_add_operations(struct device_ops *ops) {
+    ops->exchange = exchange;
+    ops->finish_exchange = finish_exchange;
     ops->begin_step = begin_step;
     ops->embed = embed;
     ops->gather_rows = gather_rows;

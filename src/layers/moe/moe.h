@@ -13,5 +13,5 @@ struct moe_layer {
 
 void moe_wire(struct moe_layer *layer, struct loader *loader, const struct model_config *config, int index);
 
-/* normed -> delta */
-void moe_forward(const struct moe_layer *layer, struct pass *pass);
+/* site->in -> site->out */
+void moe_forward(const struct moe_layer *layer, struct pass *pass, const struct site *site);

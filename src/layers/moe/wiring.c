@@ -60,6 +60,7 @@ static void wire_separate(struct expert_weights *weights, struct loader *loader,
         const struct mlp_spec spec = {expert, names, shape->hidden_size, shape->expert_size, biased};
         mlp_wire_product(loader, &spec, expert_role(shape, i % shape->experts, gated),
                          gated ? &weights->gate_up : &weights->down);
+        if (gated) weights->takes_int8 = loader->took_int8;
     }
 }
 
@@ -90,7 +91,7 @@ static void wire_shared(struct moe_layer *layer, struct loader *loader, const st
     snprintf(name, sizeof name, "%s.%s", module, shared);
     const struct mlp_spec spec = {name, &usual_mlp_names, config->hidden_size, config->experts.shared_size,
                                   config->mlp_bias};
-    mlp_wire(&layer->shared, loader, &spec, config->layers[index].shared_activation);
+    mlp_wire(&layer->shared, loader, &spec, config->layers[index].shared_activation, TEAM_SHARED);
 
     snprintf(name, sizeof name, "%s.shared_expert_gate", module);
     if (config->experts.shared_gate)
