@@ -67,20 +67,27 @@ static float level(const struct quant_format *format, uint8_t code) {
     }
 }
 
+struct quant_factors quant_factors_at(const struct quant_format *format, size_t columns, struct quant_row row,
+                                      size_t column) {
+    const size_t block = column / quant_block_size(format, columns),
+                 group = format->group ? column / format->group : 0;
+    return (struct quant_factors){
+        .scale = row.scales[block] * (row.group_scales ? (float)row.group_scales[group] : 1),
+        .zero_point = row.zero_points ? (float)row.zero_points[block] : 0,
+        .minimum = row.minimums
+                       ? row.minimums[block] * (row.group_minimums ? (float)row.group_minimums[group] : 1)
+                       : 0,
+    };
+}
+
 void quant_expand(const struct quantization *quantization, size_t columns, struct quant_row row, float *out) {
     const struct quant_format *format = &quantization->format;
-    const size_t block_size = quant_block_size(format, columns);
-    const size_t run = format->group ? (size_t)format->group : block_size;
+    const size_t run = format->group ? (size_t)format->group : quant_block_size(format, columns);
     for (size_t first = 0; first < columns; first += run) {
-        const size_t block = first / block_size, group = first / run;
-        const float scale = row.scales[block] * (row.group_scales ? (float)row.group_scales[group] : 1);
-        const float zero = row.zero_points ? (float)row.zero_points[block] : 0;
-        const float minimum =
-            row.minimums ? row.minimums[block] * (row.group_minimums ? (float)row.group_minimums[group] : 1)
-                         : 0;
+        const struct quant_factors factors = quant_factors_at(format, columns, row, first);
         for (size_t i = first; i < MIN(first + run, columns); i++)
             out[quantization->column_order ? (size_t)quantization->column_order[i] : i] =
-                scale * (level(format, row.codes[i]) - zero) - minimum;
+                factors.scale * (level(format, row.codes[i]) - factors.zero_point) - factors.minimum;
     }
 }
 

@@ -82,6 +82,15 @@ double quant_packed_bytes(const struct quant_format *format, size_t columns);
 /* Whatever their names. */
 bool quant_formats_equal(const struct quant_format *a, const struct quant_format *b);
 
+/* weight = scale * (level - zero_point) - minimum */
+struct quant_factors {
+    float scale, zero_point, minimum;
+};
+
+/* Those of one of a row's codes. */
+struct quant_factors quant_factors_at(const struct quant_format *format, size_t columns, struct quant_row row,
+                                      size_t column);
+
 /* The weights of one row, in their own order. */
 void quant_expand(const struct quantization *quantization, size_t columns, struct quant_row row, float *out);
 
