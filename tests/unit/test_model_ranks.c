@@ -8,7 +8,7 @@
 #include "device/int8_row.h"
 #include "models/model.h"
 #include "unit/faulty_device.h"
-#include "unit/strict_comm.h"
+#include "unit/thread_ranks.h"
 
 enum { VOCAB = 131, HIDDEN = 64, LAYERS = 5, SEQUENCES = 4, MAX_ROWS = 80, PAGE = 16, SEQUENCE_PAGES = 5 };
 enum phase { TARGET, DRAFT, DEEPER_DRAFT, PHASES };
@@ -80,6 +80,7 @@ struct world {
 
     float logits[STEPS][PHASES][MAX_ROWS][VOCAB]; /* in the order of the script */
     struct link_traffic traffic[STEPS];           /* of the first rank's target, without its logits */
+    uint64_t rounds[MAX_THREAD_RANKS];            /* of each rank, without logits */
     double kept_bytes[MAX_THREAD_RANKS], whole_bytes;
     int kv_values[MAX_THREAD_RANKS];
     bool picked[MAX_THREAD_RANKS];
@@ -90,7 +91,7 @@ struct rank {
     struct world *world;
     int number;
     struct model_ranks place;
-    struct comm_group stage, pipeline, group;
+    struct comm_world *comm;
     struct thread_pool *pool;
     struct device *device;
     struct device_ops ops;
@@ -100,6 +101,13 @@ struct rank {
     struct model *model, *draft;
     ud_error error;
 };
+
+/* cmocka cannot fail a test from another thread. */
+static void insist(bool holds, const char *what) {
+    if (holds) return;
+    fprintf(stderr, "%s\n", what);
+    abort();
+}
 
 #define MUST(rank, call) insist((call), (rank)->error.message)
 
@@ -156,12 +164,14 @@ static void load(struct rank *rank) {
     const struct model_facts *facts = model_facts(rank->model);
     const struct kv_layout layout = {facts->kv_layers, facts->kv_shape, DTYPE_F16, PAGE};
     struct case_list cases = {0};
-    MUST(rank, model_connect(rank->model, rank->device, &rank->stage, &rank->pipeline, &rank->error) &&
+    MUST(rank, model_connect(rank->model, rank->device, comm_along(rank->comm, AXIS_TENSOR),
+                             comm_along(rank->comm, AXIS_STAGE), &rank->error) &&
                    model_list_cases(rank->model, &cases, &rank->error) &&
                    (rank->fallback = fallback_plan(rank->device, &options, &cases, &layout, &rank->error)) &&
                    model_load(rank->model, fallback_device(rank->fallback), MAX_ROWS, &layout,
                               SEQUENCES * SEQUENCE_PAGES, &rank->error));
     case_list_free(&cases);
+    MUST(rank, comm_ready(rank->comm, &rank->error));
     rank->world->kept_bytes[rank->number] = facts->weight_bytes;
     rank->world->kv_values[rank->number] =
         facts->kv_layers * facts->kv_shape.kv_heads * facts->kv_shape.key_size;
@@ -266,6 +276,7 @@ static void run_step(struct rank *rank, int step) {
         make_input(&pass, &rank->place, step, phase == DEEPER_DRAFT);
         model_forward(model, &pass.input);
         const struct link_traffic after = model_traffic(model);
+        if (rank->place.stages == 1) world->rounds[rank->number] += after.collectives - before.collectives;
         if (rank->number == 0 && phase == TARGET)
             world->traffic[step] =
                 (struct link_traffic){after.collectives - before.collectives, after.bytes - before.bytes};
@@ -284,8 +295,12 @@ static void run_failing_step(struct rank *rank) {
     model_read_logits(rank->model, 0, 0, NULL, &rank->world->failures[rank->number]);
 }
 
-static void *run_rank(void *context) {
-    struct rank *rank = context;
+static void run_rank(struct comm_world *comm, void *context) {
+    struct world *world = context;
+    const struct rank_position *along = comm_place(comm)->along;
+    struct rank *rank = &(struct rank){world, along[AXIS_WORLD].index, world->ranks, .comm = comm};
+    rank->place.rank = along[AXIS_TENSOR].index;
+    rank->place.stage = along[AXIS_STAGE].index;
     load(rank);
     if (rank->world->hardware == FAILING) run_failing_step(rank);
     for (int step = 0; step < STEPS; step++) run_step(rank, step);
@@ -295,16 +310,14 @@ static void *run_rank(void *context) {
     device_close(rank->device);
     thread_pool_free(rank->pool);
     for (int i = 0; i < 2; i++) checkpoint_close(rank->checkpoints[i]);
-    return NULL;
 }
 
 /* ---- Worlds ---- */
 
 static void run_world(struct world *world, const struct subject *subject, struct model_ranks ranks,
                       enum hardware hardware) {
-    static const int channels[2];
-    static struct rank all[MAX_THREAD_RANKS];
-    pthread_t threads[MAX_THREAD_RANKS];
+    struct settings settings;
+    assert_true(settings_init(&settings, &(ud_error){0}));
     ranks.size = MAX(ranks.size, 1);
     ranks.stages = MAX(ranks.stages, 1);
     ranks.attention_groups = MAX(ranks.attention_groups, 1);
@@ -313,17 +326,13 @@ static void run_world(struct world *world, const struct subject *subject, struct
     read_config(&world->config, subject->family, LAYERS);
     if (subject->draft)
         read_config(&world->draft_config, subject->draft, subject->eagle == &third_eagle ? 1 : 2);
-    for (int i = 0; i < ranks.size * ranks.stages; i++) {
-        ranks.stage = i / ranks.size;
-        ranks.rank = i % ranks.size;
-        all[i] = (struct rank){
-            world, i, ranks,
-            .stage = {&channels[0], ranks.rank, ranks.size, i - ranks.rank, 1, .child = &all[i].group},
-            .pipeline = {&channels[1], ranks.stage, ranks.stages, ranks.rank, ranks.size}};
-        assert_int_equal(pthread_create(&threads[i], NULL, run_rank, &all[i]), 0);
-    }
-    for (int i = 0; i < ranks.size * ranks.stages; i++) pthread_join(threads[i], NULL);
-    for (int i = 0; i < MAX_THREAD_RANKS; i++) assert_null(post.boxes[i]);
+    settings.parallel.tp_size = ranks.size;
+    settings.parallel.pp_size = ranks.stages;
+    thread_ranks_run(&settings, run_rank, world);
+    settings_free(&settings);
+    /* A device's own collectives need every rank, even one with nothing to send. */
+    for (int i = 0; i < ranks.size * ranks.stages; i++)
+        assert_int_equal(world->rounds[i], world->rounds[i - i % ranks.size]);
     model_config_free(&world->config);
     model_config_free(&world->draft_config);
 }
@@ -393,7 +402,7 @@ static void mixtures_give_the_bits_of_one_rank(void **state) {
 static void neither_heads_nor_blocks_need_divide(void **state) {
     (void)state;
     expect(&(struct subject){.family = many_heads});
-    for (int size = 6; size <= MAX_THREAD_RANKS; size++) assert_same((struct model_ranks){.size = size}, CPU);
+    for (int size = 6; size <= 12; size++) assert_same((struct model_ranks){.size = size}, CPU);
     expect(&(struct subject){.family = wide_experts, .quantization = "w4a8_int8", .block = 128});
     assert_same((struct model_ranks){.size = 4}, CPU);
     assert_same((struct model_ranks){.size = 7}, CPU);
