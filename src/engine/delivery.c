@@ -187,12 +187,12 @@ static void deliver_entry(struct scheduler *scheduler, const struct step *step,
 }
 
 /* What a step computed for a sequence that had ended meanwhile goes nowhere. */
-void deliver_step(struct scheduler *scheduler, const struct step *step) {
+void deliver_step(struct scheduler *schedulers, const struct step *step) {
     const double now = clock_seconds();
     for (int i = 0; i < step->entry_count; i++) {
         struct sequence *sequence = step->entries[i].sequence;
         if (sequence->state != SEQUENCE_ENDED && !step->entries[i].skipped)
-            deliver_entry(scheduler, step, &step->entries[i], now);
+            deliver_entry(&schedulers[sequence->generation->part], step, &step->entries[i], now);
         sequence->steps_in_flight--;
         sequence->rounds_in_flight -= step->entries[i].speculates;
         release_if_finished(sequence);

@@ -4,7 +4,8 @@
 
 #include "engine/scheduler.h"
 
-void deliver_step(struct scheduler *scheduler, const struct step *step);
+/* There is a scheduler for each attention group. */
+void deliver_step(struct scheduler *schedulers, const struct step *step);
 
 /* Ends what is left of a generation, to which the caller has a reference. */
 void deliver_abort(struct scheduler *scheduler, ud_generation *generation);

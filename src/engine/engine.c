@@ -13,7 +13,7 @@ ud_generation *ud_generate(ud_engine *engine, const ud_request *request, ud_erro
     ud_generation *generation = generation_new(&given, &setup, error);
     if (!generation) return NULL;
     generation->engine = engine;
-    if (loop_submit(engine->loop, generation, error)) return generation;
+    if (fleet_submit(engine->fleet, generation, -1, error)) return generation;
     generation_release(generation);
     return NULL;
 }
@@ -27,7 +27,7 @@ bool ud_generation_done(const ud_generation *generation) {
 }
 
 void ud_generation_abort(ud_generation *generation) {
-    loop_abort(generation->engine->loop, generation);
+    fleet_abort(generation->engine->fleet, generation);
 }
 
 void ud_generation_free(ud_generation *generation) {
@@ -42,9 +42,17 @@ const struct engine_info *engine_info(const ud_engine *engine) {
 }
 
 struct engine_load engine_load(ud_engine *engine) {
-    return loop_load(engine->loop);
+    return fleet_load(engine->fleet);
+}
+
+struct engine_load engine_load_of(ud_engine *engine, int dp_rank) {
+    return fleet_load_of(engine->fleet, dp_rank);
+}
+
+struct comm_world *engine_world(ud_engine *engine) {
+    return engine->world;
 }
 
 bool engine_flush_cache(ud_engine *engine) {
-    return loop_flush_cache(engine->loop);
+    return fleet_flush_cache(engine->fleet);
 }

@@ -17,10 +17,19 @@ struct engine_info {
     const char *device_details; /* for people: the instruction level and threads */
     const char *dtype, *kv_cache_dtype;
     int vocab_size, context_length;
-    int threads, page_size, max_running_requests, chunked_prefill_size;
-    int64_t max_total_tokens, random_seed;
+    int threads, page_size;
+    int64_t random_seed;
     int max_prompt_tokens; /* the longest prompt that is accepted */
     struct sampling_defaults sampling;
+
+    int ranks;
+    const double *rank_weight_bytes; /* for each */
+
+    /* A dp rank has its own queue, KV pool and prefix cache: it is a replica, or an attention group of one.
+     * The limits are those of each. */
+    int dp_ranks;
+    int max_running_requests, chunked_prefill_size;
+    int64_t max_total_tokens;
 };
 
 /* A snapshot, which never waits for a step. It counts samples, not requests. */
@@ -40,16 +49,31 @@ struct engine_work {
     double flops;
 };
 
-/* The settings are copied. */
+struct comm_world;
+
+/* The settings are copied. Over ranks, this is for the first. */
 ud_engine *engine_open(const struct settings *settings, ud_error *error);
 
+/* What every other rank does instead. It returns true once the first has closed its engine. */
+bool engine_follow(const struct settings *settings, ud_error *error);
+
+/* The same in a world that the caller has opened, and closes. */
+ud_engine *engine_open_in(const struct settings *settings, struct comm_world *world, ud_error *error);
+bool engine_follow_in(const struct settings *settings, struct comm_world *world, ud_error *error);
+
+struct comm_world *engine_world(ud_engine *engine);
+
 const struct engine_info *engine_info(const ud_engine *engine);
+
+/* Of all dp ranks together, and of one. */
 struct engine_load engine_load(ud_engine *engine);
+struct engine_load engine_load_of(ud_engine *engine, int dp_rank);
 
 /* Forgets the cached prefixes. False, with nothing done, if any request is running or waiting. */
 bool engine_flush_cache(ud_engine *engine);
 
-/* The most that the hardware does in a second. It takes a second or two, during which no request may run. */
+/* The most that the hardware does in a second. It takes a second or two, during which no request may run.
+ * Only the first rank is measured, and the others count as its like. */
 bool engine_measure_limits(ud_engine *engine, struct engine_work *per_second, ud_error *error);
 
 /* The model's nominal work for one step, in which each sequence runs `rows` rows from index `first`. */

@@ -1,5 +1,6 @@
 #include "engine/loop.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -7,29 +8,36 @@
 #include "engine/delivery.h"
 #include "engine/throughput.h"
 
-enum { MAX_STEPS_IN_FLIGHT = 2 };
-
 /* What callers have left for the engine thread. */
 struct inbox {
     struct sequence_list arrivals;
-    int count;
-    int64_t tokens;
     ud_generation *aborts;
     bool flush;
+    const ud_error *failure;
+};
+
+/* An attention group, as callers see it. */
+struct part {
+    struct engine_load load; /* as of the engine thread's last round */
+    bool stalled;            /* in that round, a sample was left waiting */
+    int arrivals;            /* in the inbox */
+    int64_t arrived_tokens;
 };
 
 struct loop {
     struct loop_options options;
     struct arena arena;
-    struct step steps[MAX_STEPS_IN_FLIGHT]; /* step number n is steps[n % MAX_STEPS_IN_FLIGHT] */
+    struct step *steps; /* step number n is steps[n % depth] */
+    unsigned depth;     /* the most that are planned and not delivered */
     pthread_t engine_thread, runner_thread;
     bool engine_started, runner_started;
 
     /* The engine thread's own. */
-    struct scheduler scheduler;
-    struct throughput throughput;
+    struct scheduler *schedulers; /* these two for each part */
+    struct throughput *throughputs;
     uint64_t delivered;
-    ud_error fault; /* once the audit or the device has failed, every request gets this */
+    bool flushed;   /* since the last step was planned */
+    ud_error fault; /* once the audit, the device or a rank has failed, every request gets this */
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t engine_wake, runner_wake;
@@ -37,17 +45,17 @@ struct loop {
     uint64_t queued, finished; /* steps */
     uint64_t needed;           /* the engine thread can queue no more until this many have finished */
     double step_start;         /* 0 between steps */
-    struct engine_load load;   /* as of the engine thread's last round */
-    bool stalled;              /* in that round, a sample was left waiting */
+    struct part *parts;
+    ud_error failure; /* set once, for the inbox */
     bool stopping, runner_stopping;
 };
 
 static struct step *step_at(struct loop *loop, uint64_t number) {
-    return &loop->steps[number % MAX_STEPS_IN_FLIGHT];
+    return &loop->steps[number % loop->depth];
 }
 
-/* A step whose tokens stay on the device is awaited only once the next is queued behind it, or the engine
- * thread has shown that there is none. */
+/* A step that can wait is finished only once others are launched behind it, or the engine thread has shown
+ * that there are no more. */
 static void *runner_main(void *argument) {
     struct loop *loop = argument;
     uint64_t launched = 0;
@@ -55,7 +63,7 @@ static void *runner_main(void *argument) {
     pthread_mutex_lock(&loop->mutex);
     while (!loop->runner_stopping) {
         const uint64_t oldest = loop->finished, unfinished = launched - oldest;
-        const bool open = unfinished == 0 || (unfinished == 1 && can_wait);
+        const bool open = unfinished == 0 || (unfinished < loop->depth && can_wait);
         const bool launch = open && launched < loop->queued;
         if (!launch && open && (unfinished == 0 || loop->needed <= oldest)) {
             pthread_cond_wait(&loop->runner_wake, &loop->mutex);
@@ -63,10 +71,12 @@ static void *runner_main(void *argument) {
         }
         loop->step_start = clock_seconds();
         pthread_mutex_unlock(&loop->mutex);
-        if (launch)
+        if (launch) {
+            step_at(loop, launched)->in_flight = (int)unfinished + 1;
             can_wait = runner_launch(loop->options.runner, step_at(loop, launched++));
-        else
+        } else {
             runner_finish(loop->options.runner, step_at(loop, oldest));
+        }
         pthread_mutex_lock(&loop->mutex);
         loop->step_start = 0;
         loop->finished += !launch;
@@ -87,66 +97,78 @@ struct news {
 static void await_news(struct loop *loop, struct news *news) {
     struct inbox *inbox = &loop->inbox;
     pthread_mutex_lock(&loop->mutex);
-    while (!inbox->count && !inbox->aborts && !inbox->flush && loop->finished == loop->delivered &&
-           loop->stopping == news->stopping)
+    while (TAILQ_EMPTY(&inbox->arrivals) && !inbox->aborts && !inbox->flush && !inbox->failure &&
+           loop->finished == loop->delivered && loop->stopping == news->stopping)
         pthread_cond_wait(&loop->engine_wake, &loop->mutex);
     *news = (struct news){*inbox, loop->finished, loop->stopping};
     TAILQ_INIT(&news->inbox.arrivals);
     TAILQ_CONCAT(&news->inbox.arrivals, &inbox->arrivals, link);
-    loop->load.waiting += inbox->count;
-    loop->load.waiting_tokens += inbox->tokens;
-    inbox->count = 0;
-    inbox->tokens = 0;
+    for (struct part *part = loop->parts; part < loop->parts + loop->options.parts; part++) {
+        part->load.waiting += part->arrivals;
+        part->load.waiting_tokens += part->arrived_tokens;
+        part->arrivals = 0;
+        part->arrived_tokens = 0;
+    }
     inbox->aborts = NULL;
     inbox->flush = false;
+    inbox->failure = NULL;
     pthread_mutex_unlock(&loop->mutex);
 }
 
-static void audit(struct loop *loop) {
-    if (!loop->options.audit || loop->fault.status != UD_OK ||
-        scheduler_audit(&loop->scheduler, &loop->fault))
-        return;
-    error_prefix(&loop->fault, "the KV pool failed its audit");
-    log_line(loop->options.logger, LOG_ERROR, "%s", loop->fault.message);
+static void set_fault(struct loop *loop, const ud_error *error) {
+    if (loop->fault.status != UD_OK) return;
+    loop->fault = *error;
+    log_line(loop->options.logger, LOG_ERROR, "%s", error->message);
 }
 
-static void note_device_fault(struct loop *loop, const struct step *step) {
-    if (!step->failed || step->error.status != UD_ERR_DEVICE || loop->fault.status != UD_OK) return;
-    loop->fault = step->error;
-    log_line(loop->options.logger, LOG_ERROR, "%s", loop->fault.message);
+static void audit(struct loop *loop) {
+    ud_error error;
+    for (int i = 0; loop->options.audit && loop->fault.status == UD_OK && i < loop->options.parts; i++) {
+        if (scheduler_audit(&loop->schedulers[i], &error)) continue;
+        error_prefix(&error, "the KV pool failed its audit");
+        set_fault(loop, &error);
+    }
 }
 
 static void take_in(struct loop *loop, struct news *news) {
-    struct scheduler *scheduler = &loop->scheduler;
-    if (news->inbox.flush) scheduler_flush(scheduler);
+    struct scheduler *schedulers = loop->schedulers;
+    const int parts = loop->options.parts;
+    for (int i = 0; news->inbox.flush && i < parts; i++) kv_pool_flush(schedulers[i].pool, NULL);
+    loop->flushed |= news->inbox.flush;
     for (struct sequence *sequence; (sequence = TAILQ_FIRST(&news->inbox.arrivals));) {
         TAILQ_REMOVE(&news->inbox.arrivals, sequence, link);
-        scheduler_add(scheduler, sequence);
+        scheduler_add(&schedulers[sequence->generation->part], sequence);
     }
+    /* Whoever watches the ranks has logged this. */
+    if (news->inbox.failure && loop->fault.status == UD_OK) loop->fault = *news->inbox.failure;
     for (; loop->delivered < news->finished; loop->delivered++) {
-        note_device_fault(loop, step_at(loop, loop->delivered));
-        deliver_step(scheduler, step_at(loop, loop->delivered));
-        scheduler->totals.steps++;
+        const struct step *step = step_at(loop, loop->delivered);
+        if (step->failed && step->error.status == UD_ERR_DEVICE) set_fault(loop, &step->error);
+        deliver_step(schedulers, step);
+        totals_add_step(&schedulers->totals, step->in_flight);
         audit(loop);
     }
     for (ud_generation *generation; (generation = news->inbox.aborts);) {
         news->inbox.aborts = generation->next_aborted;
-        deliver_abort(scheduler, generation);
+        deliver_abort(&schedulers[generation->part], generation);
         generation_release(generation);
     }
     if (news->stopping && loop->fault.status == UD_OK)
         error_set(&loop->fault, UD_ERR_BUSY, "the engine is closing");
-    if (loop->fault.status != UD_OK) deliver_failure(scheduler, &loop->fault);
+    for (int i = 0; loop->fault.status != UD_OK && i < parts; i++)
+        deliver_failure(&schedulers[i], &loop->fault);
 }
 
 /* Returns how many steps have been queued in all. */
 static uint64_t queue_steps(struct loop *loop, uint64_t queued) {
-    for (; queued - loop->delivered < (loop->options.overlap ? MAX_STEPS_IN_FLIGHT : 1); queued++) {
+    for (; queued - loop->delivered < loop->depth; queued++) {
         struct step *step = step_at(loop, queued);
         step_clear(step);
-        scheduler_plan(&loop->scheduler, step);
+        for (int i = 0; i < loop->options.parts; i++) scheduler_plan(&loop->schedulers[i], step);
         audit(loop);
         if (step->entry_count == 0) break;
+        step->cache_flushed = loop->flushed;
+        loop->flushed = false;
         pthread_mutex_lock(&loop->mutex);
         loop->queued++;
         pthread_cond_signal(&loop->runner_wake);
@@ -159,8 +181,8 @@ static uint64_t queue_steps(struct loop *loop, uint64_t queued) {
     return queued;
 }
 
-static void publish_load(struct loop *loop) {
-    const struct scheduler *scheduler = &loop->scheduler;
+static void publish_load(struct loop *loop, int part) {
+    const struct scheduler *scheduler = &loop->schedulers[part];
     const int64_t page_size = scheduler->options.page_size, pages = scheduler->options.pages;
     struct engine_load load = {
         .running = scheduler->running_count,
@@ -171,11 +193,11 @@ static void publish_load(struct loop *loop) {
         .faulted = loop->fault.status != UD_OK,
         .totals = scheduler->totals,
     };
-    throughput_update(&loop->throughput, &load, pages * page_size, clock_seconds());
+    throughput_update(&loop->throughputs[part], &load, pages * page_size, clock_seconds());
     pthread_mutex_lock(&loop->mutex);
     if (loop->inbox.flush) load.idle_tokens = 0;
-    loop->load = load;
-    loop->stalled = load.waiting > 0;
+    loop->parts[part].load = load;
+    loop->parts[part].stalled = load.waiting > 0;
     pthread_mutex_unlock(&loop->mutex);
 }
 
@@ -186,26 +208,49 @@ static void *engine_main(void *argument) {
         await_news(loop, &news);
         take_in(loop, &news);
         queued = queue_steps(loop, queued);
-        publish_load(loop);
-        deliver_to_readers(&loop->scheduler);
+        for (int i = 0; i < loop->options.parts; i++) publish_load(loop, i);
+        for (int i = 0; i < loop->options.parts; i++) deliver_to_readers(&loop->schedulers[i]);
     }
     return NULL;
+}
+
+static bool init_part(struct loop *loop, int part, ud_error *error) {
+    const struct loop_options *options = &loop->options;
+    struct throughput *throughput = &loop->throughputs[part];
+    struct scheduler_options scheduler = options->scheduler;
+    scheduler.part = part;
+    *throughput = (struct throughput){.logger = options->logger, .log_interval = options->log_interval};
+    if (options->first_dp_rank >= 0)
+        snprintf(throughput->label, sizeof throughput->label, "dp rank %d: ", options->first_dp_rank + part);
+    return scheduler_init(&loop->schedulers[part], &scheduler, error);
+}
+
+static bool reserve(struct loop *loop, ud_error *error) {
+    struct arena *arena = &loop->arena;
+    const int parts = loop->options.parts;
+    bool ready =
+        (loop->steps = arena_alloc(arena, loop->depth, sizeof *loop->steps, "the engine", error)) &&
+        (loop->parts = arena_alloc(arena, parts, sizeof *loop->parts, "the engine", error)) &&
+        (loop->throughputs = arena_alloc(arena, parts, sizeof *loop->throughputs, "the engine", error)) &&
+        (loop->schedulers = arena_alloc(arena, parts, sizeof *loop->schedulers, "the engine", error));
+    for (int i = 0; ready && i < parts; i++) ready = init_part(loop, i, error);
+    for (unsigned i = 0; ready && i < loop->depth; i++)
+        ready = step_reserve(&loop->steps[i], &loop->options.bounds, arena, error);
+    return ready;
 }
 
 struct loop *loop_start(const struct loop_options *options, ud_error *error) {
     struct loop *loop = allocate_zeroed(1, sizeof *loop, "the engine", error);
     if (!loop) return NULL;
     loop->options = *options;
-    loop->throughput = (struct throughput){.logger = options->logger, .log_interval = options->log_interval};
+    loop->depth = MAX(options->scheduler.stages, options->overlap ? 2 : 1);
     pthread_mutex_init(&loop->mutex, NULL);
     pthread_cond_init(&loop->engine_wake, NULL);
     pthread_cond_init(&loop->runner_wake, NULL);
     TAILQ_INIT(&loop->inbox.arrivals);
 
-    bool ready = scheduler_init(&loop->scheduler, &options->scheduler, error);
-    for (int i = 0; i < MAX_STEPS_IN_FLIGHT; i++)
-        ready = ready && step_reserve(&loop->steps[i], &options->bounds, &loop->arena, error);
-    loop->runner_started = ready && thread_start(&loop->runner_thread, "runner", runner_main, loop, error);
+    loop->runner_started =
+        reserve(loop, error) && thread_start(&loop->runner_thread, "runner", runner_main, loop, error);
     loop->engine_started =
         loop->runner_started && thread_start(&loop->engine_thread, "engine", engine_main, loop, error);
     if (loop->engine_started) return loop;
@@ -226,7 +271,7 @@ void loop_stop(struct loop *loop) {
     if (loop->engine_started) pthread_join(loop->engine_thread, NULL);
     raise_flag(loop, &loop->runner_stopping, &loop->runner_wake);
     if (loop->runner_started) pthread_join(loop->runner_thread, NULL);
-    scheduler_free(&loop->scheduler);
+    for (int i = 0; loop->schedulers && i < loop->options.parts; i++) scheduler_free(&loop->schedulers[i]);
     arena_free(&loop->arena);
     pthread_mutex_destroy(&loop->mutex);
     pthread_cond_destroy(&loop->engine_wake);
@@ -235,23 +280,24 @@ void loop_stop(struct loop *loop) {
 }
 
 /* Call with the lock held. A sample that will start at once, in a free place of the batch, is not queued. */
-static bool queue_is_full(const struct loop *loop) {
-    const struct engine_load *load = &loop->load;
-    int places = loop->stalled ? 0 : loop->options.scheduler.max_running - load->running;
+static bool queue_is_full(const struct loop *loop, const struct part *part) {
+    const struct engine_load *load = &part->load;
+    int places = part->stalled ? 0 : loop->options.scheduler.max_running - load->running;
     return loop->options.max_queued >= 0 &&
-           load->waiting + loop->inbox.count - places >= loop->options.max_queued;
+           load->waiting + part->arrivals - places >= loop->options.max_queued;
 }
 
 bool loop_submit(struct loop *loop, ud_generation *generation, ud_error *error) {
     const ud_request *request = &generation->request.fields;
+    struct part *part = &loop->parts[generation->part];
     pthread_mutex_lock(&loop->mutex);
-    bool full = queue_is_full(loop);
+    bool full = queue_is_full(loop, part);
     if (!full) {
         atomic_fetch_add(&generation->references, request->n);
         for (int i = 0; i < request->n; i++)
             TAILQ_INSERT_TAIL(&loop->inbox.arrivals, &generation->sequences[i], link);
-        loop->inbox.count += request->n;
-        loop->inbox.tokens += request->n * (int64_t)request->prompt_length;
+        part->arrivals += request->n;
+        part->arrived_tokens += request->n * (int64_t)request->prompt_length;
         pthread_cond_signal(&loop->engine_wake);
     }
     pthread_mutex_unlock(&loop->mutex);
@@ -270,24 +316,27 @@ void loop_abort(struct loop *loop, ud_generation *generation) {
     pthread_mutex_unlock(&loop->mutex);
 }
 
-/* The engine thread flushes before it takes in any later arrival, so there is nothing to wait for. */
-bool loop_flush_cache(struct loop *loop) {
+void loop_flush_cache(struct loop *loop) {
     pthread_mutex_lock(&loop->mutex);
-    bool idle = loop->load.running + loop->load.waiting + loop->inbox.count == 0;
-    if (idle) {
-        loop->inbox.flush = true;
-        loop->load.idle_tokens = 0;
-        pthread_cond_signal(&loop->engine_wake);
-    }
+    loop->inbox.flush = true;
+    for (int i = 0; i < loop->options.parts; i++) loop->parts[i].load.idle_tokens = 0;
+    pthread_cond_signal(&loop->engine_wake);
     pthread_mutex_unlock(&loop->mutex);
-    return idle;
 }
 
-struct engine_load loop_load(struct loop *loop) {
+void loop_fail(struct loop *loop, const ud_error *error) {
     pthread_mutex_lock(&loop->mutex);
-    struct engine_load load = loop->load;
-    load.waiting += loop->inbox.count;
-    load.waiting_tokens += loop->inbox.tokens;
+    if (loop->failure.status == UD_OK) loop->failure = *error;
+    loop->inbox.failure = &loop->failure;
+    pthread_cond_signal(&loop->engine_wake);
+    pthread_mutex_unlock(&loop->mutex);
+}
+
+struct engine_load loop_load(struct loop *loop, int part) {
+    pthread_mutex_lock(&loop->mutex);
+    struct engine_load load = loop->parts[part].load;
+    load.waiting += loop->parts[part].arrivals;
+    load.waiting_tokens += loop->parts[part].arrived_tokens;
     load.step_seconds = loop->step_start ? clock_seconds() - loop->step_start : 0;
     pthread_mutex_unlock(&loop->mutex);
     return load;

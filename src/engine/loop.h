@@ -6,6 +6,9 @@
  * With overlap, the engine thread plans and queues step n + 1 before step n is done, and delivers step n
  * while the next one runs. On a device that keeps greedy tokens to itself, the runner also launches step n +
  * 1 before it awaits step n. Without overlap, each step is finished and delivered before another is planned.
+ * A pipeline has a step in flight for each stage.
+ *
+ * A loop serves one replica. Each of its attention groups has a scheduler, and they fill each step together.
  */
 #pragma once
 
@@ -16,7 +19,9 @@
 struct loop;
 
 struct loop_options {
-    struct scheduler_options scheduler;
+    struct scheduler_options scheduler; /* of each attention group */
+    int parts;                          /* how many there are */
+    int first_dp_rank;                  /* for the log; -1 if the engine has only one */
     struct step_bounds bounds;
     struct runner *runner;
     const struct logger *logger;
@@ -34,5 +39,10 @@ void loop_stop(struct loop *loop);
 /* These may be called from any thread. */
 bool loop_submit(struct loop *loop, ud_generation *generation, ud_error *error);
 void loop_abort(struct loop *loop, ud_generation *generation);
-bool loop_flush_cache(struct loop *loop);
-struct engine_load loop_load(struct loop *loop);
+struct engine_load loop_load(struct loop *loop, int part);
+
+/* Forgets the cached prefixes, and what drafts have learned of their text, before any later arrival. */
+void loop_flush_cache(struct loop *loop);
+
+/* Ends every request, now and from now on, with this error. */
+void loop_fail(struct loop *loop, const ud_error *error);

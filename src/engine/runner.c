@@ -14,7 +14,6 @@ struct runner {
     int vocab_size;
     struct sampler *samplers; /* one for each thread */
     struct input_builder builder;
-    const struct device_picks *unread; /* of the step that was launched last */
 
     struct round *rounds; /* with a draft: one for each entry that runs */
     struct draft_node *nodes;
@@ -37,8 +36,7 @@ struct runner *runner_new(const struct runner_options *options, struct arena *ar
     const struct step_bounds *bounds = &options->bounds;
     const struct input_bounds input = {bounds->sequences, bounds->rows, bounds->page_size,
                                        draft_depth(options->shape)};
-    const int vocab_size = model_facts(options->model)->logit_count,
-              threads = thread_pool_size(options->pool);
+    const int vocab_size = options->model->facts->logit_count, threads = thread_pool_size(options->pool);
     struct runner *runner = arena_alloc(arena, 1, sizeof *runner, "a step", error);
     if (!runner) return NULL;
     *runner = (struct runner){.options = *options, .vocab_size = vocab_size};
@@ -81,12 +79,13 @@ static void begin_round(struct runner *runner, struct step_entry *entry) {
 
 static void begin_entries(struct runner *runner, struct step *step) {
     struct speculator *speculator = runner->options.speculator;
+    struct executor *model = runner->options.model;
     runner->round_count = 0;
     for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++) {
         const struct kv_copy copy = entry->copy;
         entry->skipped = atomic_load(&entry->sequence->over);
         if (entry->skipped) continue;
-        if (copy.count) model_copy_kv(runner->options.model, copy.from_slot, copy.to_slot, copy.count);
+        if (copy.count) model->ops->copy_kv(model, copy.from_slot, copy.to_slot, copy.count);
         if (copy.count && speculator)
             speculator_copy_kv(speculator, copy.from_slot, copy.to_slot, copy.count);
         if (speculator) begin_round(runner, entry);
@@ -148,35 +147,37 @@ static bool write_rules(struct step_entry *entry, struct draw_rule *rules) {
     return true;
 }
 
-static struct device_picks *pick_on_device(const struct runner *runner, const struct step *step) {
+static struct launch launch_pass(const struct runner *runner, const struct step *step) {
+    struct executor *model = runner->options.model;
+    const struct model_input *input = &runner->builder.input;
     bool greedy = true;
     for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
-        if (!entry->skipped && !write_rules(entry, runner->rules)) return NULL;
+        if (!entry->skipped && !write_rules(entry, runner->rules))
+            return model->ops->launch(model, input, YIELD_LOGITS, NULL);
     for (int i = 0; i < step->computed_count; i++) greedy &= runner->rules[i].temperature == 0;
-    return model_pick(runner->options.model, step->computed_count, greedy ? NULL : runner->rules);
+    return model->ops->launch(model, input, YIELD_TOKENS, greedy ? NULL : runner->rules);
 }
 
 bool runner_launch(struct runner *runner, struct step *step) {
     struct model_input *input = &runner->builder.input;
     begin_entries(runner, step);
     input_clear(&runner->builder);
-    input->batch.earlier_picks = runner->unread;
     for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
         if (!entry->skipped) add_entry(&runner->builder, entry);
     step->computed_count = input->output_count;
     step->launched = input->batch.row_count > 0;
-    if (step->launched) model_forward(runner->options.model, input);
-    step->picks = step->launched ? pick_on_device(runner, step) : NULL;
+    const struct launch launch = step->launched ? launch_pass(runner, step) : (struct launch){0};
+    step->picked = launch.gives_tokens;
 
     /* The next round depends on how much of this one is accepted. */
-    runner->unread = runner->options.speculator ? NULL : step->picks;
-    for (struct step_entry *entry = step->entries;
-         runner->unread && entry < step->entries + step->entry_count; entry++) {
+    if (runner->options.speculator) return false;
+    for (struct step_entry *entry = step->entries; launch.chains && entry < step->entries + step->entry_count;
+         entry++) {
         if (entry->skipped || entry->output_count == 0) continue;
         entry->sequence->picked_index = entry->outputs->index + 1;
         entry->sequence->pick = entry->first_number;
     }
-    return runner->unread != NULL;
+    return launch.can_wait;
 }
 
 /* ---- Finishing ---- */
@@ -188,7 +189,7 @@ static bool use_output(const struct runner *runner, struct sequence *sequence, s
     const struct sampler *sampler = &runner->samplers[thread];
     const bool draws = output_draws(output, sequence);
     int32_t *next = &sequence->tokens[output->index + 1];
-    if (runner->step->picks) {
+    if (runner->step->picked) {
         output->failed = runner->picked[number] < 0;
         if (!output->failed) *next = runner->picked[number];
         if (sequence->picked_index == output->index + 1) sequence->picked_index = 0;
@@ -248,12 +249,13 @@ static int list_tasks(struct runner *runner) {
 }
 
 static bool take_logits(struct runner *runner, struct step *step) {
+    struct executor *model = runner->options.model;
     runner->end_number = 0;
     do {
         runner->first_number = runner->end_number;
         runner->end_number = MIN(runner->first_number + LOGIT_SLICE_ROWS, step->computed_count);
-        if (!model_read_logits(runner->options.model, runner->first_number,
-                               runner->end_number - runner->first_number, runner->logits, &step->error))
+        if (!model->ops->read_logits(model, runner->first_number, runner->end_number - runner->first_number,
+                                     runner->logits, &step->error))
             return false;
         thread_pool_run(runner->options.pool, list_tasks(runner), run_listed_task, runner);
     } while (runner->end_number < step->computed_count);
@@ -261,8 +263,8 @@ static bool take_logits(struct runner *runner, struct step *step) {
 }
 
 static bool take_picks(struct runner *runner, struct step *step) {
-    if (runner->unread == step->picks) runner->unread = NULL;
-    if (!model_read_picks(runner->options.model, step->picks, runner->picked, &step->error)) return false;
+    struct executor *model = runner->options.model;
+    if (!model->ops->read_tokens(model, runner->picked, &step->error)) return false;
     runner->end_number = step->computed_count;
     for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
         if (entry->next_number < entry->end_number)
@@ -273,14 +275,16 @@ static bool take_picks(struct runner *runner, struct step *step) {
 /* Moves the accepted nodes' KV to the indices that they have now, root first, since a later one may land
  * where an earlier lay. Returns whether any moved. */
 static bool keep_path(const struct runner *runner, const struct step_entry *entry) {
+    struct executor *model = runner->options.model;
     bool moved = false;
     const struct draft_tree *tree = tree_of(entry);
     for (int depth = 1, node = 0; depth < entry->count; depth++) {
         node = tree_child(tree, node, entry->sequence->tokens[entry->start + depth]);
         moved |= node != depth;
         if (node != depth)
-            model_copy_kv(runner->options.model, tree->nodes[node].slot,
-                          slot_in_pages(entry->pages, runner->builder.page_size, entry->start + depth), 1);
+            model->ops->copy_kv(model, tree->nodes[node].slot,
+                                slot_in_pages(entry->pages, runner->builder.page_size, entry->start + depth),
+                                1);
     }
     return moved;
 }
@@ -304,18 +308,20 @@ static bool end_round(const struct runner *runner, struct step_entry *entry) {
 
 /* Moves are awaited, since the cache is about to offer their slots to other requests. */
 static bool draft_next(struct runner *runner, struct step *step) {
+    struct executor *model = runner->options.model;
     bool moved = false;
     for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
         if (entry->round) moved |= end_round(runner, entry);
     return speculator_draft(runner->options.speculator, runner->rounds, runner->round_count,
                             &runner->builder.input.batch, &step->error) &&
-           (!moved || model_read_logits(runner->options.model, 0, 0, runner->logits, &step->error));
+           (!moved || model->ops->await(model, &step->error));
 }
 
 void runner_finish(struct runner *runner, struct step *step) {
     runner->step = step;
-    step->failed = step->launched && !((step->picks ? take_picks(runner, step) : take_logits(runner, step)) &&
-                                       (!runner->options.speculator || draft_next(runner, step)));
+    step->failed =
+        step->launched && !((step->picked ? take_picks(runner, step) : take_logits(runner, step)) &&
+                            (!runner->options.speculator || draft_next(runner, step)));
     /* An operator that refuses a step is no fault of the request's. */
     if (step->failed && step->error.status == UD_ERR_UNSUPPORTED) step->error.status = UD_ERR_INTERNAL;
     for (int i = 0; step->failed && i < step->entry_count; i++)

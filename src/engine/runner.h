@@ -8,7 +8,7 @@
 struct runner;
 
 struct runner_options {
-    struct model *model;
+    struct executor *model;
     struct thread_pool *pool;
     struct speculator *speculator; /* or NULL */
     struct draft_shape shape;
@@ -21,7 +21,8 @@ size_t runner_fixed_bytes(int vocab_size, int threads);
 /* Lives in the arena. */
 struct runner *runner_new(const struct runner_options *options, struct arena *arena, ud_error *error);
 
-/* Queues a step on the device. If that returns true, its tokens stay there for now, and the next step may be
- * launched before this one is finished. Steps are finished in order. */
+/* Queues a step on the device. If that returns true, the next step may be launched before this one is
+ * finished: its tokens stay on the device for now, or it is on its way through a pipeline. Steps are finished
+ * in order. */
 bool runner_launch(struct runner *runner, struct step *step);
 void runner_finish(struct runner *runner, struct step *step);

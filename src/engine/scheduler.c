@@ -34,8 +34,9 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
     if (sequence->sample == 0) {
         generation->arrival = ++scheduler->arrivals;
         if (!scheduler->options.share_prefixes) {
+            const uint64_t unique[] = {generation->arrival, scheduler->options.part};
             generation->scope = (struct cache_scope){0};
-            memcpy(generation->scope.digest, &generation->arrival, sizeof generation->arrival);
+            memcpy(generation->scope.digest, unique, sizeof unique);
         }
     }
     enqueue(scheduler, sequence, NULL);
@@ -71,11 +72,6 @@ void scheduler_accepted(struct sequence *sequence, int guesses) {
     sequence->length += guesses;
     sequence->next_output += guesses;
     if (sequence->state == SEQUENCE_RUNNING) sequence->planned += guesses;
-}
-
-void scheduler_flush(struct scheduler *scheduler) {
-    kv_pool_flush(scheduler->pool, NULL);
-    scheduler->flushed = true;
 }
 
 static int depth_of_drafts(const struct scheduler *scheduler) {
@@ -156,11 +152,15 @@ static void plan_decode(struct scheduler *scheduler, struct step *step, struct s
 }
 
 void scheduler_plan(struct scheduler *scheduler, struct step *step) {
-    int budget = scheduler->options.prefill_rows;
+    const struct scheduler_options *options = &scheduler->options;
+    const int first_entry = step->entry_count, stages = MAX(options->stages, 1);
+    int budget = options->prefill_rows;
     struct sequence *sequence;
     secure_pages(scheduler);
+    int decodes = DIV_UP(scheduler->running_count, stages);
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
-        if (rows_ready(sequence) == 1)
+        const bool in_pipeline = stages > 1 && sequence->known < sequence->length;
+        if (rows_ready(sequence) == 1 && !in_pipeline && decodes-- > 0)
             plan_decode(scheduler, step, sequence);
         else if (rows_ready(sequence) > 1 && budget > 0)
             budget = plan_prefill(scheduler, step, sequence, budget, (struct kv_copy){0});
@@ -170,8 +170,7 @@ void scheduler_plan(struct scheduler *scheduler, struct step *step) {
         admit(scheduler, sequence, &copy);
         budget = plan_prefill(scheduler, step, sequence, budget, copy);
     }
-    step->cache_flushed = scheduler->flushed;
-    scheduler->flushed &= step->entry_count == 0;
+    step_shift_pages(step, first_entry, options->part * options->pages, options->page_size);
 }
 
 bool scheduler_audit(struct scheduler *scheduler, ud_error *error) {

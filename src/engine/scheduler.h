@@ -3,7 +3,10 @@
  * Every running sequence that is decoding gets its row. Prompts then share a budget of rows, so that a long
  * one is cut into chunks and holds no stream up for more than a step. When the pool runs out, the running
  * sequence that ranks last is retracted: it gives up its pages, and later recomputes what the cache has not
- * kept. */
+ * kept.
+ *
+ * In a pipeline, a sequence cannot decode again until its token has come out of the last stage, so the
+ * decoding sequences are dealt out among as many steps as there are stages. */
 #pragma once
 
 #include "engine/statistics.h"
@@ -18,6 +21,8 @@ struct scheduler_options {
     bool share_prefixes; /* between requests; the samples of one always do */
     struct draft_shape shape;
     int sequence_pages; /* the most that a step holds for one, which only drafts could pass */
+    int stages;         /* that are to be kept busy; 0 is 1 */
+    int part;           /* its attention group. All groups' pools are of one size, and lie end to end. */
 };
 
 struct scheduler {
@@ -28,7 +33,6 @@ struct scheduler {
     int waiting_count, running_count;
     int64_t waiting_tokens;
     uint64_t arrivals;
-    bool flushed; /* since the last step was planned */
     struct engine_totals totals;
     ud_generation *to_notify; /* those that were posted to, each with a reference */
     struct buffer text;       /* of the token being delivered */
@@ -41,7 +45,8 @@ void scheduler_free(struct scheduler *scheduler);
 /* Takes over a reference to the sequence's generation. */
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 
-/* Fills a cleared step. It stays empty if nothing can run until another step completes. */
+/* Adds to a step, after any earlier attention groups. It adds nothing if nothing can run until another step
+ * completes. */
 void scheduler_plan(struct scheduler *scheduler, struct step *step);
 
 /* Records that the KV of a sequence's first `length` tokens is there, and lets others share it. */
@@ -49,9 +54,6 @@ void scheduler_computed(struct scheduler *scheduler, struct sequence *sequence, 
 
 /* Records that a round gave this many tokens beyond the one that was planned. */
 void scheduler_accepted(struct sequence *sequence, int guesses);
-
-/* Forgets the cached prefixes, and what drafts have learned of their text. */
-void scheduler_flush(struct scheduler *scheduler);
 
 /* Takes a sequence off the lists and frees its pages. The reference stays with the caller. */
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);

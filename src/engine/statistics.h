@@ -22,11 +22,16 @@ struct traffic_totals {
 struct engine_totals {
     struct traffic_totals whole, streamed;
     uint64_t aborted_requests, retractions, steps;
+    uint64_t overlapped_steps, most_steps_in_flight; /* the first began before an earlier one had ended */
     uint64_t draft_rounds, proposed_drafts, accepted_drafts;
     uint64_t admitted_tokens, cached_tokens; /* of prompts, counted as each starts to run */
     struct latency_histogram queue_latency, inter_token_latency;
 };
 
+/* Of another replica or attention group. */
+void totals_add(struct engine_totals *totals, const struct engine_totals *more);
+
+void totals_add_step(struct engine_totals *totals, int in_flight);
 void totals_add_admission(struct engine_totals *totals, int prompt_tokens, int cached_tokens, double waited);
 
 /* `seconds` is since the request arrived for a sample's first token, and otherwise since its last. */

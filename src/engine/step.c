@@ -4,6 +4,13 @@
 
 #include "engine/engine.h"
 
+struct step_bounds step_bounds_times(struct step_bounds bounds, int pools) {
+    bounds.sequences *= pools;
+    bounds.rows *= pools;
+    bounds.pages *= pools;
+    return bounds;
+}
+
 bool step_reserve(struct step *step, const struct step_bounds *bounds, struct arena *arena, ud_error *error) {
     const size_t table_bytes = bounds->sequence_pages * sizeof *step->pages;
     const size_t top_bytes = MAX_TOP_LOGPROBS * sizeof *step->top_tokens;
@@ -60,4 +67,13 @@ void step_add(struct step *step, struct sequence *sequence, int count, int draft
                             .output_count = step->output_count - first_output,
                             .speculates = speculates};
     step->row_count += count;
+}
+
+void step_shift_pages(struct step *step, int first_entry, int pages, int page_size) {
+    for (struct step_entry *entry = step->entries + first_entry;
+         pages && entry < step->entries + step->entry_count; entry++) {
+        for (int i = 0; i < entry->page_count; i++) entry->pages[i] += pages;
+        entry->copy.from_slot += pages * page_size;
+        entry->copy.to_slot += pages * page_size;
+    }
 }

@@ -16,7 +16,7 @@ struct step_output {
 struct step_entry {
     struct sequence *sequence;
     int start, count;
-    const int32_t *pages;
+    int32_t *pages;
     int page_count;
     struct kv_copy copy;
     struct step_output *outputs; /* those of its last rows */
@@ -46,9 +46,10 @@ struct step {
     bool cache_flushed; /* since the step before */
 
     /* The runner's. */
-    int computed_count;         /* outputs of the batch */
-    bool launched;              /* some entry was not skipped */
-    struct device_picks *picks; /* or NULL if the host is to see the logits */
+    int computed_count; /* outputs of the batch */
+    bool launched;      /* some entry was not skipped */
+    bool picked;        /* it gives tokens, and not logits */
+    int in_flight;      /* steps that were launched and not finished, once this one was launched */
 
     bool failed; /* as a whole */
     ud_error error;
@@ -60,12 +61,18 @@ struct step_bounds {
     int pages; /* in the pool */
 };
 
+/* Of a step that serves this many pools, each with the given bounds. */
+struct step_bounds step_bounds_times(struct step_bounds bounds, int pools);
+
 bool step_reserve(struct step *step, const struct step_bounds *bounds, struct arena *arena, ud_error *error);
 void step_clear(struct step *step);
 
 /* Plans the sequence's next `count` rows, for which it has the pages. With a draft of some depth, a decode is
  * a round. */
 void step_add(struct step *step, struct sequence *sequence, int count, int draft_depth, struct kv_copy copy);
+
+/* Renumbers the pages of the entries from `first_entry` on, whose pool is not the step's first. */
+void step_shift_pages(struct step *step, int first_entry, int pages, int page_size);
 
 /* Whether an output draws a token, rather than scoring one of the prompt. */
 static inline bool output_draws(const struct step_output *output, const struct sequence *sequence) {

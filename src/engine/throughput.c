@@ -9,15 +9,15 @@ static double rate_between(struct throughput_mark then, struct throughput_mark n
 static void log_load(const struct throughput *throughput, const struct engine_load *load, int64_t pool_tokens,
                      struct throughput_mark now) {
     const struct throughput_mark then = throughput->log_mark;
-    log_line(throughput->logger, LOG_INFO,
-             "%.1f tokens/s generated; %d running, %d queued; KV pool %.1f%% in use, %.1f%% cached; %llu of "
-             "%llu new "
-             "prompt tokens were cached",
-             rate_between(then, now), load->running, load->waiting,
-             100.0 * (double)load->used_tokens / (double)pool_tokens,
-             100.0 * (double)load->idle_tokens / (double)pool_tokens,
-             (unsigned long long)(now.cached - then.cached),
-             (unsigned long long)(now.admitted - then.admitted));
+    log_line(
+        throughput->logger, LOG_INFO,
+        "%s%.1f tokens/s generated; %d running, %d queued; KV pool %.1f%% in use, %.1f%% cached; %llu of "
+        "%llu new "
+        "prompt tokens were cached",
+        throughput->label, rate_between(then, now), load->running, load->waiting,
+        100.0 * (double)load->used_tokens / (double)pool_tokens,
+        100.0 * (double)load->idle_tokens / (double)pool_tokens,
+        (unsigned long long)(now.cached - then.cached), (unsigned long long)(now.admitted - then.admitted));
 }
 
 void throughput_update(struct throughput *throughput, struct engine_load *load, int64_t pool_tokens,

@@ -11,6 +11,7 @@ struct throughput_mark {
 
 struct throughput {
     const struct logger *logger;
+    char label[24]; /* begins the line */
     double log_interval;
     bool busy;
     double tokens_per_second;

@@ -34,7 +34,7 @@ struct model_drafter *drafter_new(const struct drafter_options *options, struct 
     if (!drafter) return NULL;
     *drafter = (struct model_drafter){.options = *options,
                                       .follows_features = options->shape.algorithm != DRAFT_STANDALONE,
-                                      .logit_count = model_facts(options->model)->logit_count};
+                                      .logit_count = options->model->facts->logit_count};
     const size_t row_bytes = drafter->logit_count * sizeof(float),
                  outputs = (size_t)options->bounds.sequences * options->shape.top_k;
     const bool made =
@@ -50,7 +50,8 @@ struct model_drafter *drafter_new(const struct drafter_options *options, struct 
 
 void drafter_copy_kv(struct model_drafter *drafter, int from_slot, int to_slot, int count) {
     const int page_size = drafter->builder.page_size;
-    model_copy_kv(drafter->options.model, from_slot, to_slot, count);
+    struct executor *model = drafter->options.model;
+    model->ops->copy_kv(model, from_slot, to_slot, count);
     drafter->covered[to_slot / page_size] = MIN(drafter->covered[from_slot / page_size], count);
 }
 
@@ -77,7 +78,7 @@ static int root_index(const struct model_drafter *drafter, const struct round *r
 
 int drafter_backlog(const struct model_drafter *drafter, const struct round *round) {
     if (drafter->follows_features) return 0;
-    const int context = model_facts(drafter->options.model)->context_length;
+    const int context = drafter->options.model->facts->context_length;
     if (round_end(round) >= round->capacity || round_end(round) + drafter->options.shape.steps > context)
         return -1;
     return MAX(round->start - first_uncovered(drafter, round), 0);
@@ -85,7 +86,7 @@ int drafter_backlog(const struct model_drafter *drafter, const struct round *rou
 
 static void find_guesses(void *context, int task, int thread) {
     const struct model_drafter *drafter = context;
-    const int32_t *token_map = model_token_map(drafter->options.model);
+    const int32_t *token_map = drafter->options.model->token_map;
     struct guesses *guesses = &drafter->guesses[drafter->first_output + task];
     struct softmax softmax = {.logits = drafter->logits + (size_t)task * drafter->logit_count,
                               .size = drafter->logit_count,
@@ -128,10 +129,12 @@ static void offer_guesses(const struct model_drafter *drafter, int output) {
 
 static bool run_pass(struct model_drafter *drafter, ud_error *error) {
     const struct model_input *input = &drafter->builder.input;
-    if (input->batch.row_count > 0) model_forward(drafter->options.model, input);
+    struct executor *model = drafter->options.model;
+    if (input->batch.row_count > 0)
+        model->ops->launch(model, input, input->output_count ? YIELD_LOGITS : YIELD_NOTHING, NULL);
     for (int first = 0, count; first < input->output_count; first += count) {
         count = MIN(LOGIT_SLICE_ROWS, input->output_count - first);
-        if (!model_read_logits(drafter->options.model, first, count, drafter->logits, error)) return false;
+        if (!model->ops->read_logits(model, first, count, drafter->logits, error)) return false;
         drafter->first_output = first;
         thread_pool_run(drafter->options.pool, count, find_guesses, drafter);
     }
@@ -161,10 +164,10 @@ static void follow_features(struct model_drafter *drafter, struct round *round, 
 
 /* A backlog that does not fit is worked off over several steps. The root's own KV is not counted: the target
  * will write that slot. */
-static void catch_up(struct model_drafter *drafter, struct round *round) {
+static void catch_up(struct model_drafter *drafter, struct round *round, int row_limit) {
     struct input_builder *builder = &drafter->builder;
     const int first = first_uncovered(drafter, round), root = round_end(round);
-    const int end = MIN(root + 1, first + drafter->options.bounds.rows - builder->input.batch.row_count);
+    const int end = MIN(root + 1, first + row_limit - builder->input.batch.row_count);
     if (first < end) input_add_sequence(builder, round->pages);
     for (int index = first; index < end; index++) {
         const int row = input_add_token(builder, round->tokens[index], index);
@@ -178,13 +181,19 @@ static void catch_up(struct model_drafter *drafter, struct round *round) {
 
 bool drafter_begin(struct model_drafter *drafter, struct round *rounds, const bool *wanted, int count,
                    ud_error *error) {
+    const struct drafter_options *options = &drafter->options;
     input_clear(&drafter->builder);
     drafter->depth = 0;
-    for (int i = 0; i < count; i++)
+    for (int i = 0, last_part = -1, row_limit = 0; i < count; i++) {
+        const int part = rounds[i].pages[0] / (options->pages / options->parts);
+        if (part != last_part)
+            row_limit = drafter->builder.input.batch.row_count + options->bounds.rows / options->parts;
+        last_part = part;
         if (drafter->follows_features && rounds[i].kept > 0)
             follow_features(drafter, &rounds[i], wanted[i]);
         else if (wanted[i])
-            catch_up(drafter, &rounds[i]);
+            catch_up(drafter, &rounds[i], row_limit);
+    }
     return run_pass(drafter, error);
 }
 

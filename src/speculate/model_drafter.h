@@ -7,15 +7,19 @@
 #pragma once
 
 #include "settings/speculation.h"
+#include "speculate/executor.h"
 #include "speculate/input.h"
 
 struct model_drafter;
 
 struct drafter_options {
-    struct model *model;
+    struct executor *model;
     struct draft_shape shape;
     struct input_bounds bounds;
     int pages;
+    /* The pages are in equal runs, one for each attention group, and so are the rows of the bounds. Rounds
+     * come in the order of their groups. */
+    int parts;
     int vocab_size; /* the target's */
     struct thread_pool *pool;
     const struct odds *odds; /* NULL ranks nodes by the draft's own probabilities */

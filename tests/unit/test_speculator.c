@@ -31,29 +31,15 @@ int simulated_clock(clockid_t clock, struct timespec *now) {
     return 0;
 }
 
-const struct model_facts *model_facts(const struct model *model) {
-    static const struct model_facts facts = {.logit_count = VOCAB, .context_length = LONGEST};
-    (void)model;
-    return &facts;
-}
-
-const int32_t *model_token_map(const struct model *model) {
-    (void)model;
-    return NULL;
-}
-
-void model_copy_kv(struct model *model, int from_slot, int to_slot, int count) {
-    (void)model;
-    fail_msg("%d slots were copied from %d to %d", count, from_slot, to_slot);
-}
-
-void model_forward(struct model *model, const struct model_input *input) {
-    (void)model;
+static struct launch launch(struct executor *model, const struct model_input *input, enum yield yield,
+                            const struct draw_rule *rules) {
+    (void)model, (void)yield, (void)rules;
     world.input = input;
     world.now += world.draft_cost * step_seconds(input->batch.row_count);
+    return (struct launch){0};
 }
 
-bool model_read_logits(struct model *model, int first, int count, float *logits, ud_error *error) {
+static bool read_logits(struct executor *model, int first, int count, float *logits, ud_error *error) {
     (void)model, (void)error;
     memset(logits, 0, sizeof *logits * VOCAB * count);
     for (int i = 0; i < count; i++) {
@@ -62,6 +48,11 @@ bool model_read_logits(struct model *model, int first, int count, float *logits,
     }
     return true;
 }
+
+static struct executor draft_model = {
+    .ops = &(const struct executor_ops){.launch = launch, .read_logits = read_logits},
+    .facts = &(const struct model_facts){.logit_count = VOCAB, .context_length = LONGEST},
+};
 
 struct rig {
     struct thread_pool *pool;
@@ -83,10 +74,11 @@ static int open_rig(void **state) {
         world.pages[i / (LONGEST / PAGE)][i % (LONGEST / PAGE)] = i;
     rig.pool = thread_pool_new(1, &error);
     rig.speculator = speculator_new(
-        &(struct speculator_options){.drafter = {.model = (struct model *)&rig,
+        &(struct speculator_options){.drafter = {.model = &draft_model,
                                                  .shape = {DRAFT_STANDALONE, NODES - 1, 1, NODES},
                                                  .bounds = {USERS, 1024, PAGE, NODES - 1},
                                                  .pages = USERS * LONGEST / PAGE,
+                                                 .parts = 1,
                                                  .vocab_size = VOCAB,
                                                  .pool = rig.pool},
                                      .free_rows = 8,

@@ -18,18 +18,20 @@ static void log_shape(const ud_engine *engine, struct draft_shape shape) {
              given->fixed_tree ? "trees of" : "up to", shape.nodes - 1, draft_depth(shape));
 }
 
-bool drafting_start(ud_engine *engine, ud_error *error) {
+bool drafting_start(const ud_engine *engine, struct replica *replica, ud_error *error) {
     const struct speculation_settings *given = &engine->settings.speculation;
     const struct draft_shape shape = speculation_shape(&engine->settings);
-    const struct step_bounds *bounds = &engine->sizes.bounds;
+    const int parts = ranks_along(engine, AXIS_ATTENTION_DATA);
+    const struct step_bounds bounds = step_bounds_times(engine->sizes.bounds, parts);
     if (shape.algorithm == DRAFT_NONE) return true;
     const struct speculator_options options = {
-        .drafter = {.model = engine->draft,
+        .drafter = {.model = replica->models[DRAFT],
                     .shape = shape,
-                    .bounds = {bounds->sequences, bounds->rows, bounds->page_size, draft_depth(shape)},
-                    .pages = bounds->pages,
+                    .bounds = {bounds.sequences, bounds.rows, bounds.page_size, draft_depth(shape)},
+                    .pages = bounds.pages,
+                    .parts = parts,
                     .vocab_size = engine->config.vocab_size,
-                    .pool = engine->pool},
+                    .pool = replica->pool},
         .ngrams = {given->ngram_capacity, (int)given->ngram_min_match, (int)given->ngram_max_match,
                    (int)given->ngram_min_breadth, (int)given->ngram_max_breadth,
                    strcmp(given->ngram_match_type, "PROB") == 0},
@@ -37,6 +39,6 @@ bool drafting_start(ud_engine *engine, ud_error *error) {
         .free_rows = (double)engine->device->step_rows / STEP_ROWS_PER_FREE_ROW,
         .draft_cost = engine->draft ? bytes_per_token(engine->draft) / bytes_per_token(engine->model) : 0,
     };
-    log_shape(engine, shape);
-    return (engine->speculator = speculator_new(&options, error)) != NULL;
+    if (replica == engine->replicas) log_shape(engine, shape);
+    return (replica->speculator = speculator_new(&options, error)) != NULL;
 }

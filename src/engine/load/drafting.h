@@ -3,5 +3,5 @@
 
 #include "engine/internal.h"
 
-/* Once the models are loaded. Leaves engine->speculator NULL if the settings ask for none. */
-bool drafting_start(ud_engine *engine, ud_error *error);
+/* Once the models are loaded. Leaves the replica's speculator NULL if the settings ask for none. */
+bool drafting_start(const ud_engine *engine, struct replica *replica, ud_error *error);

@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "engine/runner.h"
+#include "settings/parallel.h"
 #include "settings/speculation.h"
 
 enum {
@@ -108,7 +109,9 @@ static bool choose_pool(struct sizes *sizes, const struct settings *settings,
     const double on_accelerator = memory->accelerator_bytes + activation_bytes;
     const double on_host = sizes->weight_bytes - memory->accelerator_bytes + runner_bytes +
                            (memory->host_computes ? activation_bytes : 0);
-    const struct device *accelerator = memory->accelerator, *host = memory->host;
+    struct device own_host = *memory->host;
+    own_host.free_memory -= (size_t)(sizes->memory_of_others * (double)own_host.free_memory);
+    const struct device *accelerator = memory->accelerator, *host = &own_host;
     if (accelerator && !memory->cache_on_host)
         return check_fit(on_host, host, error) &&
                choose_pages(sizes, settings, on_accelerator, accelerator, error);
@@ -132,6 +135,22 @@ static double count_bytes(struct sizes *sizes, const struct model_facts *facts, 
     return activation_bytes;
 }
 
+/* As in SGLang, the attention groups share out the chunk and the running requests that flags give. */
+static void choose_step(struct sizes *sizes, const struct settings *settings, int parts,
+                        const struct device *device) {
+    const struct parallel_settings *parallel = &settings->parallel;
+    const int64_t given = settings->chunked_prefill_size;
+    const int64_t chunk = given > 0 ? DIV_UP(given, parts) : given < 0 ? INT64_MAX : device->step_rows;
+    int64_t running =
+        settings->max_running_requests ? DIV_UP(settings->max_running_requests, parts) : DEFAULT_MAX_RUNNING;
+    if (parallel->pp_size > 1 && parallel->micro_batch_size)
+        running = MIN(running, parallel->pp_size * parallel->micro_batch_size);
+    sizes->prefill_rows = (int)MIN(MIN(chunk, settings->max_prefill_tokens), MAX_STEP_ROWS);
+    sizes->bounds.sequences = (int)running;
+    sizes->bounds.rows =
+        sizes->prefill_rows + sizes->bounds.sequences * draft_rows(speculation_shape(settings));
+}
+
 bool sizes_choose(struct sizes *sizes, const struct settings *settings, const struct model_config *config,
                   const struct model_facts *facts, const struct fallback *fallback, int threads,
                   ud_error *error) {
@@ -149,15 +168,10 @@ bool sizes_choose(struct sizes *sizes, const struct settings *settings, const st
                  "--context-length %d is beyond the model's own %d; expect poor replies there",
                  sizes->context_length, config->context_length);
 
-    int64_t chunk = settings->chunked_prefill_size ? settings->chunked_prefill_size : device->step_rows;
-    sizes->prefill_rows =
-        (int)MIN(MIN(chunk < 0 ? INT64_MAX : chunk, settings->max_prefill_tokens), MAX_STEP_ROWS);
+    const int parts = parallel_place(settings, 0).along[AXIS_ATTENTION_DATA].size;
+    choose_step(sizes, settings, parts, device);
     sizes->kv.page_size =
         ROUND_UP(sizes->kv.page_size, device->page_multiple); /* the CPU may hold the cache */
-    sizes->bounds.sequences =
-        settings->max_running_requests ? (int)settings->max_running_requests : DEFAULT_MAX_RUNNING;
-    sizes->bounds.rows =
-        sizes->prefill_rows + sizes->bounds.sequences * draft_rows(speculation_shape(settings));
     sizes->bounds.page_size = sizes->kv.page_size;
 
     const double activation_bytes = count_bytes(sizes, facts, device);
@@ -165,7 +179,14 @@ bool sizes_choose(struct sizes *sizes, const struct settings *settings, const st
     if (!choose_pool(sizes, settings, memory, activation_bytes,
                      (double)runner_fixed_bytes(config->vocab_size, threads), error))
         return false;
-    sizes->bounds.pages = sizes->pages;
-    sizes->bounds.sequence_pages = MIN(sizes->pages, DIV_UP(sizes->context_length, sizes->kv.page_size));
+    /* The slots of all groups' pools are numbered as one run. */
+    sizes_lower(sizes, MIN(sizes->pages, MAX_POOL_TOKENS / parts / sizes->kv.page_size), sizes->prefill_rows);
     return true;
+}
+
+void sizes_lower(struct sizes *sizes, int pages, int prefill_rows) {
+    sizes->bounds.rows -= sizes->prefill_rows - prefill_rows;
+    sizes->prefill_rows = prefill_rows;
+    sizes->bounds.pages = sizes->pages = pages;
+    sizes->bounds.sequence_pages = MIN(pages, DIV_UP(sizes->context_length, sizes->kv.page_size));
 }

@@ -6,7 +6,9 @@
 #include "models/model.h"
 #include "settings/settings.h"
 
+/* All are those of one attention group. */
 struct sizes {
+    double memory_of_others; /* the share of the host's memory that is left to its other ranks */
     int context_length;
     struct kv_layout kv;
     int pages;
@@ -21,10 +23,14 @@ struct sizes {
 bool sizes_choose_types(struct kv_layout *layout, const struct settings *settings,
                         const struct model_facts *facts, struct device *device, ud_error *error);
 
-/* The rest, once `sizes->kv` is set. Fails, before any weight is read, if the model cannot fit. */
+/* The rest, once `kv` and `memory_of_others` are set. Fails, before any weight is read, if the model cannot
+ * fit. */
 bool sizes_choose(struct sizes *sizes, const struct settings *settings, const struct model_config *config,
                   const struct model_facts *facts, const struct fallback *fallback, int threads,
                   ud_error *error);
+
+/* To what another rank has chosen. */
+void sizes_lower(struct sizes *sizes, int pages, int prefill_rows);
 
 struct device_options device_options_of(const struct settings *settings, struct thread_pool *pool,
                                         const struct logger *logger);

@@ -9,8 +9,9 @@ bool engine_measure_limits(ud_engine *engine, struct engine_work *per_second, ud
                                              error))
         return false;
     const bool integers = model_facts(engine->model)->mostly_integers && limits.int8_operations > 0;
-    *per_second =
-        (struct engine_work){limits.bytes_per_second, integers ? limits.int8_operations : limits.flops};
+    const int ranks = engine->info.ranks;
+    *per_second = (struct engine_work){ranks * limits.bytes_per_second,
+                                       ranks * (integers ? limits.int8_operations : limits.flops)};
     return true;
 }
 

@@ -75,11 +75,16 @@ static void score_row(void *context, int row, int thread) {
     if (scoring->side_count == SIDES) scores->divergence = divergence(&sides[REFERENCE], &sides[MODEL]);
 }
 
+/* Its runner is idle. */
+static struct executor *model_of(const struct scoring *scoring, int side) {
+    return scoring->engines[side]->replicas->models[TARGET];
+}
+
 static bool score_slice(struct scoring *scoring, int first_output, int count, ud_error *error) {
-    for (int side = 0; side < scoring->side_count; side++)
-        if (!model_read_logits(scoring->engines[side]->model, first_output, count, scoring->logits[side],
-                               error))
-            return false;
+    for (int side = 0; side < scoring->side_count; side++) {
+        struct executor *model = model_of(scoring, side);
+        if (!model->ops->read_logits(model, first_output, count, scoring->logits[side], error)) return false;
+    }
     thread_pool_run(scoring->engines[MODEL]->pool, count, score_row, scoring);
 
     struct text_scores *scores = scoring->scores;
@@ -115,7 +120,7 @@ static bool score_chunk(struct scoring *scoring, int start, int rows, ud_error *
         .output_count = outputs,
     };
     for (int side = 0; side < scoring->side_count; side++)
-        model_forward(scoring->engines[side]->model, &input);
+        model_of(scoring, side)->ops->launch(model_of(scoring, side), &input, YIELD_LOGITS, NULL);
     int first = 0;
     do {
         scoring->targets = scoring->tokens + start + unscored + first + 1;

@@ -1,0 +1,44 @@
+/* How rank 0 and the ranks of a replica talk. Each replica has a channel, whose members are rank 0 and then
+ * those of its ranks that are not rank 0.
+ *
+ *                commands              commands
+ *     rank 0 ----------------> stage 0 --------> ... --------> last stage
+ *        ^                        |                                |  tokens or logits, from each head's
+ *        +---------- a status from every rank ---------------------+  first rank
+ *
+ * A head is the ranks that make one run of logits together: the last stage or, with --enable-dp-lm-head, each
+ * of its attention groups. */
+#pragma once
+
+#include "comm/comm.h"
+#include "engine/ranks/command.h"
+#include "engine/step.h"
+
+/* The same on every rank. */
+struct rank_layout {
+    int stages, stage_ranks, heads;
+    struct command_format format;
+    struct step_bounds bounds; /* of an attention group */
+    int logit_counts[MODELS];
+    int window_rows; /* logits are sent this many rows at a time; a multiple of a slice */
+
+    /* Whether every rank can keep tokens on its device for the next pass: the best ones, or drawn ones too.
+     */
+    bool chains_picks, chains_draws;
+};
+
+/* `rank` counts within the replica. */
+static inline int channel_member(int replica, int rank) {
+    return rank + (replica > 0);
+}
+
+static inline int head_leader(const struct rank_layout *layout, int head) {
+    return (layout->stages - 1) * layout->stage_ranks + head * (layout->stage_ranks / layout->heads);
+}
+
+/* Enough for a window of either model's logits, and for all of a pass's tokens. */
+static inline size_t window_bytes(const struct rank_layout *layout) {
+    const size_t logits = MAX(layout->logit_counts[TARGET], layout->logit_counts[DRAFT]);
+    return MAX(layout->window_rows * logits * sizeof(float),
+               (size_t)layout->format.parts * layout->bounds.rows * sizeof(int32_t));
+}
