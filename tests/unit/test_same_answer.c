@@ -2,11 +2,12 @@
  * compares every reply, bit for bit, with that of the request alone on a cold, roomy engine with one thread.
  *
  * UPDRAFT_TEST_SEED picks the first round, and UPDRAFT_TEST_ROUNDS how many follow. A new feature joins with
- * a row in `models`, `flags`, `drafts` or `traits`. */
+ * a row in `models`, `flags`, `drafts`, `modes` or `traits`. */
 #include "unit/dice.h"
 #include "unit/tiny_engine.h"
 
 enum { DEFAULT_ROUNDS = 50, MAX_JOBS = 12, MAX_N = 4, MAX_PROMPT = 300, MAX_CHOICES = 6 };
+enum { FIRST_MODEL_WITH_EXPERTS = 3 };
 
 static const char *const models[] = {
     TINY_LLAMA,
@@ -63,6 +64,31 @@ static const struct draft_choice {
     {"speculative-algorithm=STANDALONE" TREE(4, 3, 14), DRAFT_ITSELF},
     {"speculative-algorithm=STANDALONE" TREE(2, 8, 20), DRAFT_ANOTHER},
 };
+
+/* Each runs on 2, 3 and 5 ranks, which take the place of every #. */
+static const struct mode {
+    const char *flags;
+    bool needs_experts;
+} modes[] = {
+    {"tp-size=#", false},
+    {"pp-size=#", false},
+    {"dp-size=#", false},
+    {"tp-size=# ep-size=#", true},
+    {"tp-size=# moe-a2a-backend=deepep deepep-mode=normal", true},
+    {"tp-size=# moe-a2a-backend=deepep deepep-mode=low_latency enable-single-batch-overlap=true", true},
+    {"tp-size=# dp-size=# enable-dp-attention=true", false},
+    {"tp-size=# dp-size=# enable-dp-attention=true enable-dp-lm-head=true moe-a2a-backend=deepep", true},
+};
+static const int rank_counts[] = {2, 3, 5};
+
+static const struct mode mixed_modes[] = {
+    {"dp-size=2 pp-size=2 tp-size=2", false},
+    {"tp-size=4 attn-dp-size=2 ep-size=2", true},
+    {"pp-size=2 tp-size=2 attn-dp-size=2 enable-dp-lm-head=true", true},
+    {"dp-size=2 tp-size=2 attn-dp-size=2 load-balance-method=round_robin", true},
+};
+
+enum { MODE_ROUNDS = COUNT_OF(modes) * COUNT_OF(rank_counts) + COUNT_OF(mixed_modes) };
 
 enum fate { FATE_FINISH, FATE_ABORT, FATE_FREE };
 
@@ -143,10 +169,11 @@ static void prioritize(struct dice *dice, ud_request *request) {
 
 static const struct {
     int percent;
+    bool needs_logits; /* on the scheduler's rank, where otherwise only tokens come */
     void (*add)(struct dice *dice, ud_request *request);
 } traits[] = {
-    {60, sample},          {30, penalize}, {25, multiply}, {85, score},      {25, stop_at_tokens},
-    {25, stop_at_strings}, {3, doom},      {20, salt},     {50, prioritize},
+    {60, false, sample}, {30, true, penalize}, {25, false, multiply}, {85, true, score}, {25, false, stop_at_tokens},
+    {25, true, stop_at_strings}, {3, true, doom}, {20, false, salt}, {50, false, prioritize},
 };
 
 /* Many prompts continue an earlier conversation: they repeat it, part from it, or go on into its reply. */
@@ -167,7 +194,7 @@ static size_t draw_prompt(struct dice *dice, int32_t *prompt, size_t longest, co
 }
 
 /* Short prompts with long replies are what outgrow a pool. */
-static void draw_job(struct dice *dice, struct job *jobs, int number, bool talkative) {
+static void draw_job(struct dice *dice, struct job *jobs, int number, bool talkative, bool plain) {
     struct job *job = &jobs[number];
     ud_request *request = &job->request;
     const struct job *earlier = number > 0 && roll(dice, 3) ? &jobs[roll(dice, number)] : NULL;
@@ -179,7 +206,7 @@ static void draw_job(struct dice *dice, struct job *jobs, int number, bool talka
     request->ignore_eos = request->has_sampling_seed = true;
     request->sampling_seed = roll(dice, 3);
     for (size_t i = 0; i < COUNT_OF(traits); i++)
-        if (roll(dice, 100) < traits[i].percent) traits[i].add(dice, request);
+        if (roll(dice, 100) < traits[i].percent && !(plain && traits[i].needs_logits)) traits[i].add(dice, request);
 
     job->arrival = (number ? job[-1].arrival : 0) + ONE_OF(dice, int, 0, 0, 0, 1, 5, 60);
     job->fate =
@@ -261,6 +288,7 @@ struct coverage {
     int retractions, hits, hits_within_a_page;
     int finishes[UD_FINISH_ERROR + 1];
     uint64_t accepted[COUNT_OF(drafts)], rejected[COUNT_OF(drafts)];
+    uint64_t overlapped_steps;
 };
 
 static const char *check_job(const struct job *job, int page_size, struct coverage *seen) {
@@ -277,45 +305,79 @@ static const char *check_job(const struct job *job, int page_size, struct covera
     return NULL;
 }
 
-static void play_round(char *const *folders, uint64_t seed, struct coverage *seen) {
-    struct dice dice = {random_at(seed, 0), 0};
-    struct buffer lone_flags = {0}, busy_flags = {0};
-    struct job *jobs = calloc(MAX_JOBS, sizeof *jobs);
-    const int model = roll(&dice, COUNT_OF(models)), count = MAX_JOBS - roll(&dice, MAX_JOBS - 1);
-    const bool talkative = roll(&dice, 3) == 0;
-    draw_flags(&dice, &lone_flags, &busy_flags);
+struct round_plan {
+    uint64_t seed;
+    int model, draft, count, paced_until;
+    struct job jobs[MAX_JOBS];
+    struct buffer lone_flags, busy_flags;
+    struct coverage *seen;
+};
 
-    int need = 0;
-    buffer_append_string(&lone_flags, "threads=1"); /* the default would spin on every core */
-    ud_engine *engine = tiny_engine_open(folders[model], buffer_string(&lone_flags));
-    for (int i = 0; i < count; i++) {
-        draw_job(&dice, jobs, i, talkative);
-        replies_alone(jobs[i].alone, engine, &jobs[i].request);
-        need = MAX(need, (int)jobs[i].request.prompt_length + MAX(jobs[i].request.max_new_tokens, 1));
-    }
-    ud_engine_close(engine);
-
-    buffer_printf(&busy_flags, "max-total-tokens=%d audit-kv-pool=true",
-                  need + (talkative ? roll(&dice, 100) : ONE_OF(&dice, int, 0, 0, 60, 200, 4000)));
-    const int draft = draw_draft(&dice, folders, model, &busy_flags);
-    engine = tiny_engine_open(folders[model], buffer_string(&busy_flags));
-    run_together(jobs, count, engine, roll(&dice, 4) ? jobs[count - 1].arrival + 10 : 0);
-    for (int i = 0; i < count; i++) {
+static void run_and_compare(ud_engine *engine, void *context) {
+    struct round_plan *plan = context;
+    struct coverage *seen = plan->seen;
+    struct job *jobs = plan->jobs;
+    run_together(jobs, plan->count, engine, plan->paced_until);
+    for (int i = 0; i < plan->count; i++) {
         const char *difference = check_job(&jobs[i], engine_info(engine)->page_size, seen);
         if (difference)
             fail_msg("request %d differs in its %s; UPDRAFT_TEST_SEED=%llu, model %d, %s; last ending: %s", i,
-                     difference, (unsigned long long)seed, model, busy_flags.data,
+                     difference, (unsigned long long)plan->seed, plan->model, plan->busy_flags.data,
                      buffer_string(&jobs[i].replies->ending));
         replies_free(jobs[i].alone, MAX_N);
         replies_free(jobs[i].replies, MAX_N);
     }
     const struct engine_totals totals = engine_load(engine).totals;
-    seen->accepted[draft] += totals.accepted_drafts;
-    seen->rejected[draft] += totals.proposed_drafts - totals.accepted_drafts;
+    seen->accepted[plan->draft] += totals.accepted_drafts;
+    seen->rejected[plan->draft] += totals.proposed_drafts - totals.accepted_drafts;
+    seen->overlapped_steps += totals.overlapped_steps;
+}
+
+/* The seed picks the mode, so that consecutive rounds go through them all. Returns the least model. */
+static int add_mode(struct round_plan *plan) {
+    const size_t turn = plan->seed % MODE_ROUNDS, plain_turns = MODE_ROUNDS - COUNT_OF(mixed_modes);
+    const struct mode *mode =
+        turn < plain_turns ? &modes[turn / COUNT_OF(rank_counts)] : &mixed_modes[turn - plain_turns];
+    const int ranks = rank_counts[turn % COUNT_OF(rank_counts)];
+    for (const char *next = mode->flags; *next; next++)
+        buffer_append_byte(&plan->busy_flags, (char)(*next == '#' ? '0' + ranks : *next));
+    buffer_append_string(&plan->busy_flags, " threads=1 ");
+    struct buffer *both[] = {&plan->lone_flags, &plan->busy_flags};
+    for (size_t i = 0; strstr(mode->flags, "pp-size=#") && i < COUNT_OF(both); i++)
+        buffer_printf(both[i], "json-model-override-args={\"num_hidden_layers\":%d} ", ranks);
+    return mode->needs_experts ? FIRST_MODEL_WITH_EXPERTS : 0;
+}
+
+static void play_round(char *const *folders, uint64_t seed, bool over_ranks, struct coverage *seen) {
+    struct dice dice = {random_at(seed, over_ranks), 0};
+    struct round_plan *plan = calloc(1, sizeof *plan);
+    struct job *jobs = plan->jobs;
+    plan->seed = seed;
+    plan->seen = seen;
+    plan->count = MAX_JOBS - roll(&dice, MAX_JOBS - 1);
+    const bool talkative = roll(&dice, 3) == 0, plain = over_ranks && roll(&dice, 3) == 0;
+    draw_flags(&dice, &plan->lone_flags, &plan->busy_flags);
+    const int least_model = over_ranks ? add_mode(plan) : 0;
+    plan->model = least_model + roll(&dice, (int)COUNT_OF(models) - least_model);
+
+    int need = 0;
+    buffer_append_string(&plan->lone_flags, "threads=1"); /* the default would spin on every core */
+    ud_engine *engine = tiny_engine_open(folders[plan->model], buffer_string(&plan->lone_flags));
+    for (int i = 0; i < plan->count; i++) {
+        draw_job(&dice, jobs, i, talkative, plain);
+        replies_alone(jobs[i].alone, engine, &jobs[i].request);
+        need = MAX(need, (int)jobs[i].request.prompt_length + MAX(jobs[i].request.max_new_tokens, 1));
+    }
     ud_engine_close(engine);
-    buffer_free(&lone_flags);
-    buffer_free(&busy_flags);
-    free(jobs);
+
+    buffer_printf(&plan->busy_flags, "max-total-tokens=%d audit-kv-pool=true",
+                  need + (talkative ? roll(&dice, 100) : ONE_OF(&dice, int, 0, 0, 60, 200, 4000)));
+    plan->draft = draw_draft(&dice, folders, plan->model, &plan->busy_flags);
+    plan->paced_until = roll(&dice, 4) ? jobs[plan->count - 1].arrival + 10 : 0;
+    tiny_engine_use(folders[plan->model], buffer_string(&plan->busy_flags), run_and_compare, plan);
+    buffer_free(&plan->lone_flags);
+    buffer_free(&plan->busy_flags);
+    free(plan);
 }
 
 static uint64_t number_from(const char *variable, uint64_t otherwise) {
@@ -323,20 +385,31 @@ static uint64_t number_from(const char *variable, uint64_t otherwise) {
     return text ? strtoull(text, NULL, 10) : otherwise;
 }
 
-static void every_reply_equals_the_request_alone(void **state) {
+/* Returns whether there were enough for the coverage to mean something. */
+static bool play_rounds(char *const *folders, bool over_ranks, uint64_t usual_rounds, struct coverage *seen) {
     const uint64_t first = number_from("UPDRAFT_TEST_SEED", 1);
-    const uint64_t rounds = number_from("UPDRAFT_TEST_ROUNDS", DEFAULT_ROUNDS);
-    struct coverage seen = {0};
-    for (uint64_t round = 0; round < rounds; round++) play_round(*state, first + round, &seen);
+    const uint64_t rounds = number_from("UPDRAFT_TEST_ROUNDS", usual_rounds);
+    for (uint64_t round = 0; round < rounds; round++) play_round(folders, first + round, over_ranks, seen);
     print_message("%d retractions, %d cache hits (%d within a page), %d aborted, %d freed early\n",
-                  seen.retractions, seen.hits, seen.hits_within_a_page, seen.finishes[UD_FINISH_ABORT],
-                  seen.finishes[UD_FINISH_NONE]);
-    if (rounds < DEFAULT_ROUNDS) return;
-    assert_true(seen.retractions > 0 && seen.hits > 0 && seen.hits_within_a_page > 0);
-    for (size_t i = 0; i < COUNT_OF(seen.finishes); i++) assert_true(seen.finishes[i] > 0);
+                  seen->retractions, seen->hits, seen->hits_within_a_page, seen->finishes[UD_FINISH_ABORT],
+                  seen->finishes[UD_FINISH_NONE]);
+    if (rounds < usual_rounds) return false;
+    assert_true(seen->retractions > 0 && seen->hits > 0 && seen->hits_within_a_page > 0);
     for (size_t i = 0; i < COUNT_OF(drafts); i++)
-        if (*drafts[i].flags && (seen.accepted[i] == 0 || seen.rejected[i] == 0))
+        if (*drafts[i].flags && (seen->accepted[i] == 0 || seen->rejected[i] == 0))
             fail_msg("guesses were not both accepted and rejected with %s", drafts[i].flags);
+    return true;
+}
+
+static void every_reply_equals_the_request_alone(void **state) {
+    struct coverage seen = {0};
+    if (!play_rounds(*state, false, DEFAULT_ROUNDS, &seen)) return;
+    for (size_t i = 0; i < COUNT_OF(seen.finishes); i++) assert_true(seen.finishes[i] > 0);
+}
+
+static void ranks_give_the_bits_of_one(void **state) {
+    struct coverage seen = {0};
+    if (play_rounds(*state, true, MODE_ROUNDS, &seen)) assert_true(seen.overlapped_steps > 0);
 }
 
 static int write_models(void **state) {
@@ -352,6 +425,6 @@ static int remove_models(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_reply_equals_the_request_alone)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_reply_equals_the_request_alone), cmocka_unit_test(ranks_give_the_bits_of_one)};
     return cmocka_run_group_tests(tests, write_models, remove_models);
 }

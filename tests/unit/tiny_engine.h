@@ -6,8 +6,10 @@
 
 #include "base/utf8.h"
 #include "engine/engine.h"
+#include "engine/options.h"
 #include "text/tokenizer/byte_alphabet.h"
 #include "unit/scratch.h"
+#include "unit/thread_ranks.h"
 
 /* A token's id is its byte. */
 enum { TINY_END = 256, TINY_VOCAB = 257, TINY_CONTEXT = 512 };
@@ -46,7 +48,7 @@ static inline char *tiny_model_new(const char *family) {
 }
 
 /* `flags` is a list of NAME=VALUE with spaces between. A path may hold spaces, and comes last. */
-static inline ud_engine *tiny_engine_open(const char *folder, const char *flags) {
+static inline ud_options *tiny_options(const char *folder, const char *flags) {
     ud_error error;
     ud_options *options = ud_options_new();
     char *all = string_printf("load-format=dummy log-level=error %s", flags);
@@ -57,11 +59,56 @@ static inline ud_engine *tiny_engine_open(const char *folder, const char *flags)
         const char *name = strsep(&value, "=");
         set = !value || ud_options_set(options, name, value, &error);
     }
-    ud_engine *engine = set ? ud_engine_open(options, &error) : NULL;
     free(all);
+    if (!set) fail_msg("%s", error.message);
+    return options;
+}
+
+static inline ud_engine *tiny_engine_open(const char *folder, const char *flags) {
+    ud_error error;
+    ud_options *options = tiny_options(folder, flags);
+    ud_engine *engine = ud_engine_open(options, &error);
     ud_options_free(options);
     if (!engine) fail_msg("%s", error.message);
     return engine;
+}
+
+/* An engine whose other ranks are threads. */
+struct tiny_ranks {
+    void (*body)(ud_engine *engine, void *context); /* is not called if the engine does not open */
+    void *context;
+    const struct settings *settings[MAX_THREAD_RANKS]; /* NULL takes the first rank's */
+    ud_error errors[MAX_THREAD_RANKS];
+};
+
+static inline void tiny_rank_main(struct comm_world *world, void *context) {
+    struct tiny_ranks *ranks = context;
+    const int rank = comm_place(world)->along[AXIS_WORLD].index;
+    const struct settings *settings = ranks->settings[ranks->settings[rank] ? rank : 0];
+    ud_engine *engine = NULL;
+    ud_error error;
+    if (rank ? !engine_follow_in(settings, world, &error) : !(engine = engine_open_in(settings, world, &error)))
+        ranks->errors[rank] = error;
+    if (engine) ranks->body(engine, ranks->context);
+    ud_engine_close(engine);
+}
+
+static inline void tiny_ranks_run(struct tiny_ranks *ranks, const char *folder, const char *flags) {
+    ud_options *options = tiny_options(folder, flags);
+    ud_error error;
+    if (!settings_check(&options->settings, &error)) fail_msg("%s", error.message);
+    ranks->settings[0] = &options->settings;
+    thread_ranks_run(&options->settings, tiny_rank_main, ranks);
+    ud_options_free(options);
+}
+
+/* No rank may fail. */
+static inline void tiny_engine_use(const char *folder, const char *flags,
+                                   void (*body)(ud_engine *engine, void *context), void *context) {
+    struct tiny_ranks ranks = {.body = body, .context = context};
+    tiny_ranks_run(&ranks, folder, flags);
+    for (int rank = 0; rank < MAX_THREAD_RANKS; rank++)
+        if (ranks.errors[rank].status != UD_OK) fail_msg("%s: %s", flags, ranks.errors[rank].message);
 }
 
 static inline ud_generation *tiny_generate(ud_engine *engine, const ud_request *request) {
