@@ -120,7 +120,8 @@ bool config_read_attention(struct model_config *config, const struct config_clas
                            struct config_fields *top, struct buffer *unknown, ud_error *error) {
     struct rope_defaults rope = {.theta = family->rope_theta,
                                  .scaling = family->rope_scaling,
-                                 .max_positions = config->context_length};
+                                 .max_positions = config->context_length,
+                                 .multimodal = config->vision.kind == VISION_QWEN3_VL};
     if (!read_heads(config, family->reads, top, &rope.size, error) ||
         !read_biases(config, family->reads, top, error) || !read_windows(config, family, top, error))
         return false;

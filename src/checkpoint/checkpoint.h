@@ -70,5 +70,9 @@ const struct tensor *checkpoint_matrix(struct checkpoint *checkpoint, const char
 const struct tensor *checkpoint_vector(struct checkpoint *checkpoint, const char *name, size_t length,
                                        ud_error *error);
 
+/* The same for floats of any rank, such as a convolution's, read as a matrix of `columns`. */
+const struct tensor *checkpoint_array(struct checkpoint *checkpoint, const char *name, size_t rank,
+                                      const uint64_t *sizes, size_t columns, ud_error *error);
+
 /* The name of the next tensor that nothing has asked for, or NULL. Start with `*cursor` at 0. */
 const char *checkpoint_next_unused(const struct checkpoint *checkpoint, size_t *cursor);

@@ -7,7 +7,7 @@
 
 #include "base/file.h"
 #include "base/json_file.h"
-#include "checkpoint/config_readers.h"
+#include "checkpoint/vision/readers.h"
 
 enum { MAX_VOCABULARY = 1 << 24 };
 
@@ -130,7 +130,8 @@ static bool read_model(struct model_config *config, struct config_fields *top, s
         !read_multipliers(config, family->reads, top, error) ||
         !config_read_experts(config, family, top, error) ||
         !config_read_activations(config, family, top, error) || !read_context_length(config, top, error) ||
-        !add_end_tokens(config, top, error) || !config_screen_rest(top, error))
+        !add_end_tokens(config, top, error) || !vision_config_read(config, top, unknown, error) ||
+        !config_screen_rest(top, error))
         return false;
     config_list_unread(top, unknown);
     return true;
@@ -168,9 +169,12 @@ static bool read_model_object(struct model_config *config, json_t *root, const c
     bool overridden = json_object_size(overrides) > 0;
     const char *note = overridden ? " with --json-model-override-args" : "";
 
-    bool ok = rope_config_hoist(root, error) && (!overridden || apply_overrides(root, overrides, error)) &&
+    json_t *flat = json_deep_copy(overrides);
+    bool ok = (!overridden || flat || FAIL_MEMORY(error, "the model's config")) &&
+              vision_config_flatten(root, error) && vision_config_flatten(flat, error) &&
+              rope_config_hoist(root, error) && (!overridden || apply_overrides(root, flat, error)) &&
               config_fields_open(&top, root, NULL, error);
-    top.overrides = overrides;
+    top.overrides = flat;
     ok = ok && read_model(config, &top, &unknown, error);
     if (!ok)
         error_prefix(error, "%s%s", path, note);
@@ -178,6 +182,7 @@ static bool read_model_object(struct model_config *config, json_t *root, const c
         log_line(logger, LOG_WARNING, "%s%s: ignoring unknown keys: %s", path, note, buffer_string(&unknown));
     buffer_free(&unknown);
     config_fields_close(&top);
+    json_decref(flat);
     return ok;
 }
 
@@ -248,7 +253,8 @@ bool model_config_load(struct model_config *config, const char *folder, json_t *
                   model_path);
     else
         ok = load_model_file(config, model_path, overrides, logger, error) &&
-             load_generation_file(config, generation_path, error);
+             load_generation_file(config, generation_path, error) &&
+             vision_config_load_processor(&config->vision, folder, logger, error);
     free(model_path);
     free(generation_path);
     return ok;

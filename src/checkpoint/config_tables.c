@@ -106,6 +106,27 @@ static const struct config_class classes[] = {
                   .spare_layers = 1, .end_tokens = {1}, .end_token_count = 1},
      .reads = READS_ATTENTION_BIAS | READS_LATENT,
      .experts = EXPERTS_DEEPSEEK, .first_sparse_layer = 3, .shared_experts = 1},
+
+    {.defaults = {.architecture = "DeepseekOCRForCausalLM", .model_type = "deepseek_vl_v2",
+                  .vocab_size = 102400, .hidden_size = 4096, .intermediate_size = 11008, .layer_count = 30,
+                  .head_count = 32, .kv_head_count = 32, .context_length = 2048, .norm_epsilon = 1e-6f,
+                  .experts = {.expert_size = 1407}, .vision.kind = VISION_DEEPSEEK_OCR,
+                  .end_tokens = {100001}, .end_token_count = 1},
+     .reads = READS_ATTENTION_BIAS | READS_LATENT, .experts = EXPERTS_DEEPSEEK},
+
+    {.defaults = {.architecture = "Qwen3VLForConditionalGeneration", .model_type = "qwen3_vl",
+                  .vocab_size = 151936, .hidden_size = 4096, .intermediate_size = 22016, .layer_count = 32,
+                  .head_count = 32, .kv_head_count = 32, .head_size = 128, .context_length = 128000,
+                  .norm_epsilon = 1e-6f, .qk_norm = true, .vision.kind = VISION_QWEN3_VL},
+     .reads = READS_ATTENTION_BIAS, .rope_theta = 5e5},
+
+    {.defaults = {.architecture = "Qwen3VLMoeForConditionalGeneration", .model_type = "qwen3_vl_moe",
+                  .vocab_size = 151936, .hidden_size = 2048, .intermediate_size = 5632, .layer_count = 24,
+                  .head_count = 16, .kv_head_count = 16, .context_length = 128000, .norm_epsilon = 1e-6f,
+                  .qk_norm = true, .vision.kind = VISION_QWEN3_VL,
+                  .experts = {.routing = {.experts = 60, .top_k = 4, .renormalize = true}, .expert_size = 1408,
+                              .fused_transposed = true}},
+     .reads = READS_ATTENTION_BIAS, .rope_theta = 5e5, .experts = EXPERTS_QWEN},
 };
 
 static const char *const inert_keys[] = {
@@ -229,7 +250,11 @@ bool config_refuse_features(struct config_fields *top, ud_error *error) {
     return check_quantization(top, error) && config_refuse(top, refused_keys, COUNT_OF(refused_keys), error);
 }
 
+void config_screen_inert(struct config_fields *fields) {
+    for (size_t i = 0; i < COUNT_OF(inert_keys); i++) config_value(fields, inert_keys[i]);
+}
+
 bool config_screen_rest(struct config_fields *top, ud_error *error) {
-    for (size_t i = 0; i < COUNT_OF(inert_keys); i++) config_value(top, inert_keys[i]);
+    config_screen_inert(top);
     return config_refuse(top, foreign_keys, COUNT_OF(foreign_keys), error);
 }

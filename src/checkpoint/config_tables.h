@@ -45,6 +45,9 @@ const struct config_class *config_find_class(struct config_fields *top, ud_error
 /* Fails on a key for mathematics that Updraft does not have. */
 bool config_refuse_features(struct config_fields *top, ud_error *error);
 
+/* Marks as read the keys that transformers may write into any config, and others that change nothing. */
+void config_screen_inert(struct config_fields *fields);
+
 /* After the class has read its keys: fails on one for mathematics that only other classes have, and marks the
  * inert keys as read. */
 bool config_screen_rest(struct config_fields *top, ud_error *error);

@@ -92,6 +92,22 @@ static bool check_stored(const struct stored_tensor *stored, size_t rank, const 
            FAIL_SHAPE(stored, rank, shape, error);
 }
 
+static const struct tensor *use(struct stored_tensor *stored, size_t rows, size_t columns) {
+    stored->tensor =
+        (struct tensor){stored->tensor.name, stored->type->dtype, rows, columns, read_stored, NULL};
+    stored->used = true;
+    return &stored->tensor;
+}
+
+const struct tensor *checkpoint_array(struct checkpoint *checkpoint, const char *name, size_t rank,
+                                      const uint64_t *sizes, size_t columns, ud_error *error) {
+    struct stored_tensor *stored = checkpoint->catalog ? catalog_find(checkpoint->catalog, name) : NULL;
+    size_t count = 1;
+    for (size_t i = 0; i < rank; i++) count *= sizes[i];
+    if (!stored) return checkpoint_matrix(checkpoint, name, count / columns, columns, error);
+    return check_stored(stored, rank, sizes, error) ? use(stored, count / columns, columns) : NULL;
+}
+
 static const struct tensor *take(struct checkpoint *base, const char *name, struct tensor_shape shape,
                                  ud_error *error) {
     struct folder_checkpoint *checkpoint = (struct folder_checkpoint *)base;
@@ -99,10 +115,7 @@ static const struct tensor *take(struct checkpoint *base, const char *name, stru
     struct stored_tensor *stored = catalog_find(&checkpoint->catalog, name);
     if (!stored) explain_missing(checkpoint, name, error);
     if (!stored || !check_stored(stored, shape.rank, sizes + 3 - shape.rank, error)) return NULL;
-    stored->tensor = (struct tensor){stored->tensor.name, stored->type->dtype, shape.count * shape.rows,
-                                     shape.columns,       read_stored,         NULL};
-    stored->used = true;
-    return &stored->tensor;
+    return use(stored, shape.count * shape.rows, shape.columns);
 }
 
 static const char *next_unused(const struct checkpoint *base, size_t *cursor) {

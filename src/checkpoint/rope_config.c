@@ -230,6 +230,25 @@ static bool read_frequencies(struct rope_config *rope, struct scaling *scaling, 
     return divide_frequencies(rope, &scaling->fields, error);
 }
 
+/* Older files call the default kind "mrope". */
+static bool read_sections(struct rope_config *rope, struct config_fields *fields, ud_error *error) {
+    static const int usual[] = {24, 20, 20};
+    const json_t *sections = config_value(fields, "mrope_section");
+    bool interleaved = true;
+    for (size_t i = 0; i < COUNT_OF(usual); i++) {
+        const json_t *section = json_array_get(sections, i);
+        if (sections &&
+            (json_array_size(sections) != COUNT_OF(usual) || !config_is_int(section, 0, INT16_MAX)))
+            return FAIL_KEY(fields, "mrope_section", error, UD_ERR_INVALID,
+                            "must be three counts of pairs: for time, rows and columns");
+        if (i > 0) rope->grid_pairs[i - 1] = sections ? (int)json_number_value(section) : usual[i];
+    }
+    if (config_is_word(config_value(fields, "type"), "mrope")) json_object_del(fields->object, "type");
+    return config_bool(fields, "mrope_interleaved", &interleaved, error) &&
+           (interleaved || FAIL_KEY(fields, "mrope_interleaved", error, UD_ERR_UNSUPPORTED,
+                                    "Qwen3-VL's sections are always interleaved"));
+}
+
 bool rope_config_read(struct rope_config *rope, struct config_fields *top,
                       const struct rope_defaults *defaults, struct buffer *unknown, ud_error *error) {
     *rope = (struct rope_config){
@@ -238,6 +257,7 @@ bool rope_config_read(struct rope_config *rope, struct config_fields *top,
                               .max_positions = defaults->max_positions};
     bool ok = read_rotary_size(rope, top, defaults->size, error) && read_pairing(rope, top, error) &&
               add_default_scaling(defaults->scaling, top, error) && open_scaling(&scaling, top, error) &&
+              (!defaults->multimodal || read_sections(rope, &scaling.fields, error)) &&
               read_frequencies(rope, &scaling, top, error);
     if (ok) config_list_unread(&scaling.fields, unknown);
     config_fields_close(&scaling.fields);

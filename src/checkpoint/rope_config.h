@@ -29,6 +29,7 @@ struct rope_defaults {
     double theta;        /* 0 is 10,000 */
     const char *scaling; /* as JSON, for a file that has none; may be NULL */
     bool interleaved;
+    bool multimodal;
 };
 
 /* Moves rope_theta and partial_rotary_factor from rope_parameters and rope_scaling to the top of a config,

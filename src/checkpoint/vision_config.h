@@ -6,7 +6,9 @@
 
 enum vision_kind { VISION_NONE, VISION_QWEN3_VL, VISION_DEEPSEEK_OCR };
 
-enum { MAX_TOWER_LAYERS = 64, MAX_DEEPSTACK = 8, MAX_PICTURE_FRAMES = 2 };
+enum { MAX_TOWER_LAYERS = 64, MAX_PATCH_HEAD_SIZE = 256, MAX_DEEPSTACK = 8, MAX_PICTURE_FRAMES = 2 };
+
+enum { PATCH_ROPE_THETA = 10000 };
 
 /* A stack of pre-norm transformer blocks over patches. */
 struct tower_config {

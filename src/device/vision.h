@@ -6,9 +6,10 @@
  * and attend_patches read one. */
 #pragma once
 
+#include "checkpoint/vision_config.h"
 #include "device/device.h"
 
-enum { MAX_PATCH_HEAD_SIZE = 256, MAX_GRID_SIDE = 128 };
+enum { MAX_GRID_SIDE = 128 };
 
 enum gelu_kind {
     GELU_ERF,   /* x * (1 + erf(x / sqrt 2)) / 2 */
@@ -28,7 +29,7 @@ struct layer_norm_op {
 
 /* Every query sees every key of its sequence: softmax(q . k / sqrt(head_size) + bias) . v */
 struct patch_attention_op {
-    int heads, head_size;
+    int heads, head_size; /* at most MAX_PATCH_HEAD_SIZE */
     const struct device_buffer
         *qkv;                     /* a row has all the heads' queries, then their keys, then their values */
     int sequences, length;        /* they follow each other from row 0 */

@@ -19,6 +19,7 @@ static const struct small_file {
 } small_files[] = {
     {HUB_CONFIG, "config.json"},
     {HUB_CONFIG, "generation_config.json"},
+    {HUB_CONFIG, "*processor_config.json"},
     {HUB_WEIGHTS, "quantize_config.json"},
     {HUB_WEIGHTS, "quant_config.json"},
     {HUB_WEIGHTS, "quant_model_description*.json"},
