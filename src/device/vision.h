@@ -58,4 +58,8 @@ struct vision_ops {
     void (*place_rows)(struct device *device, int rows, const struct device_buffer *in,
                        struct device_buffer *out, int first);
     void (*attend_patches)(struct device *device, const struct patch_attention_op *op);
+
+    /* Optional, before anything is loaded and until the device is cleared: products with 16-bit weights, and
+     * attention, may round both their sides to 16 bits. */
+    void (*allow_rounding)(struct device *device);
 };

@@ -54,7 +54,8 @@ static struct device_buffer *new_buffer(struct device *device, int rows, int wid
 
 static bool reserve(struct device *device, int max_rows, struct head_shape widest, ud_error *error) {
     struct cpu_device *cpu = cpu_of(device);
-    if (!cpu_reserve_linear(cpu, max_rows, widest.heads, error) || !cpu_reserve_route(cpu, error))
+    if (!cpu_reserve_linear(cpu, max_rows, widest.heads, error) || !cpu_reserve_route(cpu, error) ||
+        !cpu_reserve_patches(cpu, error))
         return false;
     return widest.heads == 0 ||
            (cpu_reserve_split_qkv(cpu, widest, error) && cpu_reserve_attention(cpu, max_rows, widest, error));
@@ -178,6 +179,7 @@ static const struct device_ops ops = {
     .grouped_linear = cpu_grouped_linear,
     .combine = cpu_combine,
     .mlp = cpu_mlp,
+    .vision = &cpu_vision_ops,
 };
 
 struct device *cpu_open(const struct device_options *options, ud_error *error) {

@@ -26,6 +26,8 @@ struct cpu_device {
     float **head_scratch; /* per thread: two heads */
     struct attention_scratch *attention;
     struct route_scratch *route_scratch;
+    struct patch_scratch *patches; /* per thread */
+    bool rounds_inputs;            /* see allow_rounding */
 };
 
 struct device_buffer {
@@ -63,7 +65,7 @@ static inline size_t padded_row_bytes(size_t bytes) {
 }
 
 static inline size_t prepared_halves_stride(int width) {
-    return padded_row_bytes((width + 1) * sizeof(uint16_t));
+    return padded_row_bytes(pair_run_words(width) * sizeof(uint32_t));
 }
 
 /* For quantized matrices; NULL until one is loaded. */
@@ -135,6 +137,13 @@ void cpu_split_latent(struct device *device, const struct batch *batch, const st
 /* attention.c */
 bool cpu_reserve_attention(struct cpu_device *cpu, int max_rows, struct head_shape widest, ud_error *error);
 void cpu_attention(struct device *device, const struct batch *batch, const struct attention_op *op);
+
+/* patch_attention.c */
+bool cpu_reserve_patches(struct cpu_device *cpu, ud_error *error);
+void cpu_attend_patches(struct device *device, const struct patch_attention_op *op);
+
+/* vision.c */
+extern const struct vision_ops cpu_vision_ops;
 
 /* limits.c */
 bool cpu_measure_limits(struct device *device, enum dtype weights, struct device_limits *limits,

@@ -7,7 +7,8 @@
 
 #include "base/dtype.h"
 #include "device/cpu/code_kernels.h"
-#include "device/device.h"
+#include "device/cpu/patch_kernels.h"
+#include "device/vision.h"
 
 /* ---- Matrix products ----
  *
@@ -19,7 +20,17 @@
  *
  * With `paired_halves`, columns j and j + columns / 2 share a 32-bit word, from which a shift and a mask make
  * two floats. With a `depth_group` of 2, two consecutive depths of a column share one, for dot-product
- * instructions; the depth is padded with zeros to a whole group. */
+ * instructions; the depth is padded with zeros to a whole group.
+ *
+ * With `pair_runs`, a column is first made into 32-bit words, as an input row is: for each run of PAIR_RUN
+ * depths a float scale, and then the depths as pairs of int16. The words are interleaved as floats would be.
+ */
+
+enum { PAIR_RUN = 128 };
+
+static inline int pair_run_words(int depth) {
+    return DIV_UP(depth, PAIR_RUN) + DIV_UP(depth, 2);
+}
 
 enum { MAX_PANEL_COLUMNS = 32, MAX_TILE_ROWS = 12 };
 
@@ -30,7 +41,7 @@ enum { BAND = MAX_PANEL_COLUMNS };
 struct panel_layout {
     enum dtype dtype;
     int columns, depth_group;
-    bool paired_halves;
+    bool paired_halves, pair_runs;
 };
 
 /* A few rows times one panel. */
@@ -58,7 +69,7 @@ struct matmul_kernel {
     int tile_rows;
     tile_function *multiply;
 
-    /* Turns a row into at most depth + 1 16-bit values. NULL if the kernel reads floats. */
+    /* Turns a row into at most pair_run_words(depth) words. NULL if the kernel reads floats. */
     void (*prepare)(const float *row, int depth, void *out);
 
     /* Runs the kernel's arithmetic on registers alone, and returns the operations done. */
@@ -78,6 +89,7 @@ struct gate_block {
 /* gelu(x) = x * (1 + tanh(GELU_SLOPE * (x + GELU_CUBIC * x^3))) / 2 */
 #define GELU_SLOPE 0.79788456f
 #define GELU_CUBIC 0.044715f
+#define QUICK_GELU_SLOPE 1.702f
 
 /* ---- Attention ----
  *
@@ -133,6 +145,12 @@ struct cpu_kernels {
     /* total = total * total_scale + part * part_scale, over a multiple of 16 values */
     void (*blend)(float *total, float total_scale, const float *part, float part_scale, int count);
 
+    /* Of image encoders. The two on pairs of int16 are zero at a level where those are no faster. */
+    struct matmul_kernel pair_matmul;
+    struct patch_kernel patches, pair_patches;
+    void (*center)(float *out, const float *in, int count); /* takes off the mean */
+    void (*gelu)(enum gelu_kind kind, float *values, int count);
+
     /* Reads a multiple of 256 bytes as fast as it can. The result keeps the loads alive. */
     float (*read_stream)(const void *memory, size_t bytes);
 };
@@ -140,6 +158,7 @@ struct cpu_kernels {
 /* Each overwrites part of a table that the levels below it have filled. */
 void kernels_add_portable(struct cpu_kernels *kernels);
 void kernels_add_portable_codes(struct cpu_kernels *kernels);
+void kernels_add_portable_patches(struct cpu_kernels *kernels);
 void kernels_add_avx2(struct cpu_kernels *kernels);
 void kernels_add_avx2_codes(struct cpu_kernels *kernels);
 void kernels_add_avx512(struct cpu_kernels *kernels);

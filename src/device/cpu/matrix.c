@@ -51,7 +51,9 @@ static void pack_panel(void *context, int panel, int thread) {
     }
     memset(rows + count * job->row_bytes, 0, (part->columns - count) * job->row_bytes);
     char *out = part_panel(job->matrix, part, job->group, panel);
-    if (part->floats)
+    if (part->floats && part->floats->layout.pair_runs)
+        panel_pack_pairs(part->floats, out, (const float *)rows, job->matrix->depth, stored);
+    else if (part->floats)
         panel_pack(&part->floats->layout, out, rows, job->matrix->depth);
     else
         code_panel_pack(&part->codes, out, rows);
@@ -72,7 +74,7 @@ static bool pack_weights(struct pack_job *job) {
     const size_t depth = job->matrix->depth, threads = thread_pool_size(job->cpu->pool);
     job->row_bytes = part->floats ? depth * dtype_size(part->floats->layout.dtype)
                                   : quant_row_bytes(&part->codes.format, depth);
-    job->scratch_bytes = part->columns * (job->row_bytes + (part->floats ? depth * sizeof(float) : 0));
+    job->scratch_bytes = part->columns * (job->row_bytes + (part->floats ? (depth + 1) * sizeof(float) : 0));
     job->scratch =
         malloc(threads * job->scratch_bytes + input_stride(part, (int)depth) + depth * sizeof(float));
     if (!job->scratch) return FAIL_MEMORY(job->error, job->tensor->name);
@@ -105,8 +107,11 @@ static bool load_part(struct cpu_device *cpu, struct device_matrix *matrix, int 
                                            .error = error});
 }
 
-static struct matrix_part choose_kernel(const struct cpu_kernels *kernels, const struct matrix_source *source,
+static struct matrix_part choose_kernel(const struct cpu_device *cpu, const struct matrix_source *source,
                                         const struct tensor *tensor) {
+    const struct cpu_kernels *kernels = &cpu->kernels;
+    const bool pairs = cpu->rounds_inputs && kernels->pair_matmul.multiply && source->use == MATRIX_LINEAR &&
+                       source->dtype != DTYPE_F32;
     struct matrix_part part = {.rows = (int)tensor->rows};
     if (tensor->quantization && !source->precise) {
         part.codes = code_layout_choose(kernels, &tensor->quantization->format, (int)tensor->columns);
@@ -114,7 +119,7 @@ static struct matrix_part choose_kernel(const struct cpu_kernels *kernels, const
         part.tile_rows = part.codes.kernel->tile_rows;
         part.panel_bytes = part.codes.bytes;
     } else {
-        part.floats = &kernels->matmul[source->dtype];
+        part.floats = pairs ? &kernels->pair_matmul : &kernels->matmul[source->dtype];
         part.columns = part.floats->layout.columns;
         part.tile_rows = part.floats->tile_rows;
         part.panel_bytes = panel_bytes(&part.floats->layout, (int)tensor->columns);
@@ -156,7 +161,7 @@ static struct device_matrix *new_matrix(struct cpu_device *cpu, const struct mat
     matrix->depth = (int)source->weights[0]->columns;
     for (int i = 0; i < MAX_MATRIX_PARTS && source->weights[i]; matrix->part_count = ++i) {
         struct matrix_part *part = &matrix->parts[i];
-        *part = choose_kernel(&cpu->kernels, source, source->weights[i]);
+        *part = choose_kernel(cpu, source, source->weights[i]);
         part->inputs = arena_alloc(&cpu->weights, matrix->group_count, sizeof *part->inputs, name, error);
         if (!part->inputs) return NULL;
     }

@@ -4,6 +4,7 @@
 enum { SLICE = 128 };
 
 size_t panel_bytes(const struct panel_layout *layout, int depth) {
+    if (layout->pair_runs) depth = pair_run_words(depth);
     return (size_t)ROUND_UP(depth, layout->depth_group) * layout->columns * dtype_size(layout->dtype);
 }
 
@@ -40,6 +41,14 @@ void panel_pack(const struct panel_layout *layout, void *panel, const void *weig
         memset(out, 0, group_bytes);
         memcpy(out, (const char *)weights + (size_t)(column + 1) * depth * size - left_over, left_over);
     }
+}
+
+void panel_pack_pairs(const struct matmul_kernel *kernel, void *panel, const float *weights, int depth,
+                      void *scratch) {
+    const int words = pair_run_words(depth);
+    for (size_t column = 0; column < (size_t)kernel->layout.columns; column++)
+        kernel->prepare(weights + column * depth, depth, (uint32_t *)scratch + column * words);
+    panel_pack(&kernel->layout, panel, scratch, words);
 }
 
 void panel_read_column(const struct panel_layout *layout, const void *panel, int column, int depth,

@@ -77,6 +77,15 @@ ALWAYS_INLINE ints ints_dot_pairs(ints sums, ints weights, ints inputs) {
     return sums;
 }
 
+ALWAYS_INLINE ints ints_from_bits(vec vector) {
+    return _mm256_castps_si256(vector);
+}
+
+/* A pair from the low 16 bits of each lane of the two. */
+ALWAYS_INLINE ints ints_join_halves(ints first, ints second) {
+    return _mm256_blend_epi16(first, _mm256_slli_epi32(second, 16), 0xAA);
+}
+
 /* The low or high byte of each 16 bits, as vec_load_e4m3 gives it. */
 ALWAYS_INLINE void vec_from_e4m3_pairs(ints pairs, bool second, vec *low, vec *high) {
     pairs = second ? _mm256_srai_epi16(pairs, 1) : _mm256_maddubs_epi16(_mm256_set1_epi16(128), pairs);

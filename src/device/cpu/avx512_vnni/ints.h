@@ -55,6 +55,18 @@ ALWAYS_INLINE vec vec_from_dots(ints sums) {
     return vec_from_ints(sums);
 }
 
+ALWAYS_INLINE ints ints_dot_pairs(ints sums, ints weights, ints inputs) {
+    return _mm512_dpwssd_epi32(sums, weights, inputs);
+}
+
+ALWAYS_INLINE ints ints_from_bits(vec vector) {
+    return _mm512_castps_si512(vector);
+}
+
+ALWAYS_INLINE ints ints_join_halves(ints first, ints second) {
+    return _mm512_mask_blend_epi16(0xAAAAAAAA, first, _mm512_slli_epi32(second, 16));
+}
+
 ALWAYS_INLINE void vec_from_e4m3_pairs(ints pairs, bool second, vec *low, vec *high) {
     pairs = _mm512_srai_epi16(second ? pairs : _mm512_slli_epi16(pairs, 8), 1);
     pairs = _mm512_and_si512(pairs, _mm512_set1_epi16(~0x407F));
@@ -68,6 +80,10 @@ ALWAYS_INLINE vec vec_load_int8(const void *bytes) {
 
 ALWAYS_INLINE vec vec_load_uint8(const void *bytes) {
     return vec_from_ints(_mm512_cvtepu8_epi32(_mm_loadu_si128(bytes)));
+}
+
+ALWAYS_INLINE void vec_store_int16(void *out, vec vector) {
+    _mm256_storeu_si256(out, _mm512_cvtsepi32_epi16(_mm512_cvtps_epi32(vector)));
 }
 
 ALWAYS_INLINE void vec_store_int8(void *out, vec vector) {

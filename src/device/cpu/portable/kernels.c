@@ -160,6 +160,7 @@ void kernels_add_portable(struct cpu_kernels *kernels) {
     add_typed_kernels(kernels, COLUMNS, TILE_ROWS);
     add_gate_kernels(kernels);
     kernels_add_portable_codes(kernels);
+    kernels_add_portable_patches(kernels);
     kernels->add_scaled = add_scaled;
     kernels->scale = scale;
     kernels->rms_norm = rms_norm;

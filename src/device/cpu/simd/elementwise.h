@@ -3,34 +3,7 @@
 
 #include <math.h>
 
-#include "device/cpu/simd/tile.h"
-
-/* exp(x) is power * (1 + excess). The power of two is exactly 0 below about -87.7, and finite for any x. */
-ALWAYS_INLINE vec vec_exp_excess(vec x, vec *power) {
-    x = vec_max(vec_min(x, vec_set(88)), vec_set(-88));
-    /* Adding this rounds x / ln 2 to an integer n, and leaves n + 127 in the sum's lowest bits. */
-    const vec magic = vec_set(0x1.8p23f + 127);
-    vec shifted = vec_fma(x, vec_set(1.44269504f), magic), n = vec_sub(shifted, magic);
-    /* ln 2 in two parts, the first short enough for its product to be exact. */
-    vec rest = vec_fma(n, vec_set(2.12194440e-4f), vec_fma(n, vec_set(-0.693359375f), x));
-
-    static const float taylor[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1};
-    vec series = vec_set(1.0f / 720);
-    UNROLLED for (size_t i = 0; i < COUNT_OF(taylor); i++) series = vec_fma(series, rest, vec_set(taylor[i]));
-    *power = vec_low_bits_as_exponent(shifted);
-    return vec_mul(series, rest);
-}
-
-/* Both are within a few units in the last place. */
-ALWAYS_INLINE vec vec_exp(vec x) {
-    vec power, excess = vec_exp_excess(x, &power);
-    return vec_fma(power, excess, power);
-}
-
-ALWAYS_INLINE vec vec_exp_minus_one(vec x) {
-    vec power, excess = vec_exp_excess(x, &power);
-    return vec_fma(power, excess, vec_sub(power, vec_set(1)));
-}
+#include "device/cpu/simd/exp.h"
 
 static void add_scaled(float *sum, const float *addend, float factor, int count) {
     for (int i = 0, left = count; left > 0; i += LANES, left -= LANES)
@@ -55,6 +28,14 @@ static void rms_norm(float *out, const float *in, const float *weight, float eps
         vec normal = vec_mul(vec_load_some(in + i, left), factor);
         vec_store_some(out + i, vec_mul(normal, vec_load_some(weight + i, left)), left);
     }
+}
+
+static void center(float *out, const float *in, int count) {
+    vec sum = vec_set(0);
+    for (int i = 0; i < count; i += LANES) sum = vec_add(sum, vec_load_some(in + i, count - i));
+    const vec mean = vec_set(vec_sum(sum) / (float)count);
+    for (int i = 0, left = count; left > 0; i += LANES, left -= LANES)
+        vec_store_some(out + i, vec_sub(vec_load_some(in + i, left), mean), left);
 }
 
 static void rotate_halves(float *head, const float *cosines, const float *sines, int pairs) {

@@ -4,7 +4,9 @@
 #include "device/cpu/simd/activation.h"
 #include "device/cpu/simd/attention.h"
 #include "device/cpu/simd/elementwise.h"
+#include "device/cpu/simd/float_words.h"
 #include "device/cpu/simd/matmul.h"
+#include "device/cpu/simd/patches.h"
 
 #include "device/cpu/gate_kernels.h"
 #include "device/cpu/typed_kernels.h"
@@ -19,5 +21,8 @@ static void add_vector_kernels(struct cpu_kernels *kernels) {
     kernels->rotate_halves = rotate_halves;
     kernels->exponentiate = exponentiate;
     kernels->blend = blend;
+    kernels->patches = patch_kernel;
+    kernels->center = center;
+    kernels->gelu = gelu;
     kernels->read_stream = read_stream;
 }
