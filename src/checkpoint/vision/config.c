@@ -2,7 +2,7 @@
 
 #include "checkpoint/vision/readers.h"
 
-enum { MAX_TOWER_WIDTH = 1 << 14, MAX_TABLE_SIDE = 256, MAX_PATCH_SIZE = 64 };
+enum { MAX_TOWER_WIDTH = 1 << 14, MAX_PATCH_SIZE = 64 };
 
 static const struct pixel_scaling usual_scaling = {1.0f / 255, {0.5f, 0.5f, 0.5f}, {0.5f, 0.5f, 0.5f}};
 

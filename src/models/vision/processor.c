@@ -136,26 +136,50 @@ bool picture_plan(const struct vision_config *config, const struct picture_optio
                                                                          error);
 }
 
+static bool cut_tiles(const struct vision_config *config, struct picture *picture, const struct image *source,
+                      ud_error *error) {
+    const struct picture_plan *plan = &picture->plan;
+    const size_t line = (size_t)TILE_SIDE * IMAGE_CHANNELS;
+    struct image page;
+    if (!image_resize(&page, source, plan->tile_columns * TILE_SIDE, plan->tile_rows * TILE_SIDE, error))
+        return false;
+    for (int tile = 0; tile < plan->tile_columns * plan->tile_rows; tile++) {
+        uint8_t *out = picture->pixels + picture_view(config, plan, tile).first_byte;
+        const int left = tile % plan->tile_columns * TILE_SIDE, top = tile / plan->tile_columns * TILE_SIDE;
+        for (int y = 0; y < TILE_SIDE; y++) memcpy(out + y * line, image_at(&page, left, top + y), line);
+    }
+    image_free(&page);
+    return true;
+}
+
+static bool fit_frame(const struct vision_config *config, const struct picture_plan *plan,
+                      const struct image *source, uint8_t *out, ud_error *error) {
+    const uint8_t grey = (uint8_t)(config->image_scaling.mean[0] * UINT8_MAX);
+    struct image fitted;
+    if (plan->padded ? !image_pad(&fitted, source, plan->width, plan->height, grey, error)
+                     : !image_resize(&fitted, source, plan->width, plan->height, error))
+        return false;
+    memcpy(out, fitted.pixels, image_bytes(&fitted));
+    image_free(&fitted);
+    return true;
+}
+
 struct picture *picture_new(const struct vision_config *config, const struct picture_plan *plan,
                             const struct image *frames, int frame_count, ud_error *error) {
-    const uint8_t grey = (uint8_t)(config->image_scaling.mean[0] * UINT8_MAX);
-    struct picture *picture = allocate_zeroed(1, sizeof *picture, "an image", error);
+    const struct view whole = picture_view(config, plan, picture_view_count(plan) - 1);
+    struct picture *picture =
+        allocate_zeroed(1, sizeof *picture + whole.first_byte + whole.bytes, "an image", error);
     if (!picture) return NULL;
-    picture->plan = *plan;
-    bool made = !plan->tile_rows || image_resize(&picture->tiles, frames, plan->tile_columns * TILE_SIDE,
-                                                 plan->tile_rows * TILE_SIDE, error);
-    for (int i = 0; made && i < MIN(frame_count, config->frames); i++)
-        made = plan->padded
-                   ? image_pad(&picture->frames[i], &frames[i], plan->width, plan->height, grey, error)
-                   : image_resize(&picture->frames[i], &frames[i], plan->width, plan->height, error);
+    *picture = (struct picture){*plan, (uint8_t *)(picture + 1), whole.first_byte + whole.bytes};
+    bool made = !plan->tile_rows || cut_tiles(config, picture, frames, error);
+    for (int i = 0; made && i < whole.frames; i++)
+        made = fit_frame(config, plan, &frames[MIN(i, frame_count - 1)],
+                         picture->pixels + whole.first_byte + i * (whole.bytes / whole.frames), error);
     if (made) return picture;
     picture_free(picture);
     return NULL;
 }
 
 void picture_free(struct picture *picture) {
-    if (!picture) return;
-    for (int i = 0; i < MAX_PICTURE_FRAMES; i++) image_free(&picture->frames[i]);
-    image_free(&picture->tiles);
     free(picture);
 }

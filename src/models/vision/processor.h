@@ -27,8 +27,8 @@ struct picture_plan {
 
 struct picture {
     struct picture_plan plan;
-    struct image frames[MAX_PICTURE_FRAMES]; /* the whole view; the last that is set stands for the rest */
-    struct image tiles;                      /* side by side, as they lie on the page */
+    uint8_t *pixels; /* of each of its views in turn; see views.h */
+    size_t bytes;
 };
 
 bool picture_plan(const struct vision_config *config, const struct picture_options *options, int width,

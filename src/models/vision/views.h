@@ -19,3 +19,21 @@ static inline int max_grid_tokens(const struct vision_config *config) {
 static inline int picture_view_count(const struct picture_plan *plan) {
     return plan->tile_columns * plan->tile_rows + 1;
 }
+
+/* Plain values, which may be sent to another rank. */
+struct view {
+    int width, height, frames;
+    bool video;
+    size_t first_byte, bytes; /* of the picture's pixels: frame by frame, as in an image */
+
+    /* Of the picture's features: a row for each of the view's tokens, row by row. DeepSeek-OCR's are followed
+     * by the embeddings of a newline and of a separator. */
+    int first_row, rows;
+};
+
+struct view picture_view(const struct vision_config *config, const struct picture_plan *plan, int index);
+
+int picture_feature_rows(const struct vision_config *config, const struct picture_plan *plan);
+
+/* Which of those a token takes. */
+int picture_feature_row(const struct vision_config *config, const struct picture_plan *plan, int token);
