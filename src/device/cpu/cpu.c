@@ -90,6 +90,11 @@ static bool read_rows(struct device *device, const struct device_buffer *buffer,
     return true;
 }
 
+static float *host_rows(const struct device_buffer *buffer, size_t *stride) {
+    *stride = buffer->stride;
+    return buffer->values;
+}
+
 static void gather_rows(struct device *device, const struct device_buffer *in, const int32_t *chosen,
                         int rows, struct device_buffer *out) {
     struct copy_job job = {out->values, in->values, out->stride, in->stride, chosen, in->width};
@@ -161,6 +166,7 @@ static const struct device_ops ops = {
     .reserve = reserve,
     .write_rows = write_rows,
     .read_rows = read_rows,
+    .host_rows = host_rows,
     .write_routes = cpu_write_routes,
     .write_groups = cpu_write_groups,
     .read_routes = cpu_read_routes,
