@@ -207,7 +207,8 @@ struct device_ops {
     /* Optional, and before anything is loaded: the type of the model's weights, and whether a flag chose it.
      * A device that computes in 16 bits takes its own type from that, and sets kv_dtype. */
     bool (*set_dtype)(struct device *device, enum dtype dtype, bool chosen, ud_error *error);
-    /* Optional, both or neither. An operator that is avoided counts as missing, until that is taken back. */
+    /* Optional; the second, if the first lists operators. An operator that is avoided counts as missing,
+     * until that is taken back. */
     void (*report_work)(const struct device *device, struct work_report *report);
     void (*avoid_operator)(struct device *device, const char *name, bool avoid);
 

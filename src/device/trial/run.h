@@ -106,6 +106,10 @@ bool may_take_mxfp8(const struct matrix_case *matrix);
 
 typedef void trial_script(struct run *run);
 
+/* As trial_run, with any script and the tolerance of the case's kind. */
+bool run_trial(trial_script *script, const struct trial_bench *bench, const struct op_case *op,
+               struct trial_result *result, ud_error *error);
+
 trial_script try_embed, try_linear, try_fused_mlp;                       /* matrices.c */
 trial_script try_gather_rows, try_copy_columns, try_add_norm, try_picks; /* rows.c */
 trial_script try_attention, try_split, try_copy_kv, try_replay;          /* attention.c */

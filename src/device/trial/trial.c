@@ -73,15 +73,15 @@ static double compare(const struct run *tried, const struct run *reference) {
 }
 
 /* Returns the time taken. */
-static double perform(struct run *run, const struct trial_bench *bench, const struct op_case *op,
-                      struct device *device) {
+static double perform(struct run *run, trial_script *script, const struct trial_bench *bench,
+                      const struct op_case *op, struct device *device) {
     *run = (struct run){.bench = bench,
                         .op = op,
                         .device = device,
                         .ops = device->ops,
                         .started = clock_seconds(),
                         .matrix_share = 1};
-    trials[op->kind].script(run);
+    script(run);
     const double seconds = clock_seconds() - run->started;
     if (!run->failed && (run->values.failed || run->rows.failed))
         run_check(run, FAIL_MEMORY(&run->error, "a trial"));
@@ -110,9 +110,14 @@ static void judge(const struct run *tried, const struct run *reference, struct t
 
 bool trial_run(const struct trial_bench *bench, const struct op_case *op, struct trial_result *result,
                ud_error *error) {
+    return run_trial(trials[op->kind].script, bench, op, result, error);
+}
+
+bool run_trial(trial_script *script, const struct trial_bench *bench, const struct op_case *op,
+               struct trial_result *result, ud_error *error) {
     struct run tried, reference = {0};
     const struct run *broken = NULL;
-    *result = (struct trial_result){.seconds = perform(&tried, bench, op, bench->device)};
+    *result = (struct trial_result){.seconds = perform(&tried, script, bench, op, bench->device)};
     result->work = tried.work;
     result->work.matrix_bytes /= tried.matrix_share;
     if (tried.absent) {
@@ -124,7 +129,7 @@ bool trial_run(const struct trial_bench *bench, const struct op_case *op, struct
     } else if (tried.failed) {
         broken = &tried;
     } else {
-        perform(&reference, bench, op, bench->reference);
+        perform(&reference, script, bench, op, bench->reference);
         if (reference.failed)
             broken = &reference;
         else
