@@ -130,8 +130,8 @@ bool joining_finish(ud_engine *engine, ud_error *error) {
            comm_all_gather_even(comm_along(engine->world, AXIS_WORLD), &own, weights, sizeof own, error);
 }
 
-struct share_options joining_share_options(const ud_engine *engine, int replica) {
-    return (struct share_options){engine->world,
+struct rank_share_options joining_share_options(const ud_engine *engine, int replica) {
+    return (struct rank_share_options){engine->world,
                                   engine->channels[replica],
                                   &engine->layout,
                                   {engine->model, engine->draft},

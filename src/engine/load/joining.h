@@ -18,7 +18,7 @@ bool joining_agree_on_sizes(ud_engine *engine, ud_error *error);
 bool joining_finish(ud_engine *engine, ud_error *error);
 
 /* Of this rank's share, for talk on a replica's channel. */
-struct share_options joining_share_options(const ud_engine *engine, int replica);
+struct rank_share_options joining_share_options(const ud_engine *engine, int replica);
 
 /* For a rank that could not open: tells the others, or else takes the reason of the one that failed first. */
 void joining_fail(ud_engine *engine, ud_error *error);

@@ -161,7 +161,7 @@ ud_engine *engine_open(const struct settings *settings, ud_error *error) {
 }
 
 static bool follow(ud_engine *engine, ud_error *error) {
-    const struct share_options options =
+    const struct rank_share_options options =
         joining_share_options(engine, comm_place(engine->world)->along[AXIS_REPLICA].index);
     struct follower *follower = follower_new(&options, &engine->arena, error);
     return follower && comm_ready(engine->world, error) && follower_run(follower, error);

@@ -19,7 +19,7 @@ static bool reach_models(ud_engine *engine, int number, ud_error *error) {
             replica->models[DRAFT] = local_executor_init(&replica->locals[DRAFT], engine->draft);
         return true;
     }
-    const struct share_options options = joining_share_options(engine, number);
+    const struct rank_share_options options = joining_share_options(engine, number);
     if (!(replica->crew = crew_new(&options, number, &engine->arena, error))) return false;
     for (int i = 0; i < MODELS; i++) replica->models[i] = crew_executor(replica->crew, i);
     return true;

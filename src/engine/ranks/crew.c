@@ -27,11 +27,11 @@ struct crew_executor {
 };
 
 struct crew {
-    struct share_options options;
+    struct rank_share_options options;
     int replica;
     struct crew_executor executors[MODELS];
     struct orders *orders;
-    struct share *share; /* rank 0's, or NULL */
+    struct rank_share *share; /* rank 0's, or NULL */
     bool first_head_is_here;
     struct window *windows; /* one for each head */
 
@@ -95,7 +95,7 @@ static void receive_outputs(struct crew *crew, const struct report *report, int 
 /* Ends the oldest report with every rank's status. The lowest rank's failure is the one that is told. */
 static bool conclude(struct crew *crew, ud_error *error) {
     struct report *report = report_at(crew, crew->read);
-    if (crew->first_head_is_here) share_take_status(crew->share, &report->status);
+    if (crew->first_head_is_here) rank_share_take_status(crew->share, &report->status);
     bool sound = comm_is_sound(crew->options.world, error);
     for (int member = 1; sound && member < comm_size(crew->options.channel); member++) {
         ud_error status;
@@ -115,7 +115,7 @@ static bool read_logits(struct executor *executor, int first, int count, float *
     const struct report *report = report_at(crew, crew->read);
     const int own = report->head_edges[1];
     if (crew->first_head_is_here && (first == 0 || first < own))
-        share_read_logits(crew->share, first, MIN(count, own - first), logits);
+        rank_share_read_logits(crew->share, first, MIN(count, own - first), logits);
     receive_outputs(crew, report, first, first + count, logits);
     const bool goes_on =
         first + count < outputs_of(crew, report) && comm_is_sound(crew->options.world, error);
@@ -132,7 +132,7 @@ static void send_command(struct crew *crew, struct command command, int *head_ed
         command.head.earlier_outputs = outputs_of(crew, earlier);
     }
     const struct buffer *message = orders_send(crew->orders, command, head_edges);
-    if (message && crew->share) share_run(crew->share, message);
+    if (message && crew->share) rank_share_run(crew->share, message);
 }
 
 static struct report *send_for_report(struct crew *crew, const struct command *command, enum yield yield) {
@@ -143,8 +143,8 @@ static struct report *send_for_report(struct crew *crew, const struct command *c
     report->status.status = UD_OK;
     send_command(crew, *command, report->head_edges);
     if (crew->share && !crew->first_head_is_here) {
-        share_read_logits(crew->share, 0, 0, NULL);
-        share_take_status(crew->share, &report->status);
+        rank_share_read_logits(crew->share, 0, 0, NULL);
+        rank_share_take_status(crew->share, &report->status);
     }
     if (crew->made++ == crew->read) expect_oldest(crew);
     return report;
@@ -185,7 +185,7 @@ static bool read_tokens(struct executor *executor, int32_t *tokens, ud_error *er
     const struct report *report = report_at(crew, crew->read);
     if (!report->asked) send_command(crew, (struct command){0}, crew->unused_edges);
     if (crew->first_head_is_here && comm_is_sound(crew->options.world, error))
-        share_read_tokens(crew->share, tokens);
+        rank_share_read_tokens(crew->share, tokens);
     receive_outputs(crew, report, 0, outputs_of(crew, report), tokens);
     return conclude(crew, error);
 }
@@ -219,7 +219,7 @@ static bool reserve(struct crew *crew, struct arena *arena, ud_error *error) {
     return made;
 }
 
-struct crew *crew_new(const struct share_options *options, int replica, struct arena *arena,
+struct crew *crew_new(const struct rank_share_options *options, int replica, struct arena *arena,
                       ud_error *error) {
     static const struct executor_ops ops = {launch, read_logits, read_tokens, copy_kv, await};
     struct crew *crew = arena_alloc(arena, 1, sizeof *crew, "a step", error);
@@ -232,7 +232,7 @@ struct crew *crew_new(const struct share_options *options, int replica, struct a
         crew->executors[i] = (struct crew_executor){
             {&ops, model_facts(options->models[i]), model_token_map(options->models[i])}, crew, i};
     const bool made =
-        reserve(crew, arena, error) && (replica > 0 || (crew->share = share_new(options, arena, error))) &&
+        reserve(crew, arena, error) && (replica > 0 || (crew->share = rank_share_new(options, arena, error))) &&
         (crew->orders = orders_new(options->world, options->channel, replica, options->layout, arena, error));
     return made ? crew : NULL;
 }

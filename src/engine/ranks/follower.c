@@ -7,15 +7,15 @@ struct status_slot {
 };
 
 struct follower {
-    struct share_options options;
-    struct share *share;
+    struct rank_share_options options;
+    struct rank_share *share;
     int source;   /* the member that commands come from */
     void *window; /* what is being reported */
     struct status_slot *slots;
     int slot_count, turn;
 };
 
-struct follower *follower_new(const struct share_options *options, struct arena *arena, ud_error *error) {
+struct follower *follower_new(const struct rank_share_options *options, struct arena *arena, ud_error *error) {
     const struct rank_layout *layout = options->layout;
     const struct rank_position *along = comm_place(options->world)->along;
     const int before = along[AXIS_IN_REPLICA].index - layout->stage_ranks;
@@ -26,7 +26,7 @@ struct follower *follower_new(const struct share_options *options, struct arena 
         .source = before < 0 ? 0 : channel_member(along[AXIS_REPLICA].index, before),
         .slot_count = layout->stages + 1,
     };
-    bool made = (follower->share = share_new(options, arena, error)) &&
+    bool made = (follower->share = rank_share_new(options, arena, error)) &&
                 (follower->window = arena_alloc(arena, 1, window_bytes(layout), "logits", error)) &&
                 (follower->slots =
                      arena_alloc(arena, follower->slot_count, sizeof *follower->slots, "a step", error));
@@ -36,7 +36,7 @@ struct follower *follower_new(const struct share_options *options, struct arena 
 }
 
 static bool send_window(const struct follower *follower, size_t bytes, ud_error *error) {
-    return !share_leads(follower->share) || bytes == 0 ||
+    return !rank_share_leads(follower->share) || bytes == 0 ||
            comm_send(follower->options.channel, 0, follower->window, bytes, error);
 }
 
@@ -45,14 +45,14 @@ static bool send_status(struct follower *follower, ud_error *error) {
     struct status_slot *slot = &follower->slots[follower->turn];
     follower->turn = (follower->turn + 1) % follower->slot_count;
     if (!comm_finish(slot->request, COMM_PROMPT, error)) return false;
-    share_take_status(follower->share, &slot->status);
+    rank_share_take_status(follower->share, &slot->status);
     comm_start_send(slot->request, 0, &slot->status,
                     slot->status.status == UD_OK ? sizeof slot->status.status : sizeof slot->status);
     return true;
 }
 
 static bool report_tokens(struct follower *follower, int outputs, ud_error *error) {
-    share_read_tokens(follower->share, follower->window);
+    rank_share_read_tokens(follower->share, follower->window);
     return send_window(follower, outputs * sizeof(int32_t), error) && send_status(follower, error);
 }
 
@@ -60,7 +60,7 @@ static bool report_logits(struct follower *follower, const struct command_head *
     const struct rank_layout *layout = follower->options.layout;
     for (int first = 0; first == 0 || first < head->outputs; first += layout->window_rows) {
         const int count = MIN(layout->window_rows, head->outputs - first);
-        share_read_logits(follower->share, first, count, follower->window);
+        rank_share_read_logits(follower->share, first, count, follower->window);
         if (!send_window(follower, count * sizeof(float) * layout->logit_counts[head->model], error))
             return false;
     }
@@ -79,7 +79,7 @@ bool follower_run(struct follower *follower, ud_error *error) {
     for (bool stops = false; sound && !stops;) {
         sound = comm_receive_message(follower->options.channel, follower->source, &message, COMM_IDLE, error);
         if (!sound) break;
-        const struct command_head *head = share_run(follower->share, &message);
+        const struct command_head *head = rank_share_run(follower->share, &message);
         stops = head->stops;
         sound = report(follower, head, error);
     }

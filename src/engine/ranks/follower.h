@@ -2,12 +2,12 @@
  * out, and reports. */
 #pragma once
 
-#include "engine/ranks/share.h"
+#include "engine/ranks/rank_share.h"
 
 struct follower;
 
 /* Lives in the arena. */
-struct follower *follower_new(const struct share_options *options, struct arena *arena, ud_error *error);
+struct follower *follower_new(const struct rank_share_options *options, struct arena *arena, ud_error *error);
 
 /* Returns true when it is told to stop, and false once the world has failed. */
 bool follower_run(struct follower *follower, ud_error *error);

@@ -7,9 +7,9 @@
 
 #include "engine/ranks/layout.h"
 
-struct share;
+struct rank_share;
 
-struct share_options {
+struct rank_share_options {
     struct comm_world *world;
     struct comm_group *channel;
     const struct rank_layout *layout;
@@ -18,20 +18,20 @@ struct share_options {
 };
 
 /* Lives in the arena. */
-struct share *share_new(const struct share_options *options, struct arena *arena, ud_error *error);
+struct rank_share *rank_share_new(const struct rank_share_options *options, struct arena *arena, ud_error *error);
 
 /* Hands the command on to the next stage, and does all that comes before its reports. The message must stay
  * as it is until those have been read. */
-const struct command_head *share_run(struct share *share, const struct buffer *message);
+const struct command_head *rank_share_run(struct rank_share *share, const struct buffer *message);
 
 /* Whether this rank is the first of a head. Other ranks' reads give nothing. */
-bool share_leads(const struct share *share);
+bool rank_share_leads(const struct rank_share *share);
 
 /* Of the last command's model: any number of outputs, from the start of a slice. With none it awaits. */
-void share_read_logits(struct share *share, int first, int count, float *logits);
+void rank_share_read_logits(struct rank_share *share, int first, int count, float *logits);
 
 /* Of the oldest pass that picks. Where the device cannot, they are drawn here, so that no logits travel. */
-void share_read_tokens(struct share *share, int32_t *tokens);
+void rank_share_read_tokens(struct rank_share *share, int32_t *tokens);
 
 /* The first failure since the last call, which names the rank; or a status of UD_OK. */
-void share_take_status(struct share *share, ud_error *status);
+void rank_share_take_status(struct rank_share *share, ud_error *status);

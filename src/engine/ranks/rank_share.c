@@ -1,9 +1,9 @@
-#include "engine/ranks/share.h"
+#include "engine/ranks/rank_share.h"
 
 #include "sample/sampler.h"
 
-struct share {
-    struct share_options options;
+struct rank_share {
+    struct rank_share_options options;
     struct command_reader reader;
     struct command command;
     struct comm_request *relay;
@@ -21,7 +21,7 @@ struct share {
     int32_t *tokens;
 };
 
-static bool reserve_drawing(struct share *share, struct arena *arena, ud_error *error) {
+static bool reserve_drawing(struct rank_share *share, struct arena *arena, ud_error *error) {
     const int threads = thread_pool_size(share->options.pool);
     const int vocab_size = share->options.layout->logit_counts[TARGET];
     bool reserved =
@@ -32,14 +32,14 @@ static bool reserve_drawing(struct share *share, struct arena *arena, ud_error *
     return reserved;
 }
 
-struct share *share_new(const struct share_options *options, struct arena *arena, ud_error *error) {
+struct rank_share *rank_share_new(const struct rank_share_options *options, struct arena *arena, ud_error *error) {
     const struct rank_layout *layout = options->layout;
     const struct rank_position *along = comm_place(options->world)->along;
     const int rank = along[AXIS_IN_REPLICA].index;
     const bool last = along[AXIS_STAGE].index == layout->stages - 1;
-    struct share *share = arena_alloc(arena, 1, sizeof *share, "a step", error);
+    struct rank_share *share = arena_alloc(arena, 1, sizeof *share, "a step", error);
     if (!share) return NULL;
-    *share = (struct share){
+    *share = (struct rank_share){
         .options = *options,
         .next_stage = last ? -1 : channel_member(along[AXIS_REPLICA].index, rank + layout->stage_ranks),
         .leads = last && rank % (layout->stage_ranks / layout->heads) == 0,
@@ -51,27 +51,27 @@ struct share *share_new(const struct share_options *options, struct arena *arena
     return made ? share : NULL;
 }
 
-bool share_leads(const struct share *share) {
+bool rank_share_leads(const struct rank_share *share) {
     return share->leads;
 }
 
-static bool world_is_sound(const struct share *share) {
+static bool world_is_sound(const struct rank_share *share) {
     return comm_is_sound(share->options.world, &(ud_error){0});
 }
 
-static void note_failure(struct share *share, const ud_error *error) {
+static void note_failure(struct rank_share *share, const ud_error *error) {
     if (error->status == UD_ERR_DEVICE) comm_fail(share->options.world, error);
     if (share->failure.status != UD_OK) return;
     share->failure = *error;
     error_prefix(&share->failure, "rank %d", comm_place(share->options.world)->along[AXIS_WORLD].index);
 }
 
-void share_take_status(struct share *share, ud_error *status) {
+void rank_share_take_status(struct rank_share *share, ud_error *status) {
     *status = share->failure;
     share->failure.status = UD_OK;
 }
 
-static void run_pass(struct share *share) {
+static void run_pass(struct rank_share *share) {
     struct command *command = &share->command;
     struct model *model = share->options.models[command->head.model];
     command->input.batch.earlier_picks = share->unread_count ? share->unread[0] : NULL;
@@ -83,7 +83,7 @@ static void run_pass(struct share *share) {
 
 /* The next stage may be busy, so the command is not awaited until this one has done or queued its work. It is
  * then, since a long one moves only while this rank waits for it, and not while it waits for its device. */
-const struct command_head *share_run(struct share *share, const struct buffer *message) {
+const struct command_head *rank_share_run(struct rank_share *share, const struct buffer *message) {
     const struct command *command = &share->command;
     share->command = command_read(&share->reader, message);
     if (share->next_stage >= 0)
@@ -97,7 +97,7 @@ const struct command_head *share_run(struct share *share, const struct buffer *m
     return &command->head;
 }
 
-void share_read_logits(struct share *share, int first, int count, float *logits) {
+void rank_share_read_logits(struct rank_share *share, int first, int count, float *logits) {
     const int model = share->command.head.model;
     const size_t width = share->options.layout->logit_counts[model];
     for (int done = 0; (done == 0 || done < count) && world_is_sound(share); done += LOGIT_SLICE_ROWS) {
@@ -111,7 +111,7 @@ void share_read_logits(struct share *share, int first, int count, float *logits)
 
 static void draw_token(void *context, int row, int thread) {
     static const struct draw_rule best = {.temperature = 0};
-    const struct share *share = context;
+    const struct rank_share *share = context;
     const struct sampler *sampler = &share->samplers[thread];
     const int output = share->first_output + row;
     share->tokens[output] =
@@ -119,18 +119,18 @@ static void draw_token(void *context, int row, int thread) {
                            share->logits + (size_t)row * sampler->vocab_size);
 }
 
-static void draw_tokens(struct share *share, int32_t *tokens) {
+static void draw_tokens(struct rank_share *share, int32_t *tokens) {
     const int outputs = share->command.head.outputs;
     share->tokens = tokens;
     for (int first = 0; first == 0 || first < outputs; first += LOGIT_SLICE_ROWS) {
         const int count = MIN(LOGIT_SLICE_ROWS, outputs - first);
-        share_read_logits(share, first, count, share->logits);
+        rank_share_read_logits(share, first, count, share->logits);
         share->first_output = first;
         if (share->leads) thread_pool_run(share->options.pool, count, draw_token, share);
     }
 }
 
-void share_read_tokens(struct share *share, int32_t *tokens) {
+void rank_share_read_tokens(struct rank_share *share, int32_t *tokens) {
     if (share->unread_count == 0) {
         draw_tokens(share, tokens);
         return;
