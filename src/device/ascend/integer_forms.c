@@ -264,19 +264,15 @@ static void pack_weights(const struct row_to_pack *job) {
     const struct quant_row *row = &job->row;
     const int run = matrix->block ? matrix->block : matrix->depth, middle = 1 << (format->bits - 1);
     for (int first = 0, group = 0; first < matrix->depth; first += run, group++) {
-        const size_t block = first / quant_block_size(format, matrix->depth),
-                     at = (size_t)group * matrix->outputs + job->output;
-        const float scale = row->scales[block] * (row->group_scales ? (float)row->group_scales[group] : 1);
-        const float minimum =
-            row->minimums
-                ? row->minimums[block] * (row->group_minimums ? (float)row->group_minimums[group] : 1)
-                : 0;
-        const int shift = middle - format->zero - (row->zero_points ? row->zero_points[block] : 0);
+        const size_t at = (size_t)group * matrix->outputs + job->output;
+        const struct quant_factors factors = quant_factors_at(format, matrix->depth, *row, first);
+        const float scale = factors.scale, minimum = factors.minimum,
+                    shift = (float)(middle - format->zero) - factors.zero_point;
 
         /* Where the minimum is all that counts, it becomes the scale of levels that are all 0. */
         const bool flat = fabsf(minimum) >= MAX_OFFSET * fabsf(scale);
         dtype_set(matrix->dtype, job->arrays[ARRAY_SCALES], at, flat ? minimum : scale);
-        dtype_set(matrix->dtype, job->arrays[ARRAY_OFFSETS], at, flat ? -1 : (float)shift - minimum / scale);
+        dtype_set(matrix->dtype, job->arrays[ARRAY_OFFSETS], at, flat ? -1 : shift - minimum / scale);
         for (int i = first; !flat && i < first + run; i++)
             if (format->bits <= 4)
                 set_nibble(job, i, row->codes[i] - middle);
