@@ -10,8 +10,8 @@ if [ -z "$include" ]; then
     echo "Skipped: name CANN's headers, as in make check-cann-headers CANN_INCLUDE=\$ASCEND_HOME_PATH/include"
     exit 0
 fi
-if [ ! -f "$include/acl/acl_rt.h" ] || [ ! -d "$include/aclnnop" ]; then
-    echo "$include is not CANN's include folder: it lacks acl/acl_rt.h or aclnnop/" >&2
+if [ ! -f "$include/acl/acl_rt.h" ] || [ ! -d "$include/aclnnop" ] || [ ! -f "$include/hccl/hccl.h" ]; then
+    echo "$include is not CANN's include folder: it lacks acl/acl_rt.h, aclnnop/ or hccl/hccl.h" >&2
     exit 1
 fi
 
@@ -35,7 +35,7 @@ compared=0 absent=''
 for name in $(cat "$work/names"); do
     case $name in
     aclnn*) header=$(cd "$include" && grep -lE "\b$name *\(" aclnnop/*.h | head -n 1) ;;
-    *) header=$(if grep -Rqw "$name" "$include/acl" "$include/aclnn"; then echo acl/acl.h; fi) ;;
+    *) header=$(if grep -Rqw "$name" "$include/acl" "$include/aclnn" "$include/hccl"; then echo acl/acl.h; fi) ;;
     esac
     if [ -n "$header" ]; then
         echo "#include <$header>"

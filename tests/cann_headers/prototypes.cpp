@@ -4,6 +4,7 @@
 
 #include <acl/acl.h>
 #include <aclnn/acl_meta.h>
+#include <hccl/hccl.h>
 
 struct absent {};
 #include "release.h"
@@ -18,8 +19,9 @@ using cann_ints = const aclIntArray *;
 template <class... T> constexpr bool int_sized = ((sizeof(T) == sizeof(int)) && ...);
 template <class... T> constexpr bool pointers = (std::is_pointer_v<T> && ...);
 static_assert(int_sized<aclError, aclnnStatus, aclDataType, aclFormat, aclrtMemcpyKind, aclrtMemMallocPolicy,
-                        aclrtMemAttr, aclmdlRICaptureMode, aclSysParamOpt>);
-static_assert(pointers<aclrtContext, aclrtStream, aclrtEvent, aclmdlRI, aclrtTaskGrp>);
+                        aclrtMemAttr, aclmdlRICaptureMode, aclSysParamOpt, HcclResult, HcclDataType>);
+static_assert(pointers<aclrtContext, aclrtStream, aclrtEvent, aclmdlRI, aclrtTaskGrp, HcclComm>);
+static_assert(sizeof(HcclRootInfo) == HCCL_ROOT_INFO_BYTES);
 
 // Releases differ in which pointers are to const, which makes no difference to a call.
 template <class T> struct plain { using type = T; };
@@ -39,11 +41,11 @@ constexpr bool equals(int64_t theirs, int64_t ours) {
     return theirs == ours;
 }
 
-enum need { ALWAYS, GRAPHS, OPTIONAL };
+enum need { ALWAYS, GRAPHS, PEERS, OPTIONAL };
 
 #define CONSTANT(name, value) static_assert(equals(name, value), #name " has another value");
 #define FUNCTION(need, result, name, parameters)                                                             \
-    static_assert(need != ALWAYS || !is_absent<decltype(name)>, #name " is missing");                        \
+    static_assert(need == GRAPHS || need == OPTIONAL || !is_absent<decltype(name)>, #name " is missing");                        \
     static_assert(agrees<decltype(name), result parameters>, #name " has another prototype");
 #define OPERATOR(name, chips, ...)                                                                           \
     FUNCTION(OPTIONAL, aclnnStatus, aclnn##name##GetWorkspaceSize,                                           \

@@ -7,20 +7,8 @@ import dataclasses
 import re
 
 import pytest
-from ascend_kit import (
-    API,
-    BOUND,
-    COARSE_BOUND,
-    OPERATORS,
-    TINY,
-    Case,
-    assert_all_on_the_device,
-    gap,
-    greedy,
-    on_cpu,
-    on_npu,
-    score,
-)
+from ascend_kit import API, OPERATORS, Case, on_npu
+from card_kit import BOUND, COARSE_BOUND, TINY, assert_all_on_the_device, gap, greedy, on_cpu, score
 from harness import SANITIZED
 from tiny_shapes import expert_count
 
@@ -158,8 +146,9 @@ def test_operators_are_used_until_they_are_hidden(tmp_path, case):
         assert {f"aclnn{name}" for name in USERS[case].split()} <= check_answers(case, server)
 
 
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("operator", [name for name in OPERATORS if name != "aclnnLayerNorm"])
 def test_hidden_operator(tmp_path, operator):
+    """The layer norm is for test_ascend_vision.py."""
     with USER_OF[operator].serve(tmp_path, hide=operator) as server:
         assert operator not in check_answers(USER_OF[operator], server)
 

@@ -4,17 +4,16 @@ import dataclasses
 import re
 
 import pytest
-from ascend_kit import (
+from ascend_kit import Case, on_npu
+from card_kit import (
     BOUND,
     COARSE_BOUND,
     QUANTIZED,
     REFERENCE,
     TINY,
-    Case,
     assert_all_on_the_device,
     gap,
     on_cpu,
-    on_npu,
     score,
 )
 from gguf_kit import Type, convert

@@ -4,21 +4,8 @@ import concurrent.futures
 import re
 
 import pytest
-from ascend_kit import (
-    BOUND,
-    GREEDY,
-    SMALL,
-    TINY,
-    Case,
-    assert_clean,
-    double,
-    gap,
-    greedy,
-    on_cpu,
-    on_npu,
-    read_counts,
-    score,
-)
+from ascend_kit import Case, assert_clean, double, on_npu, read_counts
+from card_kit import BOUND, GREEDY, SMALL, TINY, gap, greedy, on_cpu, score
 from harness import failure, run
 from serving import refusal, wait_for_load
 
@@ -251,9 +238,9 @@ def test_graphs_stay_in_use_when_there_is_no_room_for_another(folder, start_up, 
 
 
 def test_a_sync_that_fails_with_work_still_queued_ends_service_cleanly(folder, start_up):
-    with refusing_once(folder, start_up, "aclrtSynchronizeEvent", 5) as server:
+    with refusing_once(folder, start_up, "aclrtSynchronizeEventWithTimeout", 5) as server:
         for _ in range(2):
-            assert "aclrtSynchronizeEvent failed" in refusal(server, "/generate", REQUEST, 503)
+            assert "aclrtSynchronizeEventWithTimeout failed" in refusal(server, "/generate", REQUEST, 503)
 
 
 @pytest.mark.parametrize("logprobs", [False, True])

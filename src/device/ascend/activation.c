@@ -1,4 +1,4 @@
-/* The gated activations: fused where CANN has the same formula, and otherwise composed in float32. */
+/* The activations: fused where CANN has the same formula, and otherwise composed in float32. */
 #include <float.h>
 
 #include "device/ascend/operations.h"
@@ -21,13 +21,15 @@ static struct view swish(struct npu *npu, struct view x, float alpha) {
     return npu_multiply(npu, x, npu_sigmoid(npu, npu_times(npu, x, alpha)));
 }
 
+static struct view gelu(struct npu *npu, struct view x, bool tanh_form) {
+    const struct view out = npu_temporary(npu, x.type, x.shape);
+    LAUNCH(npu, GeluV2, T(x), tanh_form, T(out));
+    return out;
+}
+
 static struct view gate_term(struct npu *npu, struct activation activation, struct view gate) {
     switch (activation.kind) {
-    case ACTIVATION_GEGLU: {
-        const struct view out = npu_temporary(npu, gate.type, gate.shape);
-        LAUNCH(npu, GeluV2, T(gate), 1, T(out));
-        return out;
-    }
+    case ACTIVATION_GEGLU: return gelu(npu, gate, true);
     case ACTIVATION_SWIGLU_OAI: return swish(npu, at_most(npu, gate, activation.limit), activation.alpha);
     case ACTIVATION_CLAMP_AFTER: return at_most(npu, swish(npu, gate, 1), activation.limit);
     case ACTIVATION_CLAMP_BEFORE: return swish(npu, at_most(npu, gate, activation.limit), 1);
@@ -56,8 +58,8 @@ static bool activate_fused(struct npu *npu, struct activation activation, struct
         LAUNCH(npu, SwiGlu, T(both), -1, T(out));
     } else if (activation.kind == ACTIVATION_GEGLU) {
         if (!npu_prefers(npu, OPERATOR_GeGluV3, COMPOSED)) return false;
-        const struct view gelu = npu_temporary(npu, out.type, out.shape);
-        LAUNCH(npu, GeGluV3, T(both), -1, 1, true, T(out), T(gelu));
+        const struct view gates = npu_temporary(npu, out.type, out.shape);
+        LAUNCH(npu, GeGluV3, T(both), -1, 1, true, T(out), T(gates));
     } else if ((oai || activation.kind == ACTIVATION_CLAMP_BEFORE) && activation.limit) {
         if (!npu_prefers(npu, OPERATOR_ClippedSwiglu, COMPOSED)) return false;
         LAUNCH(npu, ClippedSwiglu, T(both), NULL, -1, oai ? activation.alpha : 1, activation.limit, oai,
@@ -74,4 +76,14 @@ void npu_activate(struct npu *npu, struct activation activation, struct view bot
     const struct view halves = view_split(npu_as(npu, ACL_FLOAT, both), 1, view_width(out));
     const struct view gate = gate_term(npu, activation, view_at(halves, 1, 0));
     npu_copy(npu, out, npu_multiply(npu, gate, up_term(npu, activation, view_at(halves, 1, 1))));
+}
+
+void npu_gelu(struct device *device, int rows, enum gelu_kind kind, struct device_buffer *buffer) {
+    static const float QUICK_SLOPE = 1.702F;
+    struct npu *npu = npu_begin_operation(device);
+    const struct view x = buffer_rows(buffer, rows);
+    if (rows == 0) return;
+    npu_copy(npu, x,
+             kind == GELU_QUICK ? swish(npu, npu_as(npu, ACL_FLOAT, x), QUICK_SLOPE)
+                                : gelu(npu, x, kind == GELU_TANH));
 }

@@ -11,15 +11,13 @@ enum { STEP_ROWS = 4096 };
 /* The rest is for workspaces and graphs, whose sizes CANN tells only when they are used. */
 static const double POOL_SHARE = 0.85;
 
-static void destroy_stream(struct npu *npu) {
-    if (npu->stream) npu_destroy_stream(npu, npu->stream);
-    npu->stream = NULL;
-}
-
 static void clear(struct device *device) {
     struct npu *npu = npu_of(device);
     if (npu->context) npu_await_all(npu);
-    if (npu->broken) destroy_stream(npu); /* it may still hold work that uses what is freed here */
+    if (npu->broken) { /* they may still hold work that uses what is freed here */
+        npu_destroy_stream(npu, &npu->stream);
+        if (npu->side) npu_destroy_stream(npu, &npu->side->stream);
+    }
     graphs_free(npu);
     npu_release_all(npu);
     buffer_free(&npu->packing);
@@ -35,7 +33,8 @@ static void close_device(struct device *device) {
     struct npu *npu = npu_of(device);
     npu->lasting_count = 0;
     clear(device);
-    destroy_stream(npu);
+    npu_destroy_stream(npu, &npu->stream);
+    peers_leave_all(npu);
     if (npu->chip) npu->cann.aclrtResetDevice(npu->card);
     free(npu->owned);
     free(npu);
@@ -75,6 +74,14 @@ static void avoid_operator(struct device *device, const char *name, bool avoid) 
         if (strcmp(name, cann_operators[i].name) == 0) npu_of(device)->avoided[i] = avoid;
 }
 
+static const struct vision_ops vision_ops = {
+    .layer_norm = npu_layer_norm,
+    .gelu = npu_gelu,
+    .rotate_patches = npu_rotate_patches,
+    .place_rows = npu_place_rows,
+    .attend_patches = npu_attend_patches,
+};
+
 static const struct device_ops ops = {
     .close = close_device,
     .clear = clear,
@@ -113,6 +120,10 @@ static const struct device_ops ops = {
     .grouped_linear = npu_grouped_linear,
     .combine = npu_combine,
     .mlp = npu_mlp,
+    .vision = &vision_ops,
+    .join = npu_join,
+    .exchange = npu_exchange,
+    .finish_exchange = npu_finish_exchange,
     .new_picks = npu_new_picks,
     .pick_tokens = npu_pick_tokens,
     .send_picks = npu_send_picks,
@@ -154,7 +165,9 @@ static bool open_card(struct npu *npu, const struct device_options *options, ud_
     if (cann->cards == 0)
         return FAIL(error, UD_ERR_IO, "CANN sees no card; check npu-smi info and ASCEND_RT_VISIBLE_DEVICES");
     if ((uint32_t)npu->card >= cann->cards)
-        return FAIL(error, UD_ERR_INVALID, "--base-gpu-id is %d, but the visible cards are 0 to %u",
+        return FAIL(error, UD_ERR_INVALID,
+                    "card %d is asked for, but the visible cards are 0 to %u; each rank on a host takes one, "
+                    "from --base-gpu-id on",
                     npu->card, cann->cards - 1);
     if (!take_card(cann, npu->card, &card, error)) return false;
     npu->chip = cann_chip(card.name);
@@ -167,10 +180,7 @@ static bool open_card(struct npu *npu, const struct device_options *options, ud_
     if (cann->aclrtCtxSetSysParamOpt && cann->aclrtCtxSetSysParamOpt(ACL_OPT_STRONG_CONSISTENCY, 1) != 0 &&
         cann->aclGetRecentErrMsg)
         cann->aclGetRecentErrMsg();
-    /* Left to itself, a stream goes on after a fault, and would hand back what the later operators make of
-     * it. */
-    if (CALL(npu, aclrtCreateStream, &npu->stream) && cann->aclrtSetStreamFailureMode)
-        (void)CALL(npu, aclrtSetStreamFailureMode, npu->stream, ACL_STOP_ON_FAILURE);
+    npu->stream = npu_new_stream(npu);
     npu->causal_mask = attention_new_causal_mask(npu);
     npu->lasting_count = npu->owned_count;
     return npu_take_failure(npu, error) && set_dtype(&npu->base, DTYPE_BF16, false, error);
@@ -222,6 +232,7 @@ void ascend_describe(const struct device_options *options, struct buffer *text) 
     for (int i = 0; i < OPERATOR_COUNT; i++)
         if (!cann.operators[i].prepare) buffer_printf(text, " %s", cann_operators[i].name);
     if (cann.missing_for_graphs) buffer_printf(text, " %s", cann.missing_for_graphs);
+    if (!cann_load_hccl(&cann, &error)) buffer_append_string(text, " HCCL");
     buffer_append_string(text, text->length == before ? " nothing\n" : "\n");
     describe_cards(&cann, text);
 }

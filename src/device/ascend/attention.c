@@ -23,7 +23,12 @@ static bool latent_fits(const struct attention_op *op) {
            shape.kv_heads == 1 && shape.heads <= MAX_LATENT_HEADS && (shape.heads & (shape.heads - 1)) == 0;
 }
 
-/* Why the fused operator cannot do this, or NULL. `keys` is a plane, or the rows of keys. */
+/* With no cache it has only a type. */
+static struct view first_plane(const struct npu *npu, const struct attention_op *op) {
+    return op->kv.cache ? op->kv.cache->layer_planes[op->kv.layer][0] : (struct view){.type = npu->type};
+}
+
+/* Why the fused operator cannot do this, or NULL. */
 static const char *fused_obstacle(const struct attention_op *op, struct view keys, bool tree) {
     const struct head_shape shape = op->shape;
     if (op->relative_bias) return "a relative bias";
@@ -39,11 +44,10 @@ static const char *fused_obstacle(const struct attention_op *op, struct view key
                                                                                        : NULL;
 }
 
-static enum attention_way choose_way(struct npu *npu, const struct batch *batch,
-                                     const struct attention_op *op) {
+static enum attention_way choose_way(struct npu *npu, const struct attention_op *op, bool tree) {
     const struct device_kv *cache = op->kv.cache;
-    const struct view keys = cache ? cache->layer_planes[op->kv.layer][0] : op->kv.keys->rows;
-    const bool tree = attention_has_tree(batch), older = npu_has(npu, OPERATOR_FusedInferAttentionScoreV3);
+    const struct view keys = first_plane(npu, op);
+    const bool older = npu_has(npu, OPERATOR_FusedInferAttentionScoreV3);
     const char *obstacle = fused_obstacle(op, keys, tree);
     if (obstacle) npu_detour(npu, "attention is composed, as CANN's does not take %s", obstacle);
     if (obstacle) return WAY_COMPOSED;
@@ -54,9 +58,10 @@ static enum attention_way choose_way(struct npu *npu, const struct batch *batch,
     if (cache && cache->planes == PLANES_LATENT_ROPE) return WAY_LATENT;
     if (op->sinks) npu_detour(npu, "sinks are applied after CANN's attention, from the sums of its softmax");
     const bool plain = cache && !tree && !op->bidirectional && !op->sinks;
+    if (!newest || !plain) return WAY_BATCHED;
     const bool fits = npu->chip == CHIP_950 ||
                       (view_width(keys) == RAGGED_HEAD_SIZE && keys.type == ACL_BF16 && !op->window);
-    return newest && plain && fits ? WAY_RAGGED : WAY_BATCHED;
+    return fits ? WAY_RAGGED : WAY_BATCHED;
 }
 
 /* A call's rows of a tensor of heads, in its layout. */
@@ -65,6 +70,11 @@ static struct view call_rows(const struct attention_task *task, const struct att
     if (!view_exists(heads)) return heads;
     heads = view_narrow(heads, 0, call->first_row, call->rows);
     return task->way == WAY_RAGGED ? heads : view_split(heads, 0, call->rows / call->pieces);
+}
+
+static struct view call_keys(const struct attention_call *call, struct view heads) {
+    return view_split(view_narrow(heads, 0, call->first_key_row, call->key_rows), 0,
+                      call->key_rows / call->pieces);
 }
 
 void attention_launch(struct npu *npu, const struct attention_task *task, const struct attention_call *call) {
@@ -76,8 +86,8 @@ void attention_launch(struct npu *npu, const struct attention_task *task, const 
                                 : op->window                   ? MASK_BAND
                                                                : MASK_CAUSAL;
     const struct view mask = mode >= MASK_CAUSAL ? npu->causal_mask : call->mask;
-    const struct view keys = cache ? kv_pages(cache, op->kv.layer, 0) : call_rows(task, call, task->keys);
-    const struct view values = !cache                                  ? call_rows(task, call, task->values)
+    const struct view keys = cache ? kv_pages(cache, op->kv.layer, 0) : call_keys(call, task->keys);
+    const struct view values = !cache                                  ? call_keys(call, task->values)
                                : cache->planes == PLANES_KEY_AND_VALUE ? kv_pages(cache, op->kv.layer, 1)
                                                                        : keys;
     const struct view key_rope =
@@ -103,6 +113,24 @@ void attention_launch(struct npu *npu, const struct attention_task *task, const 
         LAUNCH(npu, FusedInferAttentionScoreV3, INPUTS, OPTIONS, OUTPUTS);
 }
 
+void attention_among(struct npu *npu, const struct attention_task *task, int sequences) {
+    const int rows = (int)task->queries.shape.sizes[0] / sequences,
+              keys = (int)task->keys.shape.sizes[0] / sequences;
+    if (choose_way(npu, &task->op, false) == WAY_COMPOSED) {
+        attention_compose_among(npu, task, sequences);
+        return;
+    }
+    for (int first = 0; first < sequences; first += MAX_PIECES_PER_CALL) {
+        const int count = MIN(sequences - first, MAX_PIECES_PER_CALL);
+        attention_launch(npu, task,
+                         &(struct attention_call){.first_row = first * rows,
+                                                  .rows = count * rows,
+                                                  .pieces = count,
+                                                  .first_key_row = first * keys,
+                                                  .key_rows = count * keys});
+    }
+}
+
 /* A sink takes its share of the softmax, which leaves sigmoid(log of the sum - sink) for the keys. Only some
  * releases take sinks themselves, and only in some shapes. */
 static void apply_sinks(struct npu *npu, const struct attention_task *task,
@@ -116,8 +144,7 @@ static void apply_sinks(struct npu *npu, const struct attention_task *task,
 static struct attention_task prepare_task(struct npu *npu, int rows, const struct attention_op *op,
                                           enum attention_way way) {
     const struct head_shape shape = op->shape;
-    const struct view plane =
-        op->kv.cache ? op->kv.cache->layer_planes[op->kv.layer][0] : (struct view){.type = npu->type};
+    const struct view plane = first_plane(npu, op);
     const int64_t width = op->kv.cache ? view_width(plane) : kv_head_width(shape);
     struct view queries = buffer_heads(op->queries, rows, shape.key_size);
     struct attention_task task = {
@@ -156,7 +183,7 @@ static void attend_fused(struct npu *npu, int rows, const struct attention_op *o
 void npu_attention(struct device *device, const struct batch *batch, const struct attention_op *op) {
     struct npu *npu = npu_begin_operation(device);
     if (batch->row_count == 0 || npu_failed(npu)) return;
-    const enum attention_way way = choose_way(npu, batch, op);
+    const enum attention_way way = choose_way(npu, op, attention_has_tree(batch));
     const struct attention_plan plan = attention_plan(npu, batch, op, way);
     if (way != WAY_COMPOSED)
         attend_fused(npu, batch->row_count, op, way, plan);

@@ -4,6 +4,8 @@
 
 #include "device/ascend/kv.h"
 
+enum { MAX_PIECES_PER_CALL = 4096, MAX_COMPOSED_SCORES = 1 << 24 };
+
 enum attention_way {
     WAY_RAGGED,   /* CANN's TND layout: the whole batch in one call */
     WAY_BATCHED,  /* its BSND layout: a call for each run of sequences with as many rows */
@@ -16,8 +18,8 @@ struct attention_call {
     int first_row, rows, pieces;
     const int64_t *query_lengths; /* per piece; running totals in a ragged call */
     const int64_t *key_lengths;
-    int first_key_row;      /* with no cache */
-    struct view page_table; /* [pieces][pages], with one */
+    int first_key_row, key_rows; /* with no cache */
+    struct view page_table;      /* [pieces][pages], with one */
     struct view
         mask; /* [pieces][1][rows of a piece][keys], 1 for hidden; or none, if the lengths say it all */
 };
@@ -46,6 +48,9 @@ struct attention_plan attention_plan(struct npu *npu, const struct batch *batch,
 
 /* attention.c */
 void attention_launch(struct npu *npu, const struct attention_task *task, const struct attention_call *call);
+/* With no batch, no cache and no mask: the task's queries and its keys are each as many equal sequences. */
+void attention_among(struct npu *npu, const struct attention_task *task, int sequences);
 
 /* attention_composed.c */
 void attention_compose(struct npu *npu, const struct attention_op *op, const struct attention_call *call);
+void attention_compose_among(struct npu *npu, const struct attention_task *task, int sequences);

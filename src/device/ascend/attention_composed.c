@@ -95,3 +95,26 @@ void attention_compose(struct npu *npu, const struct attention_op *op, const str
         op->sinks ? softmax_with_sinks(npu, logits, op->sinks->wide) : npu_softmax(npu, logits);
     npu_copy(npu, by_head(op->out, call, op->shape.value_size), multiply_heads(npu, weights, values));
 }
+
+static struct view wide_heads(struct npu *npu, struct view heads, int64_t first, int64_t rows) {
+    return npu_as(npu, ACL_FLOAT, view_swap(view_narrow(heads, 0, first, rows), 0, 1));
+}
+
+/* A few rows at a time, each lot in the memory of the one before. */
+void attention_compose_among(struct npu *npu, const struct attention_task *task, int sequences) {
+    const int64_t rows = task->queries.shape.sizes[0] / sequences,
+                  length = task->keys.shape.sizes[0] / sequences,
+                  at_once = MAX(MAX_COMPOSED_SCORES / task->op.shape.heads / length, 1);
+    const size_t operands_end = npu->scratch.used;
+    for (int64_t first = 0, count; first < sequences * rows; first += count) {
+        count = MIN(at_once, rows - first % rows);
+        npu->scratch.used = operands_end;
+        const struct view queries =
+                              npu_times(npu, wide_heads(npu, task->queries, first, count), task->op.scale),
+                          keys = wide_heads(npu, task->keys, first / rows * length, length),
+                          values = wide_heads(npu, task->values, first / rows * length, length);
+        const struct view weights = npu_softmax(npu, multiply_heads(npu, queries, view_swap(keys, 1, 2)));
+        npu_copy(npu, view_swap(view_narrow(task->out, 0, first, count), 0, 1),
+                 multiply_heads(npu, weights, values));
+    }
+}

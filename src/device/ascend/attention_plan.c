@@ -3,9 +3,7 @@
 
 enum {
     CAUSAL_MASK_SIDE = 2048, /* CANN takes this one mask for any length */
-    MAX_PIECES_PER_CALL = 4096,
     MAX_LATENT_ROWS = 16,
-    MAX_COMPOSED_SCORES = 1 << 24,
     KEPT_PLANS = 4,
 };
 
@@ -212,6 +210,7 @@ static void make_plan(const struct planner *planner, struct kept_plan *kept) {
         send_inputs(planner, pieces + first, call);
         for (const int end = first + call->pieces; first < end; first++) {
             call->rows += pieces[first].rows;
+            call->key_rows += pieces[first].sequence->row_count;
             query_lengths[first] = planner->way == WAY_RAGGED ? call->rows : pieces[first].rows;
             key_lengths[first] = pieces[first].keys;
         }

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <dlfcn.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -11,7 +10,7 @@
 #define SOURCE_SET_ENV "source CANN's set_env.sh, or use --device cpu"
 
 enum { MAX_LIBRARIES = 8 };
-enum need { ALWAYS, GRAPHS, OPTIONAL };
+enum need { ALWAYS, GRAPHS, PEERS, OPTIONAL };
 
 /* clang-format off */
 #define X(name, chips, ...) {"aclnn" #name, chips},
@@ -93,14 +92,16 @@ static bool open_libraries(struct cann *cann, struct libraries *libraries, ud_er
     return true;
 }
 
-static bool find_functions(struct cann *cann, const struct libraries *libraries, ud_error *error) {
+static bool find_functions(struct cann *cann, const struct libraries *libraries, bool of_hccl,
+                           ud_error *error) {
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
+        if ((functions[i].need == PEERS) != of_hccl) continue;
         void *symbol = NULL;
         for (int library = 0; !symbol && library < libraries->count; library++)
             symbol = dlsym(libraries->handles[library], functions[i].name);
         memcpy((char *)cann + functions[i].offset, &symbol, sizeof symbol);
         if (!symbol && functions[i].need == GRAPHS) cann->missing_for_graphs = functions[i].name;
-        if (!symbol && functions[i].need == ALWAYS)
+        if (!symbol && (functions[i].need == ALWAYS || of_hccl))
             return FAIL(error, UD_ERR_UNSUPPORTED,
                         "the CANN in %s lacks %s, which every release has; install it again",
                         libraries->folder, functions[i].name);
@@ -125,8 +126,9 @@ bool cann_load(struct cann *cann, const char *home, ud_error *error) {
     struct libraries libraries = {0};
     *cann = (struct cann){0};
     if (!find_folder(&libraries, home, error)) return false;
-    snprintf(cann->folder, sizeof cann->folder, "%.*s", (int)sizeof cann->folder - 1, libraries.folder);
-    if (!open_libraries(cann, &libraries, error) || !find_functions(cann, &libraries, error)) return false;
+    memcpy(cann->folder, libraries.folder, sizeof cann->folder);
+    if (!open_libraries(cann, &libraries, error) || !find_functions(cann, &libraries, false, error))
+        return false;
     for (enum cann_operator which = 0; which < OPERATOR_COUNT; which++)
         find_operator(cann, &libraries, which);
 
@@ -142,6 +144,16 @@ bool cann_load(struct cann *cann, const char *home, ud_error *error) {
     if (code == 0) return true;
     cann_explain(cann, call, code, UD_ERR_IO, error);
     return FAIL_IN(error, "CANN found no card that it can use (see npu-smi info)");
+}
+
+/* From 8.5 on, some of its functions are in a library that it links, where dlsym looks too. */
+bool cann_load_hccl(struct cann *cann, ud_error *error) {
+    static const char name[] = "libhccl.so";
+    struct libraries libraries = {0};
+    memcpy(libraries.folder, cann->folder, sizeof libraries.folder);
+    if (!is_installed(cann->folder, name))
+        return FAIL(error, UD_ERR_NOT_FOUND, "%s has no %s", cann->folder, name);
+    return open_library(cann, &libraries, name, error) && find_functions(cann, &libraries, true, error);
 }
 
 /* CANN's text runs over several indented lines. */

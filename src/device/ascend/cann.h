@@ -1,15 +1,16 @@
 /* CANN, found and loaded at run time, so that building needs none of it. */
 #pragma once
 
+#include <limits.h>
 #include <stdint.h>
 
 #include "base/error.h"
 #include "device/ascend/cann_api.h"
 
 typedef int aclError, aclDataType, aclFormat, aclrtMemcpyKind, aclrtMemMallocPolicy, aclrtMemAttr,
-    aclmdlRICaptureMode, aclSysParamOpt;
+    aclmdlRICaptureMode, aclSysParamOpt, HcclResult, HcclDataType;
 typedef int32_t aclnnStatus;
-typedef void *aclrtContext, *aclrtStream, *aclrtEvent, *aclmdlRI, *aclrtTaskGrp;
+typedef void *aclrtContext, *aclrtStream, *aclrtEvent, *aclmdlRI, *aclrtTaskGrp, *HcclComm;
 typedef struct aclTensor aclTensor;
 typedef struct aclTensorList aclTensorList;
 typedef struct aclScalar aclScalar;
@@ -28,6 +29,8 @@ enum { ON_A2 = CHIP_A2, ON_A2_A3 = CHIP_A2 | CHIP_A3, ON_950 = CHIP_950, ON_ALL 
 #define X(name, value) name = (value),
 enum { CANN_CONSTANTS(X) };
 #undef X
+
+typedef struct { char bytes[HCCL_ROOT_INFO_BYTES]; } HcclRootInfo;
 
 #define X(name, chips, ...) OPERATOR_##name,
 enum cann_operator { CANN_OPERATORS(X) OPERATOR_COUNT };
@@ -48,8 +51,9 @@ struct cann {
         aclnnStatus (*run)(void *workspace, uint64_t size, aclOpExecutor *executor, aclrtStream stream);
     } operators[OPERATOR_COUNT];
 
-    const char *missing_for_graphs;                 /* a function's name, or NULL */
-    char folder[256], libraries[192], release[128]; /* for people */
+    const char *missing_for_graphs; /* a function's name, or NULL */
+    char folder[PATH_MAX];
+    char libraries[192], release[128]; /* for people */
     uint32_t cards;
 };
 
@@ -63,6 +67,8 @@ extern const struct operator_facts cann_operators[OPERATOR_COUNT];
 /* Loads and initializes CANN, for the life of the process. UD_ERR_NOT_FOUND means that it is not installed.
  * `home` may be NULL. */
 bool cann_load(struct cann *cann, const char *home, ud_error *error);
+/* After that, adds the functions of HCCL, which one rank does not need. */
+bool cann_load_hccl(struct cann *cann, ud_error *error);
 
 /* Says that `call` has just failed on this thread, in CANN's own words. */
 void cann_explain(const struct cann *cann, const char *call, int code, ud_status status, ud_error *error);

@@ -13,9 +13,13 @@
     X(ACL_MEM_MALLOC_HUGE_FIRST, 0) X(ACL_HBM_MEM, 1) X(ACL_STOP_ON_FAILURE, 1) \
     X(ACL_EVENT_SYNC, 0x1) X(ACL_EVENT_CAPTURE_STREAM_PROGRESS, 0x2) X(ACL_EVENT_EXTERNAL, 0x20) \
     X(ACL_MODEL_RI_CAPTURE_MODE_RELAXED, 2) X(ACL_OPT_STRONG_CONSISTENCY, 2) \
-    X(ACL_ERROR_REPEAT_INITIALIZE, 100002) X(ACL_ERROR_RT_MEMORY_ALLOCATION, 207001)
+    X(ACL_ERROR_REPEAT_INITIALIZE, 100002) X(ACL_ERROR_RT_MEMORY_ALLOCATION, 207001) \
+    X(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT, 507046) X(ACL_ERROR_RT_EVENT_SYNC_TIMEOUT, 507047) \
+    X(HCCL_DATA_TYPE_INT8, 0) X(HCCL_DATA_TYPE_FP16, 3) X(HCCL_DATA_TYPE_FP32, 4) \
+    X(HCCL_DATA_TYPE_BFP16, 11) X(HCCL_ROOT_INFO_BYTES, 4108)
 
-/* X(need, result, name, parameters). Without one that is for GRAPHS, every step is launched anew. */
+/* X(need, result, name, parameters). Without one that is for GRAPHS, every step is launched anew.
+ * Those for PEERS are HCCL's, and without one ranks exchange through the host. */
 #define CANN_FUNCTIONS(X) \
     X(ALWAYS, aclError, aclInit, (const char *config)) \
     X(ALWAYS, aclError, aclrtGetDeviceCount, (uint32_t *count)) \
@@ -42,13 +46,13 @@
     X(OPTIONAL, aclError, aclrtSetStreamFailureMode, (aclrtStream stream, uint64_t mode)) \
     X(ALWAYS, aclError, aclrtDestroyStream, (aclrtStream stream)) \
     X(OPTIONAL, aclError, aclrtDestroyStreamForce, (aclrtStream stream)) \
-    X(ALWAYS, aclError, aclrtSynchronizeStream, (aclrtStream stream)) \
+    X(ALWAYS, aclError, aclrtSynchronizeStreamWithTimeout, (aclrtStream stream, int32_t milliseconds)) \
     X(ALWAYS, aclError, aclrtCreateEventWithFlag, (aclrtEvent *event, uint32_t flag)) \
     X(ALWAYS, aclError, aclrtDestroyEvent, (aclrtEvent event)) \
     X(ALWAYS, aclError, aclrtRecordEvent, (aclrtEvent event, aclrtStream stream)) \
-    X(ALWAYS, aclError, aclrtSynchronizeEvent, (aclrtEvent event)) \
-    X(GRAPHS, aclError, aclrtResetEvent, (aclrtEvent event, aclrtStream stream)) \
-    X(GRAPHS, aclError, aclrtStreamWaitEvent, (aclrtStream stream, aclrtEvent event)) \
+    X(ALWAYS, aclError, aclrtSynchronizeEventWithTimeout, (aclrtEvent event, int32_t milliseconds)) \
+    X(ALWAYS, aclError, aclrtResetEvent, (aclrtEvent event, aclrtStream stream)) \
+    X(ALWAYS, aclError, aclrtStreamWaitEvent, (aclrtStream stream, aclrtEvent event)) \
     X(GRAPHS, aclError, aclmdlRICaptureBegin, (aclrtStream stream, aclmdlRICaptureMode mode)) \
     X(GRAPHS, aclError, aclmdlRICaptureEnd, (aclrtStream stream, aclmdlRI *graph)) \
     X(GRAPHS, aclError, aclmdlRIExecuteAsync, (aclmdlRI graph, aclrtStream stream)) \
@@ -67,7 +71,20 @@
     X(ALWAYS, aclnnStatus, aclDestroyScalar, (const aclScalar *scalar)) \
     X(ALWAYS, aclnnStatus, aclDestroyIntArray, (const aclIntArray *array)) \
     X(ALWAYS, aclnnStatus, aclDestroyTensorList, (const aclTensorList *list)) \
-    X(OPTIONAL, aclnnStatus, aclDestroyAclOpExecutor, (aclOpExecutor *executor))
+    X(OPTIONAL, aclnnStatus, aclDestroyAclOpExecutor, (aclOpExecutor *executor)) \
+    X(PEERS, HcclResult, HcclGetRootInfo, (HcclRootInfo *root)) \
+    X(PEERS, HcclResult, HcclCommInitRootInfo, (uint32_t ranks, const HcclRootInfo *root, uint32_t rank, \
+      HcclComm *communicator)) \
+    X(PEERS, HcclResult, HcclCommDestroy, (HcclComm communicator)) \
+    X(PEERS, HcclResult, HcclAllGather, (void *from, void *to, uint64_t count, HcclDataType type, \
+      HcclComm communicator, aclrtStream stream)) \
+    X(PEERS, HcclResult, HcclAlltoAllV, (const void *from, const void *sent_counts, const void *sent_starts, \
+      HcclDataType sent_type, const void *to, const void *received_counts, const void *received_starts, \
+      HcclDataType received_type, HcclComm communicator, aclrtStream stream)) \
+    X(PEERS, HcclResult, HcclSend, (void *from, uint64_t count, HcclDataType type, uint32_t peer, \
+      HcclComm communicator, aclrtStream stream)) \
+    X(PEERS, HcclResult, HcclRecv, (void *to, uint64_t count, HcclDataType type, uint32_t peer, \
+      HcclComm communicator, aclrtStream stream))
 
 /* The runs of parameters that all versions of attention, and of the grouped product, share. */
 #define CANN_ATTENTION_INPUTS \
@@ -147,6 +164,8 @@
       cann_tensor inverse_rms) \
     X(RmsNorm, ON_ALL, cann_tensor x, cann_tensor weight, double epsilon, cann_tensor out, \
       cann_tensor inverse_rms) \
+    X(LayerNorm, ON_ALL, cann_tensor x, cann_ints shape, cann_tensor weight, cann_tensor bias, \
+      double epsilon, cann_tensor out, cann_tensor mean, cann_tensor inverse_deviation) \
     X(Addmm, ON_ALL, cann_tensor bias, cann_tensor a, cann_tensor b, cann_scalar bias_factor, \
       cann_scalar factor, cann_tensor out, int8_t precision) \
     X(Matmul, ON_ALL, cann_tensor a, cann_tensor b, cann_tensor out, int8_t precision) \

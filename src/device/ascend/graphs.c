@@ -23,6 +23,9 @@ struct graphs {
     bool captures;           /* until a capture or a replay has failed */
     bool replays;            /* from the first graph on, until a replay has failed */
 
+    struct device_peers *peers; /* or NULL */
+    bool enclosing;             /* between begin_repeat and end_repeat */
+
     /* Of the capture under way. */
     const struct batch *batch;
     bool spoiled; /* by this batch; a later one may do */
@@ -72,7 +75,7 @@ static void discard(struct npu *npu, struct graph *graph) {
 void graphs_free(struct npu *npu) {
     struct graphs *graphs = npu->graphs;
     if (graphs && graphs->update_stream) {
-        npu_destroy_stream(npu, graphs->update_stream);
+        npu_destroy_stream(npu, &graphs->update_stream);
         for (int rows = 0; rows <= graphs->max_rows; rows++) discard(npu, &graphs->by_rows[rows]);
     }
     npu->graphs = NULL;
@@ -87,14 +90,25 @@ static void update_attention(struct npu *npu, const struct captured_attention *c
     (void)CALL(npu, aclrtRecordEvent, captured->updated, npu->stream);
 }
 
+static bool fits(struct npu *npu, const struct graph *graph, const struct batch *batch) {
+    for (size_t i = 0; i < graph->attention_count; i++) {
+        const struct attention_task *task = &graph->attention[i].task;
+        if (attention_plan(npu, batch, &task->op, task->way).call_count != 1) return false;
+    }
+    return !npu_failed(npu);
+}
+
+/* Whether all ranks have come this far without a failure. If not, all have one. */
+static bool all_are_sound(struct npu *npu) {
+    if (!peers_agree(npu, npu->graphs->peers, npu_failed(npu)))
+        npu_refuse(npu, "another rank cannot use its graph");
+    return !npu_failed(npu);
+}
+
 /* The graph is queued only once all its updates are, as it would wait for ever for one that is missing. After
  * a failure some of its events may be set, so it can never run again. */
 static bool replay(struct npu *npu, const struct graph *graph, const struct batch *batch) {
     const struct captured_attention *const end = graph->attention + graph->attention_count;
-    for (const struct captured_attention *at = graph->attention; at < end; at++)
-        if (attention_plan(npu, batch, &at->task.op, at->task.way).call_count != 1) return false;
-    if (npu_failed(npu)) return false;
-
     aclrtStream main_stream = npu->stream;
     (void)CALL(npu, aclrtRecordEvent, npu->graphs->earlier_work, main_stream);
     npu->stream = npu->graphs->update_stream;
@@ -104,7 +118,9 @@ static bool replay(struct npu *npu, const struct graph *graph, const struct batc
         update_attention(npu, at, attention_plan(npu, batch, &at->task.op, at->task.way).calls);
     npu->stream = main_stream;
 
-    (void)CALL(npu, aclmdlRIExecuteAsync, graph->handle, main_stream);
+    if (all_are_sound(npu) && !CALL(npu, aclmdlRIExecuteAsync, graph->handle, main_stream) &&
+        npu->graphs->peers)
+        peers_abandon_if_failed(npu);
     npu->graphs->replays = !set_failure_aside(npu, WITHOUT_GRAPHS);
     npu->graphs->captures &= npu->graphs->replays;
     return npu->graphs->replays;
@@ -114,23 +130,56 @@ static bool is_plain_decode(const struct batch *batch) {
     return batch->row_count > 0 && batch->row_count == batch->sequence_count && !attention_has_tree(batch);
 }
 
+static void end_capture(struct npu *npu, struct graph *graph) {
+    npu_check(npu, "aclmdlRICaptureEnd", npu->cann.aclmdlRICaptureEnd(npu->stream, &graph->handle));
+    npu->capturing = false;
+    npu->rotation.angles = NULL;
+    attention_forget_plans(npu);
+}
+
+static void begin_capture(struct npu *npu, struct graph *graph, const struct batch *batch) {
+    npu->graphs->batch = batch;
+    npu->graphs->spoiled = false;
+    attention_forget_plans(npu);
+    npu->capturing = CALL(npu, aclmdlRICaptureBegin, npu->stream, ACL_MODEL_RI_CAPTURE_MODE_RELAXED);
+    if (!all_are_sound(npu) && npu->capturing) {
+        end_capture(npu, graph);
+        discard(npu, graph);
+    }
+    check_capture(npu);
+}
+
+enum launch { LAUNCH_PLAINLY, LAUNCH_CAPTURED, LAUNCH_REPLAYED, LAUNCH_KINDS };
+
+static enum launch choose_launch(struct npu *npu, const struct batch *batch) {
+    struct graphs *graphs = npu->graphs;
+    if (npu_failed(npu) || batch->row_count > graphs->max_rows || !is_plain_decode(batch))
+        return LAUNCH_PLAINLY;
+    struct graph *graph = &graphs->by_rows[batch->row_count];
+    const bool seen = graph->seen;
+    graph->seen = true;
+    npu->rotation.angles = NULL;
+    if (graph->handle) return graphs->replays && fits(npu, graph, batch) ? LAUNCH_REPLAYED : LAUNCH_PLAINLY;
+    return seen && graphs->captures ? LAUNCH_CAPTURED : LAUNCH_PLAINLY;
+}
+
 bool npu_begin_repeat(struct device *device, const struct batch *batch) {
     struct npu *npu = npu_of(device);
     struct graphs *graphs = npu->graphs;
-    if (!graphs || npu_failed(npu) || batch->row_count > graphs->max_rows || !is_plain_decode(batch))
-        return false;
-    struct graph *graph = &graphs->by_rows[batch->row_count];
-    npu->rotation.angles = NULL;
-    if (graph->handle) return graphs->replays && replay(npu, graph, batch);
-    if (graph->seen && graphs->captures) {
-        graphs->batch = batch;
-        graphs->spoiled = false;
-        attention_forget_plans(npu);
-        npu->capturing = CALL(npu, aclmdlRICaptureBegin, npu->stream, ACL_MODEL_RI_CAPTURE_MODE_RELAXED);
-        check_capture(npu);
-    }
-    graph->seen = true;
+    if (!graphs) return false;
+    enum launch launch = choose_launch(npu, batch);
+    if (!peers_agree(npu, graphs->peers, (int64_t)batch->row_count * LAUNCH_KINDS + launch))
+        launch = LAUNCH_PLAINLY;
+    if (launch == LAUNCH_REPLAYED && replay(npu, &graphs->by_rows[batch->row_count], batch)) return true;
+    if (launch == LAUNCH_CAPTURED) begin_capture(npu, &graphs->by_rows[batch->row_count], batch);
+    graphs->enclosing = true;
     return false;
+}
+
+void graphs_note_peers(struct npu *npu, struct device_peers *peers) {
+    struct graphs *graphs = npu->graphs;
+    if (graphs && graphs->enclosing && (!graphs->peers || peers->size > graphs->peers->size))
+        graphs->peers = peers;
 }
 
 void graphs_capture_attention(struct npu *npu, const struct attention_task *task,
@@ -156,14 +205,13 @@ void graphs_capture_attention(struct npu *npu, const struct attention_task *task
 
 bool npu_end_repeat(struct device *device) {
     struct npu *npu = npu_of(device);
-    if (!npu->capturing) return true;
     struct graphs *graphs = npu->graphs;
+    if (graphs) graphs->enclosing = false;
+    if (!graphs || !npu->capturing) return true;
     struct graph *graph = &graphs->by_rows[graphs->batch->row_count];
-    npu_check(npu, "aclmdlRICaptureEnd", npu->cann.aclmdlRICaptureEnd(npu->stream, &graph->handle));
-    npu->capturing = false;
-    npu->rotation.angles = NULL;
-    attention_forget_plans(npu);
-    if (!graphs->spoiled && !npu_failed(npu)) return replay(npu, graph, graphs->batch);
+    end_capture(npu, graph);
+    const bool whole = all_are_sound(npu) && !graphs->spoiled && fits(npu, graph, graphs->batch);
+    if (peers_agree(npu, graphs->peers, whole) && whole) return replay(npu, graph, graphs->batch);
     check_capture(npu);
     discard(npu, graph);
     return false;

@@ -1,7 +1,8 @@
 /* What the device owns, and copies between it and the host. */
 #include <stdlib.h>
 
-#include "device/ascend/npu.h"
+#include "base/clock.h"
+#include "device/ascend/peers.h"
 
 enum { PIECE_ALIGNMENT = 64, PIECE_SLACK = 32, LEAST_REGION_BYTES = 1 << 20 };
 
@@ -58,15 +59,24 @@ aclrtEvent npu_new_event(struct npu *npu, uint32_t flags) {
 
 void npu_release_all(struct npu *npu) {
     while (npu->owned_count > npu->lasting_count) release(npu, npu->owned[--npu->owned_count]);
-    npu->workspace = npu->scratch = npu->inputs = (struct region){0};
+    npu->workspace = npu->scratch = npu->inputs = npu->parcels = (struct region){0};
     memset(npu->staging, 0, sizeof npu->staging);
 }
 
-void npu_destroy_stream(struct npu *npu, aclrtStream stream) {
-    if (!npu->broken)
-        npu->cann.aclrtDestroyStream(stream);
-    else if (npu->cann.aclrtDestroyStreamForce)
-        npu->cann.aclrtDestroyStreamForce(stream);
+/* Left to itself, a stream goes on after a fault, and would hand back what the later operators make of it. */
+aclrtStream npu_new_stream(struct npu *npu) {
+    aclrtStream stream = NULL;
+    if (CALL(npu, aclrtCreateStream, &stream) && npu->cann.aclrtSetStreamFailureMode)
+        (void)CALL(npu, aclrtSetStreamFailureMode, stream, ACL_STOP_ON_FAILURE);
+    return stream;
+}
+
+void npu_destroy_stream(struct npu *npu, aclrtStream *stream) {
+    if (*stream && !npu->broken)
+        npu->cann.aclrtDestroyStream(*stream);
+    else if (*stream && npu->cann.aclrtDestroyStreamForce)
+        npu->cann.aclrtDestroyStreamForce(*stream);
+    *stream = NULL;
 }
 
 /* Kernels may touch a little more than a tensor's own bytes. A piece keeps its offset in a new block, so that
@@ -135,20 +145,30 @@ void npu_zero(struct npu *npu, struct view view) {
     (void)CALL(npu, aclrtMemsetAsync, view_address(view), view_bytes(view), 0, view_bytes(view), npu->stream);
 }
 
-static void await(struct npu *npu, const char *call, aclError (*synchronize)(void *), void *handle) {
+/* With peers it waits in turns, which are long because CANN logs an error for each that runs out. */
+static void await(struct npu *npu, const char *call, aclError (*synchronize)(void *, int32_t), void *handle) {
+    enum { FOR_EVER = -1, TURN_MILLISECONDS = 2000 };
+    const double since = clock_seconds();
     int code = npu->cann.aclrtSetCurrentContext(npu->context);
     if (npu->broken) return;
-    if (code == 0) code = synchronize(handle);
+    if (code == 0) code = synchronize(handle, npu->peers ? TURN_MILLISECONDS : FOR_EVER);
+    while (npu->peers &&
+           (code == ACL_ERROR_RT_STREAM_SYNC_TIMEOUT || code == ACL_ERROR_RT_EVENT_SYNC_TIMEOUT)) {
+        if (npu->cann.aclGetRecentErrMsg) npu->cann.aclGetRecentErrMsg(); /* reading clears it */
+        if (!peers_may_yet_come(npu, since)) return;
+        code = synchronize(handle, TURN_MILLISECONDS);
+    }
     if (code == 0) return;
     npu->broken = true;
     cann_explain(&npu->cann, call, code, UD_ERR_INTERNAL, &npu->failure);
     npu->failure.status = UD_ERR_DEVICE;
     error_prefix(&npu->failure, "card %d has faulted, and serves nothing more until Updraft is restarted",
                  npu->card);
+    if (npu->peers) peers_abandon_if_failed(npu);
 }
 
 void npu_await_all(struct npu *npu) {
-    await(npu, "aclrtSynchronizeStream", npu->cann.aclrtSynchronizeStream, npu->stream);
+    await(npu, "aclrtSynchronizeStreamWithTimeout", npu->cann.aclrtSynchronizeStreamWithTimeout, npu->stream);
     for (int turn = 0; turn < STAGING_TURNS; turn++) {
         npu->staging[turn].region.used = 0;
         npu->staging[turn].in_flight = false;
@@ -156,7 +176,7 @@ void npu_await_all(struct npu *npu) {
 }
 
 void npu_await_event(struct npu *npu, aclrtEvent event) {
-    await(npu, "aclrtSynchronizeEvent", npu->cann.aclrtSynchronizeEvent, event);
+    await(npu, "aclrtSynchronizeEventWithTimeout", npu->cann.aclrtSynchronizeEventWithTimeout, event);
 }
 
 int npu_end_turn(struct npu *npu) {

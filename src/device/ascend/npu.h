@@ -56,6 +56,7 @@ struct npu {
     struct region workspace; /* of one operator */
     struct region scratch;   /* of one operation of the table */
     struct region inputs;    /* of one step */
+    struct region parcels;   /* of one exchange */
     struct staging staging[STAGING_TURNS];
     int turn;
 
@@ -78,6 +79,9 @@ struct npu {
     int max_graph_rows;
     ud_error graph_obstacle; /* the last that was logged; it outlasts the self-test */
     bool capturing;
+
+    struct device_peers *peers; /* a list, or NULL */
+    struct side_lane *side;     /* with them */
 };
 
 static inline struct npu *npu_of(struct device *device) {
@@ -140,8 +144,9 @@ void *npu_allocate_host(struct npu *npu, size_t count, size_t item_size); /* zer
 void *npu_allocate_pinned(struct npu *npu, size_t bytes);
 aclrtEvent npu_new_event(struct npu *npu, uint32_t flags);
 void npu_release_all(struct npu *npu);
-/* Awaits its work, unless the card is broken, when that might never end. */
-void npu_destroy_stream(struct npu *npu, aclrtStream stream);
+aclrtStream npu_new_stream(struct npu *npu);
+/* Awaits its work, unless the card is broken, when that might never end. It may be NULL, and becomes so. */
+void npu_destroy_stream(struct npu *npu, aclrtStream *stream);
 
 struct view npu_take(struct npu *npu, struct region *region, aclDataType type, struct shape shape);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/ascend/algebra.h"
+#include "device/vision.h"
 
 struct device_buffer {
     struct view rows;
@@ -42,6 +43,9 @@ void npu_gather_rows(struct device *device, const struct device_buffer *in, cons
 void npu_copy_columns(struct device *device, int rows, int width, struct column_range from,
                       struct column_range to);
 void npu_add_norm(struct device *device, int rows, const struct add_norm_op *op);
+void npu_layer_norm(struct device *device, int rows, const struct layer_norm_op *op);
+void npu_place_rows(struct device *device, int rows, const struct device_buffer *in,
+                    struct device_buffer *out, int first);
 
 /* matrix.c */
 bool npu_load_matrix(struct device *device, const struct matrix_source *source, struct device_matrix **matrix,
@@ -59,6 +63,7 @@ void npu_mlp(struct device *device, int rows, const struct mlp_op *op);
 
 /* activation.c: each row of `both` is a gate and then an up. */
 void npu_activate(struct npu *npu, struct activation activation, struct view both, struct view out);
+void npu_gelu(struct device *device, int rows, enum gelu_kind kind, struct device_buffer *buffer);
 
 /* kv.c */
 size_t npu_page_bytes(const struct device *device, const struct kv_layout *layout);
@@ -69,9 +74,14 @@ void npu_copy_kv(struct device *device, struct device_kv *kv, int from_slot, int
 /* split.c */
 void npu_split_qkv(struct device *device, const struct batch *batch, const struct split_qkv_op *op);
 void npu_split_latent(struct device *device, const struct batch *batch, const struct split_latent_op *op);
+void npu_rotate_patches(struct device *device, int rows, int heads, const struct device_buffer *angles,
+                        struct device_buffer *qkv);
 
 /* attention.c */
 void npu_attention(struct device *device, const struct batch *batch, const struct attention_op *op);
+
+/* patches.c */
+void npu_attend_patches(struct device *device, const struct patch_attention_op *op);
 
 /* route.c */
 struct device_routes {

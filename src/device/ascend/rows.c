@@ -65,6 +65,12 @@ void npu_gather_rows(struct device *device, const struct device_buffer *in, cons
     npu_select_rows(npu, in->rows, indices, buffer_rows(out, rows));
 }
 
+void npu_place_rows(struct device *device, int rows, const struct device_buffer *in,
+                    struct device_buffer *out, int first) {
+    struct npu *npu = npu_begin_operation(device);
+    if (rows > 0) npu_copy(npu, view_narrow(out->rows, 0, first, rows), buffer_rows(in, rows));
+}
+
 void npu_copy_columns(struct device *device, int rows, int width, struct column_range from,
                       struct column_range to) {
     struct npu *npu = npu_begin_operation(device);
@@ -90,4 +96,20 @@ void npu_add_norm(struct device *device, int rows, const struct add_norm_op *op)
     }
     if (op->bias || op->gain != 1)
         npu_copy(npu, out, npu_times(npu, op->bias ? npu_add(npu, out, op->bias->narrow, 1) : out, op->gain));
+}
+
+void npu_layer_norm(struct device *device, int rows, const struct layer_norm_op *op) {
+    struct npu *npu = npu_begin_operation(device);
+    if (rows == 0) return;
+    const struct view x = buffer_rows(op->residual, rows), out = buffer_rows(op->out, rows);
+    if (op->delta) LAUNCH(npu, Add, T(x), T(buffer_rows(op->delta, rows)), REAL(1), T(x));
+    if (npu_prefers(npu, OPERATOR_LayerNorm, "the layer norm is composed")) {
+        LAUNCH(npu, LayerNorm, T(x), INTS(view_width(x)), T(op->weight->wide), T(op->bias->wide), op->epsilon,
+               T(out), NULL, NULL);
+        return;
+    }
+    const struct view wide = npu_as(npu, ACL_FLOAT, x), normed = npu_temporary(npu, ACL_FLOAT, x.shape);
+    const struct view centred = npu_add(npu, wide, npu_sum(npu, wide, 1), -1 / (double)view_width(x));
+    npu_rms_norm(npu, centred, op->weight->wide, op->epsilon, normed);
+    npu_copy(npu, out, npu_add(npu, normed, op->bias->wide, 1));
 }

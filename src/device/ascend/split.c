@@ -122,3 +122,15 @@ void npu_split_latent(struct device *device, const struct batch *batch, const st
     }
     kv_store(npu, op->kv.cache, op->kv.layer, key, (struct view){0});
 }
+
+void npu_rotate_patches(struct device *device, int rows, int heads, const struct device_buffer *angles,
+                        struct device_buffer *qkv) {
+    struct npu *npu = npu_begin_operation(device);
+    const int size = (int)view_width(qkv->rows) / (3 * heads);
+    if (rows == 0) return;
+    const struct view both = view_narrow(buffer_heads(qkv, rows, size), 1, 0, 2 * (int64_t)heads),
+                      turned = npu_temporary(npu, both.type, both.shape);
+    npu->rotation.angles = NULL; /* no step has said that they have changed */
+    rotate(npu, (struct turn){angles, size, false}, both, turned);
+    npu_copy(npu, both, turned);
+}
