@@ -29,6 +29,9 @@ struct exchange_op {
     /* One for each rank, this one included. What one rank sends another has the size that that receives.
      * Sent blocks may overlap. */
     const struct block *sent, *received;
+    /* NULL, or for each rank how many of the sent block's first rows matter. The rest may hold anything, and
+     * need not travel. */
+    const int *filled;
 
     /* The blocks are whole rows, and will be rounded as INPUT_INT8 says. So they may travel as bytes with a
      * scale, and arrive as any values that round to the same. */

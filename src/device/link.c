@@ -15,8 +15,9 @@ struct host_rows {
 
 /* What is sent, or what is received. */
 struct link_side {
-    float *copy;  /* of the buffer, if that is not on the host */
-    char *packed; /* the blocks */
+    float *copy;          /* of the buffer, if that is not on the host */
+    char *packed;         /* the blocks */
+    struct block *blocks; /* for each rank, without rows that are known not to matter */
     struct comm_span *spans;
     struct host_rows rows;
     bool in_place;
@@ -35,7 +36,6 @@ struct link {
     struct comm_request *request;
     struct exchange_op open; /* the exchange that is under way, if `is_open` */
     bool is_open;
-    struct block *awaited; /* a copy of its `received` */
     struct comm_span *shares;
 };
 
@@ -52,12 +52,13 @@ struct link *link_open(struct device *device, struct comm_group *comm, const str
     struct link *link = allocate_zeroed(1, sizeof *link, "the ranks", error);
     if (!link) return NULL;
     *link = (struct link){.comm = comm, .rank = comm_rank(comm), .size = comm_size(comm)};
-    struct comm_span *spans = arena_alloc(&link->arena, link->size, 3 * sizeof *spans, "the ranks", error);
-    if (spans &&
-        (link->awaited = arena_alloc(&link->arena, link->size, sizeof *link->awaited, "the ranks", error)) &&
-        (link->request = comm_request_new(comm, error)) && join(link, device, logger, error)) {
-        link->from.spans = spans;
-        link->to.spans = spans + link->size;
+    struct arena *arena = &link->arena;
+    struct comm_span *spans = arena_alloc(arena, link->size, 3 * sizeof *spans, "the ranks", error);
+    struct block *blocks =
+        spans ? arena_alloc(arena, link->size, 2 * sizeof *blocks, "the ranks", error) : NULL;
+    if (blocks && (link->request = comm_request_new(comm, error)) && join(link, device, logger, error)) {
+        link->from = (struct link_side){.blocks = blocks, .spans = spans};
+        link->to = (struct link_side){.blocks = blocks + link->size, .spans = spans + link->size};
         link->shares = link->to.spans + link->size;
         return link;
     }
@@ -128,8 +129,9 @@ static bool same_block(struct block a, struct block b) {
 }
 
 /* Gives each other rank's block its span. One that goes to a run of ranks is packed once. */
-static void place_blocks(const struct link *link, struct link_side *side, const struct block *blocks) {
+static void place_blocks(const struct link *link, struct link_side *side) {
     const struct exchange_op *op = &link->open;
+    const struct block *blocks = side->blocks;
     side->in_place = !op->int8;
     for (int rank = 0; rank < link->size; rank++)
         side->in_place &= rank == link->rank || blocks[rank].rows <= 1;
@@ -153,7 +155,7 @@ static void pack_blocks(const struct link *link) {
     const struct link_side *from = &link->from;
     size_t done = 0;
     for (int rank = 0; rank < link->size; rank++) {
-        const struct block block = op->sent[rank];
+        const struct block block = from->blocks[rank];
         if (from->spans[rank].bytes == 0 || from->spans[rank].offset < done) continue;
         for (int row = 0; row < block.rows; row++, done += row_bytes(op, block))
             if (op->int8)
@@ -167,7 +169,7 @@ static void unpack_blocks(const struct link *link) {
     const struct exchange_op *op = &link->open;
     const struct link_side *to = &link->to;
     for (int rank = 0; rank < link->size; rank++) {
-        const struct block block = link->awaited[rank];
+        const struct block block = to->blocks[rank];
         const char *packed = to->packed + to->spans[rank].offset;
         for (int row = 0; to->spans[rank].bytes && row < block.rows; row++, packed += row_bytes(op, block))
             if (op->int8)
@@ -178,13 +180,20 @@ static void unpack_blocks(const struct link *link) {
 }
 
 static void fetch_input(struct link *link, struct device *device) {
-    const struct exchange_op *op = &link->open;
     int rows = 0;
-    for (int rank = 0; rank < link->size; rank++)
-        if (!block_is_empty(op->sent[rank])) rows = MAX(rows, op->sent[rank].first_row + op->sent[rank].rows);
+    for (const struct block *block = link->from.blocks; block < link->from.blocks + link->size; block++)
+        if (!block_is_empty(*block)) rows = MAX(rows, block->first_row + block->rows);
     ud_error error;
-    if (rows && !device->ops->read_rows(device, op->in, rows, link->from.copy, &error))
+    if (rows && !device->ops->read_rows(device, link->open.in, rows, link->from.copy, &error))
         link_fail(link, &error);
+}
+
+/* A rank that has made room waits for something to come, so a block that is not filled at all goes as a byte.
+ */
+static void mark_unfilled(const struct link *link) {
+    for (int rank = 0; rank < link->size; rank++)
+        if (rank != link->rank && !block_is_empty(link->open.sent[rank]) && link->from.spans[rank].bytes == 0)
+            link->from.spans[rank].bytes = 1;
 }
 
 static void start_transfer(struct link *link) {
@@ -207,13 +216,13 @@ static void start_on_host(struct link *link, struct device *device) {
     if (!device->ops->host_rows) fetch_input(link, device);
     link->from.rows = rows_of(device, op->in, op->in_width, link->from.copy);
     link->to.rows = rows_of(device, op->out, op->out_width, link->to.copy);
-    memcpy(link->awaited, op->received, link->size * sizeof *link->awaited);
-    place_blocks(link, &link->from, op->sent);
-    place_blocks(link, &link->to, op->received);
+    place_blocks(link, &link->from);
+    place_blocks(link, &link->to);
     if (!link->from.in_place) pack_blocks(link);
+    mark_unfilled(link);
     start_transfer(link);
 
-    const struct block own = op->sent[link->rank];
+    const struct block own = link->from.blocks[link->rank];
     for (int row = 0; own.columns && row < own.rows; row++)
         memcpy(block_row(link->to.rows, op->received[link->rank], row), block_row(link->from.rows, own, row),
                own.columns * sizeof(float));
@@ -235,14 +244,22 @@ void link_exchange(struct link *link, struct device *device, const struct exchan
     link->open.int8 &= int8_row_bytes(op->in_width) < op->in_width * sizeof(float);
     link->is_open = op->deferred;
     link->traffic.collectives++;
-    for (int rank = 0; rank < link->size; rank++)
-        if (rank != link->rank) link->traffic.bytes += block_bytes(&link->open, op->sent[rank]);
+    for (int rank = 0; rank < link->size; rank++) {
+        link->from.blocks[rank] = op->sent[rank];
+        link->to.blocks[rank] = op->received[rank];
+        if (op->filled && !link->peers) link->from.blocks[rank].rows = op->filled[rank];
+        if (rank != link->rank) link->traffic.bytes += block_bytes(&link->open, link->from.blocks[rank]);
+    }
     if (link->peers) {
         device->ops->exchange(device, link->peers, op);
         return;
     }
     start_on_host(link, device);
     if (!op->deferred) finish_on_host(link, device);
+}
+
+void link_trim(struct link *link, int rank, int rows) {
+    link->to.blocks[rank].rows = rows;
 }
 
 void link_finish(struct link *link, struct device *device) {

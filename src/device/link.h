@@ -27,6 +27,9 @@ bool link_is_on_device(const struct link *link);
 
 void link_exchange(struct link *link, struct device *device, const struct exchange_op *op);
 
+/* During a deferred exchange, once it is known: only so many of the rows from `rank` matter. */
+void link_trim(struct link *link, int rank, int rows);
+
 /* Ends a deferred exchange. */
 void link_finish(struct link *link, struct device *device);
 

@@ -1,5 +1,7 @@
 #include "layers/embedding.h"
 
+#include <assert.h>
+
 size_t embedding_row_bytes(const struct embedding *embedding, int hidden_size) {
     return embedding_is_cut(embedding) ? 2 * sizeof(float) * hidden_size : 0;
 }
@@ -27,6 +29,7 @@ const struct batch *embedding_prepare(struct embedding *embedding, const struct 
             embedding->places[row] = place++;
         }
     }
+    assert(embedding->edges[embedding->tokens.ways] == batch->row_count); /* a pick needs the whole table */
     embedding->batch = *batch;
     embedding->batch.tokens = embedding->own_tokens;
     return &embedding->batch;

@@ -54,15 +54,9 @@ const struct device_buffer *mesh_move(const struct mesh *mesh, const struct move
         .out_rows = wants.rows,
         .sent = sent,
         .received = received,
-        .int8 = move->int8,
-        .deferred = move->deferred,
     };
     link_exchange(mesh->link, mesh->device, &op);
     return move->out;
-}
-
-void mesh_finish(const struct mesh *mesh) {
-    if (mesh->link) link_finish(mesh->link, mesh->device);
 }
 
 static void multiply(struct device *device, int rows, const struct device_groups *groups,

@@ -26,7 +26,6 @@ struct move {
     struct spread from;
     struct device_buffer *out; /* NULL or `in` where the two spreads are the same, as on one rank */
     struct spread to;
-    bool int8, deferred; /* as in exchange_op */
 };
 
 /* Between the two products of an MLP. */
@@ -69,9 +68,6 @@ static inline const struct device_buffer *mesh_gather(const struct mesh *mesh, c
                                                       struct spread from, struct device_buffer *out) {
     return mesh_move(mesh, &(struct move){.in = in, .from = from, .out = out, .to = spread_whole(from)});
 }
-
-/* Ends a deferred move, if one is under way. */
-void mesh_finish(const struct mesh *mesh);
 
 /* As device_mlp, with both matrices cut. `gated` is how op->gated is spread. Rounding a row needs all of it,
  * so it is gathered into `whole` first; that is NULL if nothing is cut. */

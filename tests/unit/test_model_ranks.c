@@ -60,7 +60,7 @@ static const struct {
     {{19, 0}, {5, 0}},
     {{53, 53}, {3, 1}, {7, 0}, {1, 1}},
     {{1, 1}, {1, 1}, {1, 1}, {1, 1}},
-    {{0, 0}, {1, 1}},
+    {{0, 0}, {0, 0}, {1, 1}},
 };
 enum { STEPS = COUNT_OF(script), DECODE = 2 };
 
@@ -452,20 +452,21 @@ static void rounds_and_bytes_are_as_documented(void **state) {
     assert_int_equal(assert_same(ranks, CPU)->traffic[DECODE].collectives, 3 * LAYERS);
 }
 
-/* With two experts and one choice, the first rank sends either a token's row or the output for the other's.
- */
+/* The first rank has the last step's one token, and sends its row in the layers where it chooses the second
+ * expert. It is sent no rows, so it returns none. */
 static void rows_go_as_int8_only_to_experts_that_take_it(void **state) {
     (void)state;
-    const struct model_ranks ranks = {
-        .size = 2, .attention_groups = 2, .dispatch = DISPATCH_LOW_LATENCY, .head_by_group = true};
     const char *const schemes[] = {"w8a8_int8", "mxfp8"};
     for (int i = 0; i < 2; i++) {
         expect(&(struct subject){.family = wide_experts, .quantization = schemes[i]});
-        const size_t row = HIDDEN * sizeof(float),
-                     sent = (i ? row : int8_row_bytes(HIDDEN)) + sizeof(int32_t);
-        const size_t returned =
-            assert_same(ranks, CPU)->traffic[DECODE].bytes - sent * LAYERS * SEQUENCES / 2;
-        assert_true(returned % row == 0 && returned <= row * LAYERS * SEQUENCES / 2);
+        for (enum dispatch_mode mode = DISPATCH_NORMAL; mode <= DISPATCH_LOW_LATENCY; mode++) {
+            const struct model_ranks ranks = {
+                .size = 2, .attention_groups = 2, .dispatch = mode, .head_by_group = true};
+            const size_t row = i ? HIDDEN * sizeof(float) : int8_row_bytes(HIDDEN);
+            const size_t numbers = LAYERS * sizeof(int32_t) * (mode == DISPATCH_NORMAL ? 2 : 1);
+            const size_t rows = assert_same(ranks, CPU)->traffic[STEPS - 1].bytes - numbers;
+            assert_true(rows % row == 0 && rows > 0 && rows < LAYERS * row);
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 /* Each rank routes tokens of its own, and their rows travel to the ranks that have their experts.
  *
- *   normal        The counts go first. Then a row goes for each token and expert, to that expert's rank
- * alone. low latency   Every rank has room for one row of every token, whatever the routing. So rows and
- * choices go to all ranks in a single round, and each takes the rows that chose its experts.
+ * In normal mode the counts go first. Then a row goes for each token and expert, to that expert's rank.
+ *
+ * In low-latency mode each rank has room for one row of every token, whatever the routing. So a token's row
+ * goes at once to each rank that it chose, in the same round as the choices that say what it is for.
  *
  * After either, all know how many rows each rank has for each expert, and the way back is the same. */
 #include "layers/moe/traffic.h"
@@ -17,6 +18,11 @@ static bool reserve(struct dispatcher *dispatcher, const struct expert_shape *sh
     int32_t **per_pair[] = {&traffic->choices, &traffic->sources, &traffic->arrivals};
     for (size_t i = 0; i < COUNT_OF(per_pair); i++)
         if (!(*per_pair[i] = arena_alloc(arena, max_pairs, sizeof(int32_t), "routing", error))) return false;
+    if (!(traffic->homes = arena_alloc(arena, shape->experts, sizeof(int), "routing", error))) return false;
+    for (int rank = 0; rank < dispatcher->mesh.size; rank++) {
+        const struct share experts = experts_of_group(&dispatcher->ranks, shape->experts, rank);
+        for (int i = 0; i < experts.count; i++) traffic->homes[experts.first + i] = rank;
+    }
     return (traffic->weights = arena_alloc(arena, max_pairs, sizeof(float), "routing", error)) &&
            (traffic->cursors = arena_alloc(arena, shape->experts, sizeof(int), "routing", error)) &&
            (traffic->arrived = device->ops->new_buffer(device, max_pairs, shape->hidden_size, false, error));
@@ -70,23 +76,31 @@ static int rows_in(const struct block *blocks, int ranks) {
     return blocks[ranks - 1].first_row + blocks[ranks - 1].rows;
 }
 
-/* sorted -> arrived, or back */
-static void carry_rows(const struct dispatcher *dispatcher, bool back) {
+/* sorted -> arrived */
+static struct exchange_op rows_out(const struct dispatcher *dispatcher) {
     const struct expert_traffic *traffic = dispatcher->traffic;
-    const struct block *received = back ? traffic->sent : traffic->received;
-    const struct exchange_op op = {
-        .kind = EXCHANGE_ANY,
-        .in = back ? traffic->arrived : traffic->sorted,
-        .out = back ? traffic->sorted : traffic->arrived,
-        .in_width = traffic->hidden_size,
-        .out_width = traffic->hidden_size,
-        .out_rows = rows_in(received, dispatcher->mesh.size),
-        .sent = back ? traffic->received : traffic->sent,
-        .received = received,
-        .int8 = !back && dispatcher->int8,
-        .deferred = back && dispatcher->ranks.overlap_shared,
-    };
-    link_exchange(dispatcher->mesh.link, dispatcher->device, &op);
+    return (struct exchange_op){.kind = EXCHANGE_ANY,
+                                .in = traffic->sorted,
+                                .out = traffic->arrived,
+                                .in_width = traffic->hidden_size,
+                                .out_width = traffic->hidden_size,
+                                .out_rows = rows_in(traffic->received, dispatcher->mesh.size),
+                                .sent = traffic->sent,
+                                .received = traffic->received,
+                                .int8 = dispatcher->int8};
+}
+
+static struct exchange_op rows_back(const struct dispatcher *dispatcher) {
+    const struct expert_traffic *traffic = dispatcher->traffic;
+    return (struct exchange_op){.kind = EXCHANGE_ANY,
+                                .in = traffic->arrived,
+                                .out = traffic->sorted,
+                                .in_width = traffic->hidden_size,
+                                .out_width = traffic->hidden_size,
+                                .out_rows = rows_in(traffic->sent, dispatcher->mesh.size),
+                                .sent = traffic->received,
+                                .received = traffic->sent,
+                                .deferred = dispatcher->ranks.overlap_shared};
 }
 
 /* ---- Normal ---- */
@@ -120,38 +134,70 @@ static void read_choices(const struct dispatcher *dispatcher, int rows, int32_t 
     for (int i = 0; i < pairs; i++) choices[i] = i % dispatcher->top_k;
 }
 
+static bool goes_to(const struct dispatcher *dispatcher, int token, int rank) {
+    const struct expert_traffic *traffic = dispatcher->traffic;
+    for (int i = 0; i < dispatcher->top_k; i++)
+        if (traffic->homes[traffic->choices[token * dispatcher->top_k + i]] == rank) return true;
+    return false;
+}
+
+/* The sort has given each pair its place, so `sorted` is free to hold what is sent. */
+static void start_tokens(const struct dispatcher *dispatcher, const struct device_buffer *in) {
+    struct device *device = dispatcher->device;
+    struct expert_traffic *traffic = dispatcher->traffic;
+    const struct mesh *mesh = &dispatcher->mesh;
+    const struct share own = spread_rows(dispatcher->tokens, mesh->rank);
+    int filled[MAX_STAGE_RANKS], rows = 0;
+    for (int rank = 0; rank < mesh->size; rank++) {
+        const struct share tokens = spread_rows(dispatcher->tokens, rank);
+        traffic->sent[rank] = (struct block){rows, own.count, 0, traffic->hidden_size};
+        traffic->received[rank] = (struct block){tokens.first, tokens.count, 0, traffic->hidden_size};
+        for (int row = 0; row < own.count; row++)
+            if (goes_to(dispatcher, own.first + row, rank)) traffic->sources[rows++] = row;
+        filled[rank] = rows - traffic->sent[rank].first_row;
+    }
+    device->ops->gather_rows(device, in, traffic->sources, rows, traffic->sorted);
+    struct exchange_op op = rows_out(dispatcher);
+    op.filled = filled;
+    op.deferred = true;
+    link_exchange(mesh->link, device, &op);
+}
+
 static void share_tokens(struct dispatcher *dispatcher, int rows, const struct device_buffer *in) {
     struct expert_traffic *traffic = dispatcher->traffic;
     const struct mesh *mesh = &dispatcher->mesh;
-    const int all[] = {0, dispatcher->tokens.edges[mesh->size]};
+    const int *tokens = dispatcher->tokens.edges;
     int edges[MAX_STAGE_RANKS + 1] = {0};
-    for (int rank = 0; rank <= mesh->size; rank++)
-        edges[rank] = dispatcher->tokens.edges[rank] * dispatcher->top_k;
+    for (int rank = 0; rank <= mesh->size; rank++) edges[rank] = tokens[rank] * dispatcher->top_k;
     read_choices(dispatcher, rows, traffic->choices + edges[mesh->rank]);
-    mesh_move(mesh, &(struct move){in,
-                                   dispatcher->tokens,
-                                   traffic->arrived,
-                                   {all, mesh->size, uncut(traffic->hidden_size)},
-                                   dispatcher->int8,
-                                   true});
+    start_tokens(dispatcher, in);
     link_share(mesh->link, traffic->choices, edges);
-    mesh_finish(mesh);
 
     memset(traffic->table, 0, (size_t)mesh->size * traffic->experts * sizeof *traffic->table);
-    for (int rank = 0; rank < mesh->size; rank++)
+    for (int rank = 0; rank < mesh->size; rank++) {
+        int filled = 0;
         for (int pair = edges[rank]; pair < edges[rank + 1]; pair++)
             counts_of(traffic, rank)[traffic->choices[pair]]++;
+        for (int token = tokens[rank]; token < tokens[rank + 1]; token++)
+            filled += goes_to(dispatcher, token, mesh->rank);
+        link_trim(mesh->link, rank, filled);
+    }
+    link_finish(mesh->link, dispatcher->device);
 }
 
-/* Here `arrived` has a row for each token. */
+/* Here `arrived` has room for all tokens, and each rank's room starts with those that chose this one. */
 static void choose_tokens(const struct dispatcher *dispatcher) {
     struct expert_traffic *traffic = dispatcher->traffic;
-    const int pairs = dispatcher->tokens.edges[dispatcher->mesh.size] * dispatcher->top_k;
+    const int *tokens = dispatcher->tokens.edges;
     rewind_cursors(traffic);
-    for (int pair = 0; pair < pairs; pair++) {
-        const int i = traffic->choices[pair] - traffic->own.first;
-        if (i >= 0 && i < traffic->own.count)
-            traffic->sources[traffic->cursors[i]++] = pair / dispatcher->top_k;
+    for (int rank = 0; rank < dispatcher->mesh.size; rank++) {
+        for (int token = tokens[rank], row = token; token < tokens[rank + 1]; token++) {
+            for (int pair = token * dispatcher->top_k; pair < (token + 1) * dispatcher->top_k; pair++) {
+                const int i = traffic->choices[pair] - traffic->own.first;
+                if (i >= 0 && i < traffic->own.count) traffic->sources[traffic->cursors[i]++] = row;
+            }
+            row += goes_to(dispatcher, token, dispatcher->mesh.rank);
+        }
     }
 }
 
@@ -176,10 +222,11 @@ static void dispatch(struct dispatcher *dispatcher, int rows, const struct devic
         share_counts(dispatcher, rows);
     const int batch_rows = plan_blocks(dispatcher);
     order_arrivals(traffic, dispatcher->mesh.size);
+    const struct exchange_op op = rows_out(dispatcher);
     if (low_latency)
         choose_tokens(dispatcher);
     else
-        carry_rows(dispatcher, false);
+        link_exchange(dispatcher->mesh.link, device, &op);
     device->ops->gather_rows(device, traffic->arrived, traffic->sources, batch_rows, dispatcher->batch.rows);
     device->ops->write_groups(device, dispatcher->batch.groups, traffic->counts, GROUP_LIST_COUNTS);
 }
@@ -189,7 +236,8 @@ static void send_back(struct dispatcher *dispatcher) {
     const struct expert_traffic *traffic = dispatcher->traffic;
     device->ops->gather_rows(device, dispatcher->batch.out, traffic->arrivals,
                              rows_in(traffic->received, dispatcher->mesh.size), traffic->arrived);
-    carry_rows(dispatcher, true);
+    const struct exchange_op op = rows_back(dispatcher);
+    link_exchange(dispatcher->mesh.link, device, &op);
 }
 
 const struct dispatcher_ops all_to_all_dispatcher = {reserve, dispatch, send_back, traffic_combine};

@@ -10,8 +10,11 @@ bool traffic_reserve(struct dispatcher *dispatcher, const struct expert_shape *s
     traffic->hidden_size = shape->hidden_size;
     traffic->own = experts_of_group(ranks, shape->experts, ranks->rank / team_size(ranks, TEAM_EXPERTS));
     dispatcher->traffic = traffic;
+    /* A low-latency block has room for all of a rank's tokens, and the last may reach one row past the pairs.
+     */
     return local_dispatcher.reserve(dispatcher, shape, max_pairs, error) &&
-           (traffic->sorted = device->ops->new_buffer(device, max_pairs, shape->hidden_size, false, error)) &&
+           (traffic->sorted =
+                device->ops->new_buffer(device, max_pairs + 1, shape->hidden_size, false, error)) &&
            (traffic->groups = device->ops->new_groups(device, shape->experts, error)) &&
            (traffic->table = arena_alloc(dispatcher->arena, ranks->size, shape->experts * sizeof(int32_t),
                                          "routing", error)) &&
@@ -53,6 +56,6 @@ void traffic_combine(struct dispatcher *dispatcher, int rows, struct shared_outp
                      struct device_buffer *out) {
     const struct combine_op op = {dispatcher->traffic->returned, dispatcher->routes, shared.rows, shared.gate,
                                   out};
-    mesh_finish(&dispatcher->mesh);
+    link_finish(dispatcher->mesh.link, dispatcher->device);
     dispatcher->device->ops->combine(dispatcher->device, rows, &op);
 }

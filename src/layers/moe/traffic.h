@@ -20,6 +20,7 @@ struct expert_traffic {
     float *weights;
     int32_t *sources;  /* for each row of the batch, its row in `arrived` */
     int32_t *arrivals; /* and the reverse */
+    int *homes;        /* the rank of each expert */
     int *cursors;      /* for each expert */
     struct block sent[MAX_STAGE_RANKS], received[MAX_STAGE_RANKS]; /* of `sorted` and of `arrived` */
 };
