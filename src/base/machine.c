@@ -1,8 +1,8 @@
 #include "base/machine.h"
 
+#include <dirent.h>
 #include <limits.h>
 #include <math.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -75,19 +75,45 @@ static double tightest_limit(const char *root, group_limit *limit) {
     return tightest;
 }
 
-int machine_cores(const char *root) {
-    cpu_set_t allowed, cores;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) memset(&allowed, 0xFF, sizeof allowed);
-    CPU_ZERO(&cores);
+static short core_of(const char *root, int cpu) {
+    char name[96];
+    snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
+    const double first_sibling = read_number(root, name, "");
+    return (short)(first_sibling >= 0 && first_sibling < CPU_SETSIZE ? first_sibling : cpu);
+}
+
+/* A processor's folder has a link named after its node. */
+static short node_of(const char *root, int cpu) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/sys/devices/system/cpu/cpu%d", root, cpu);
+    DIR *folder = opendir(path);
+    long node = 0;
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (strncmp(entry->d_name, "node", 4) == 0) node = strtol(entry->d_name + 4, NULL, 10);
+    if (folder) closedir(folder);
+    return (short)(node >= 0 && node < CPU_SETSIZE ? node : 0);
+}
+
+void machine_read_topology(const char *root, struct machine_topology *topology) {
+    *topology = (struct machine_topology){.quota = tightest_limit(root, cores_of_group)};
+    if (sched_getaffinity(0, sizeof topology->allowed, &topology->allowed) != 0)
+        memset(&topology->allowed, 0xFF, sizeof topology->allowed);
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &allowed)) continue;
-        char name[96];
-        snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
-        double first_sibling = read_number(root, name, "");
-        CPU_SET(first_sibling >= 0 && first_sibling < CPU_SETSIZE ? (int)first_sibling : cpu, &cores);
+        if (!CPU_ISSET(cpu, &topology->allowed)) continue;
+        topology->core[cpu] = core_of(root, cpu);
+        topology->node[cpu] = node_of(root, cpu);
     }
+}
+
+int machine_cores(const char *root) {
+    struct machine_topology topology;
+    machine_read_topology(root, &topology);
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &topology.allowed)) CPU_SET(topology.core[cpu], &cores);
     /* Rounding a quota up would get every thread throttled in each period. */
-    return (int)fmax(1, floor(fmin(CPU_COUNT(&cores), tightest_limit(root, cores_of_group))));
+    return (int)fmax(1, floor(fmin(CPU_COUNT(&cores), topology.quota)));
 }
 
 static double room_under_limit(const char *root, int resource, const char *usage_key) {

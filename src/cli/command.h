@@ -26,6 +26,10 @@ struct command {
     bool serves; /* its help shows the server's flags, and it logs at info rather than QUIET_LOG_LEVEL */
     bool model_optional; /* it runs without one too */
     bool samples;        /* it takes the sampling flags */
+    bool one_rank;       /* it refuses more */
+
+    /* Optional. Changes the settings, on every rank. What follows runs on the first alone. */
+    void (*adjust)(struct invocation *invocation);
 
     /* Optional. A failure here is a usage error. */
     bool (*check)(const struct invocation *invocation, ud_error *error);

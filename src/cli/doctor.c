@@ -196,5 +196,6 @@ const struct command doctor_command = {
     .summary = "Describe this machine, and test a device against the CPU.",
     .usage = "[MODEL] [FLAGS]",
     .model_optional = true,
+    .one_rank = true,
     .run = run,
 };

@@ -4,9 +4,12 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/follow.h"
 #include "cli/help.h"
 #include "cli/reply.h"
+#include "comm/spawned.h"
 #include "settings/arguments.h"
+#include "settings/parallel.h"
 
 enum { EXIT_USAGE = 2, MAX_FLAG_SETS = 4 };
 
@@ -81,6 +84,12 @@ static bool read_flags(struct launch *launch, char *const *arguments, ud_error *
     return read;
 }
 
+static bool check_ranks(const struct command *command, const struct settings *settings, ud_error *error) {
+    return !command->one_rank || parallel_world_size(settings) == 1 ||
+           FAIL(error, UD_ERR_UNSUPPORTED,
+                "%s runs on one rank; leave out --tp-size, --pp-size and --dp-size", command->name);
+}
+
 static int launch_run(struct launch *launch, char *const *arguments, ud_error *error) {
     const struct command *command = launch->command;
     struct settings *settings = &launch->invocation.settings;
@@ -92,8 +101,12 @@ static int launch_run(struct launch *launch, char *const *arguments, ud_error *e
     }
     if ((settings->model_path || !command->model_optional) && !settings_check(settings, error))
         return EXIT_USAGE;
-    if (command->check && !command->check(&launch->invocation, error)) return EXIT_USAGE;
+    if (!check_ranks(command, settings, error)) return EXIT_USAGE;
     if (!settings_read_environment(settings, environ, error)) return EXIT_FAILURE;
+    if (parallel_is_launched(settings)) spawned_greet_hydra();
+    if (command->adjust) command->adjust(&launch->invocation);
+    if (parallel_is_follower(settings)) return follow(settings, error);
+    if (command->check && !command->check(&launch->invocation, error)) return EXIT_USAGE;
     settings_log_inert(settings);
     return command->run(&launch->invocation, error) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
@@ -129,6 +142,7 @@ static int run_program(char *const *arguments, ud_error *error) {
     }
     if (strcmp(first, "help") == 0 && arguments[1])
         return run_command(arguments[1], (char *[]){"--help", NULL}, error);
+    if (strcmp(first, "rank") == 0) return follow_as_spawned(error);
     if (strcmp(first, "--version") == 0)
         printf("updraft %s\n", ud_version());
     else if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0)
@@ -142,6 +156,6 @@ int main(int argc, char **argv) {
     ud_error error = {0};
     int status = run_program(argv + (argc > 0), &error);
     if (status == EXIT_SUCCESS && !stdout_flush(&error)) status = EXIT_FAILURE;
-    if (status != EXIT_SUCCESS) fprintf(stderr, "updraft: %s\n", error.message);
+    if (status != EXIT_SUCCESS && *error.message) fprintf(stderr, "updraft: %s\n", error.message);
     return status;
 }

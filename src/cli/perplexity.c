@@ -9,6 +9,7 @@
 #include "cli/command.h"
 #include "cli/meter.h"
 #include "engine/offline/scoring.h"
+#include "settings/parallel.h"
 
 enum { MAX_TEXT_BYTES = 256 << 20, MAX_WINDOW = 1 << 24 };
 
@@ -67,19 +68,18 @@ static bool read_text(const char *path, struct buffer *text, ud_error *error) {
            FAIL(error, UD_ERR_INVALID, "%s is not UTF-8 text; save it as UTF-8", source);
 }
 
-/* One window at a time needs little of the KV pool, which leaves room for a second model. These settings only
- * borrow their strings. */
-static struct settings model_settings(const struct invocation *invocation) {
-    struct settings settings = invocation->settings;
-    settings.max_total_tokens = ((const struct perplexity_options *)invocation->options)->window;
-    settings.max_running_requests = 1;
-    return settings;
+/* One window at a time needs little of the KV pool, which leaves room for a second model. */
+static void adjust(struct invocation *invocation) {
+    invocation->settings.max_total_tokens = ((const struct perplexity_options *)invocation->options)->window;
+    invocation->settings.max_running_requests = 1;
 }
 
-/* The reference is spared the flags whose cost is being measured, and those that are about other files. */
+/* The reference is spared the flags whose cost is being measured, and those that are about other files. It
+ * runs on one rank. These settings only borrow their strings. */
 static struct settings reference_settings(const struct invocation *invocation) {
     const struct perplexity_options *options = invocation->options;
-    struct settings settings = model_settings(invocation);
+    struct settings settings = invocation->settings;
+    parallel_turn_off(&settings);
     if (strcmp(options->reference, settings.model_path) != 0) {
         settings.model_path = options->reference;
         settings.tokenizer_path = settings.hub.revision = NULL;
@@ -121,7 +121,7 @@ static void print_scores(const struct text_scores *scores, bool json) {
 
 static bool score(const struct invocation *invocation, ud_text text, ud_error *error) {
     const struct perplexity_options *options = invocation->options;
-    struct settings settings = model_settings(invocation);
+    struct settings settings = invocation->settings;
     ud_engine *engine = engine_open(&settings, error), *reference = NULL;
     bool scored = engine != NULL;
     if (scored && options->reference) {
@@ -157,6 +157,7 @@ const struct command perplexity_command = {
     .flags = flags,
     .flag_count = COUNT_OF(flags),
     .options_size = sizeof(struct perplexity_options),
+    .adjust = adjust,
     .check = check,
     .run = run,
 };

@@ -78,6 +78,7 @@ const struct command quantize_command = {
     .flags = flags,
     .flag_count = COUNT_OF(flags),
     .options_size = sizeof(struct quantize_options),
+    .one_rank = true,
     .check = check,
     .run = run,
 };

@@ -81,6 +81,9 @@ int comm_rank(const struct comm_group *group);
 int comm_size(const struct comm_group *group);
 int comm_world_rank(const struct comm_group *group, int member);
 
+/* Whether a member is on this host. */
+bool comm_is_near(const struct comm_group *group, int member);
+
 /* What this rank has started. What it keeps for itself, as in a group of one, does not count. */
 struct comm_counters {
     uint64_t collectives, messages; /* messages: sends outside collectives */

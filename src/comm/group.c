@@ -108,6 +108,11 @@ int comm_world_rank(const struct comm_group *group, int member) {
     return group->members[member];
 }
 
+bool comm_is_near(const struct comm_group *group, int member) {
+    const struct transport *transport = group->world->transport;
+    return !transport || transport->bells[group->members[member]];
+}
+
 struct comm_counters comm_group_counters(const struct comm_group *group) {
     return (struct comm_counters){atomic_load(&group->collectives), atomic_load(&group->messages),
                                   atomic_load(&group->bytes_sent)};

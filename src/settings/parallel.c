@@ -60,7 +60,7 @@ bool parallel_is_launched(const struct settings *settings) {
 
 bool parallel_is_follower(const struct settings *settings) {
     const struct parallel_settings *given = &settings->parallel;
-    return (parallel_is_launched(settings) ? given->launched_rank : given->node_rank) > 0;
+    return given->spawned || (parallel_is_launched(settings) ? given->launched_rank : given->node_rank) > 0;
 }
 
 int parallel_first_rank(const struct settings *settings, int node) {
@@ -73,8 +73,7 @@ void parallel_turn_off(struct settings *settings) {
     given->nodes = 1;
     given->node_rank = 0;
     given->dp_attention = given->dp_lm_head = false;
-    json_decref(given->numa_nodes);
-    given->numa_nodes = NULL;
+    given->launched_size = 0;
 }
 
 static bool check_divides(const char *name, int parts, int64_t tp_size, ud_error *error) {
@@ -147,4 +146,36 @@ bool parallel_check(const struct settings *settings, ud_error *error) {
     return check_divides("ep-size", expert_parts(given), given->tp_size, error) &&
            check_attention(given, error) && check_hosts(given, (int)world_size, error) &&
            check_numa_nodes(given->numa_nodes, error);
+}
+
+/* Where files and processors are may differ from host to host. What shapes a step may not. */
+static bool must_agree(const struct flag *flag) {
+    static const char *const groups[] = {"Model", "Memory and scheduling", "Speculative decoding",
+                                         "Parallelism"};
+    const char *own =
+        "model-path tokenizer-path download-dir speculative-draft-model-path mem-fraction-static "
+        "node-rank dist-init-addr dist-timeout gpu-id-step numa-node";
+    for (ud_text name; (name = flag_next_word(&own, " ")).length;)
+        if (strlen(flag->name) == name.length && strncmp(flag->name, name.data, name.length) == 0)
+            return false;
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
+        if (strcmp(flag->group, groups[i]) == 0) return true;
+    return strcmp(flag->name, "device") == 0;
+}
+
+bool parallel_check_agreement(const struct settings *settings, const struct settings *first,
+                              ud_error *error) {
+    const struct flag_set ours = settings_flags((struct settings *)settings),
+                          theirs = settings_flags((struct settings *)first);
+    for (const struct flag *flag = ours.flags; flag < ours.flags + ours.count; flag++) {
+        if (!must_agree(flag)) continue;
+        json_t *our_value = flag_value(&ours, flag), *their_value = flag_value(&theirs, flag);
+        const bool same = json_equal(our_value, their_value);
+        json_decref(our_value);
+        json_decref(their_value);
+        if (!same)
+            return FAIL(error, UD_ERR_INVALID, "--%s differs from rank 0's; give every rank the same",
+                        flag->name);
+    }
+    return true;
 }

@@ -39,6 +39,9 @@ struct rank_place {
 
 bool parallel_check(const struct settings *settings, ud_error *error);
 
+/* Whether a rank can work with the one that has the `first` settings. */
+bool parallel_check_agreement(const struct settings *settings, const struct settings *first, ud_error *error);
+
 /* These take settings that parallel_check has passed. */
 int parallel_world_size(const struct settings *settings);
 struct rank_place parallel_place(const struct settings *settings, int world_rank);

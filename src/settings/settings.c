@@ -7,15 +7,14 @@
 #include "settings/parallel.h"
 #include "settings/speculation.h"
 
-/* The strings that the environment sets and no flag does. */
-static const size_t environment_strings[] = {
-    offsetof(struct settings, hub.endpoint), offsetof(struct settings, hub.token),
-    offsetof(struct settings, hub.ca_file), offsetof(struct settings, hub.ca_dir),
-    offsetof(struct settings, ascend_home)};
-
-static char **string_at(const struct settings *settings, size_t offset) {
-    return (char **)((char *)settings + offset);
-}
+const struct settings_variable settings_variables[] = {
+    {"HF_ENDPOINT", offsetof(struct settings, hub.endpoint)},
+    {"HF_TOKEN", offsetof(struct settings, hub.token)},
+    {"SSL_CERT_FILE", offsetof(struct settings, hub.ca_file)},
+    {"SSL_CERT_DIR", offsetof(struct settings, hub.ca_dir)},
+    {"ASCEND_HOME_PATH", offsetof(struct settings, ascend_home)},
+    {NULL, 0},
+};
 
 static struct flag_set flags_to_read(const struct settings *settings) {
     return settings_flags((struct settings *)settings);
@@ -48,8 +47,8 @@ bool settings_copy(struct settings *copy, const struct settings *settings, ud_er
     *copy = *settings;
     bool owned = own_json(&copy->given);
     owned &= own_json(&copy->inert_variables);
-    for (size_t i = 0; i < COUNT_OF(environment_strings); i++)
-        owned &= own_string(string_at(copy, environment_strings[i]));
+    for (const struct settings_variable *at = settings_variables; at->name; at++)
+        owned &= own_string(settings_variable_in(copy, at));
 
     struct flag_set set = settings_flags(copy);
     for (const struct flag *flag = set.flags; flag < set.flags + set.count; flag++) {
@@ -64,8 +63,8 @@ bool settings_copy(struct settings *copy, const struct settings *settings, ud_er
 void settings_free(struct settings *settings) {
     struct flag_set set = settings_flags(settings);
     flags_free(&set);
-    for (size_t i = 0; i < COUNT_OF(environment_strings); i++)
-        free(*string_at(settings, environment_strings[i]));
+    for (const struct settings_variable *at = settings_variables; at->name; at++)
+        free(*settings_variable_in(settings, at));
     json_decref(settings->given);
     json_decref(settings->inert_variables);
     *settings = (struct settings){0};

@@ -51,6 +51,7 @@ struct parallel_settings {
     json_t *numa_nodes;
 
     int launched_rank, launched_size; /* from the variables of mpiexec or srun; else 0 */
+    bool spawned;                     /* by another process of Updraft */
 };
 
 enum { MAX_NO_REPEAT_NGRAM = 1024 };
@@ -170,3 +171,15 @@ struct flag_set settings_flags(struct settings *settings);
 
 /* The group of the flags that only the server reads. */
 extern const char settings_server_group[];
+
+/* A string that the environment sets and no flag does. The list ends with a NULL name. */
+struct settings_variable {
+    const char *name;
+    size_t offset;
+};
+extern const struct settings_variable settings_variables[];
+
+static inline char **settings_variable_in(const struct settings *settings,
+                                          const struct settings_variable *variable) {
+    return (char **)((char *)settings + variable->offset);
+}

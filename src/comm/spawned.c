@@ -1,0 +1,92 @@
+#include "comm/spawned.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "comm/roll_call.h"
+#include "settings/packing.h"
+
+/* -1 if it is not set. */
+static int hydra_variable(const char *name) {
+    const char *value = getenv(name);
+    return value ? (int)strtol(value, NULL, 10) : -1;
+}
+
+/* One exchange of PMI-1, the text protocol between an MPI process and its launcher. */
+static bool ask_hydra(int hydra, const char *line, ud_error *error) {
+    char byte = 0;
+    bool open = send(hydra, line, strlen(line), MSG_NOSIGNAL) == (ssize_t)strlen(line);
+    while (open && byte != '\n') open = read(hydra, &byte, 1) == 1;
+    return open || FAIL(error, UD_ERR_IO, "mpiexec has gone");
+}
+
+static const char greeting[] = "cmd=init pmi_version=1 pmi_subversion=1\n";
+
+void spawned_greet_hydra(void) {
+    const int hydra = hydra_variable("PMI_FD");
+    if (hydra >= 0 && hydra_variable("MPI_LOCALRANKID") >= 0) ask_hydra(hydra, greeting, &(ud_error){0});
+}
+
+/* MPI_Init would wait for the other hosts too, but without limit. */
+static bool await_every_host(int hydra, ud_error *error) {
+    return ask_hydra(hydra, greeting, error) && ask_hydra(hydra, "cmd=barrier_in\n", error);
+}
+
+/* The file's offset is shared with the other ranks. */
+static bool read_settings(struct settings *settings, ud_error *error) {
+    struct buffer bytes = {0};
+    char chunk[4096];
+    ssize_t length;
+    while ((length = pread(SETTINGS_FD, chunk, sizeof chunk, (off_t)bytes.length)) > 0 && !bytes.failed)
+        buffer_append(&bytes, chunk, (size_t)length);
+    const bool read = length < 0     ? FAIL_ERRNO(error, errno, "cannot read the settings")
+                      : bytes.failed ? FAIL_MEMORY(error, "the settings")
+                                     : settings_unpack(settings, &bytes, error);
+    buffer_free(&bytes);
+    close(SETTINGS_FD);
+    return read;
+}
+
+/* Our end of the lifeline stays open for as long as the process lives. */
+static bool answer_roll_call(struct roll_call_answer answer, int *lifeline, ud_error *error) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return FAIL_ERRNO(error, errno, "cannot make a socket");
+    *lifeline = ends[0];
+    answer.lifeline = ends[1];
+    const bool sent = roll_call_send(ROLL_CALL_FD, &answer, error);
+    close(ends[1]);
+    close(ROLL_CALL_FD);
+    return sent;
+}
+
+bool spawned_start(struct settings *settings, bool *is_rank, ud_error *error) {
+    const int hydra = hydra_variable("PMI_FD");
+    if (hydra < 0 || !getenv(RANK_PROGRAM_VARIABLE))
+        return FAIL(error, UD_ERR_INVALID,
+                    "'rank' is for Updraft's own use; give --tp-size to another command");
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    *is_rank = hydra_variable("MPI_LOCALRANKID") > 0;
+    const struct roll_call_answer answer = {.rank = hydra_variable("PMI_RANK"),
+                                            .world_size = hydra_variable("PMI_SIZE"),
+                                            .host_ranks = hydra_variable("MPI_LOCALNRANKS"),
+                                            .process = getpid(),
+                                            .hydra = *is_rank ? -1 : hydra};
+    int lifeline;
+    if (!read_settings(settings, error) || !await_every_host(hydra, error) ||
+        !answer_roll_call(answer, &lifeline, error))
+        return false;
+    dup2(LOG_FD, STDERR_FILENO);
+    close(LOG_FD);
+    settings->parallel.spawned = true;
+    if (*is_rank) return true;
+
+    close(hydra);
+    for (char byte; read(lifeline, &byte, 1) < 0 && errno == EINTR;) continue;
+    return true;
+}
