@@ -54,8 +54,11 @@ static ud_request counting(int32_t first, int length, int max_new_tokens) {
 
 static struct client *submit(struct rig *rig, ud_request request) {
     static const int32_t no_tokens[1];
-    const struct request_rules rules = {VOCAB,     CONTEXT, rig->scheduler.options.pages * PAGE, false, 1,
-                                        no_tokens, 0};
+    const struct request_rules rules = {.vocab_size = VOCAB,
+                                        .context_length = CONTEXT,
+                                        .pool_tokens = rig->scheduler.options.pages * PAGE,
+                                        .stream_interval = 1,
+                                        .end_tokens = no_tokens};
     struct client *client = &rig->clients[rig->client_count++];
     ud_error error;
     request.context = client;
@@ -89,7 +92,7 @@ static const struct step *plan(struct rig *rig) {
 static void read_outputs(struct rig *rig) {
     deliver_to_readers(&rig->scheduler);
     for (struct client *client = rig->clients; client < rig->clients + rig->client_count; client++) {
-        const int32_t first = client->generation->request.prompt[0];
+        const int32_t first = client->generation->request.fields.prompt[0];
         for (const ud_output *output; (output = ud_generation_next(client->generation, 0));) {
             const size_t start = output->prompt_tokens + output->completion_tokens - output->token_count;
             for (size_t i = 0; i < output->token_count; i++)
