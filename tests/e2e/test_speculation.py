@@ -5,7 +5,8 @@ import json
 import re
 
 import pytest
-from ascend_kit import GREEDY, assert_all_on_the_device, on_npu
+from ascend_kit import on_npu
+from card_kit import GREEDY, assert_all_on_the_device
 from harness import failure, run, serve
 from serving import stream
 from tiny_drafts import ACCURATE, HEADS
