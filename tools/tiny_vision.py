@@ -1,4 +1,4 @@
-"""Tiny random DeepSeek-OCR and Qwen3-VL models, rebuilt from their names, and pictures to show them.
+"""Tiny random DeepSeek-OCR and Qwen3-VL models, rebuilt from their names.
 
     python tools/tiny_vision.py FOLDER [NAME ...]
 
@@ -27,7 +27,7 @@ QWEN_TOKENS = [
     "<|image_pad|>",
     "<|video_pad|>",
 ]
-OCR_TOKENS = ["<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>", "<image>", "<td>", "</td>", "<|grounding|>"]  # noqa: RUF001
+OCR_TOKENS = ["<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>", "<image>", "<td>", "</td>", "<|grounding|>"]
 FIRST_SPECIAL = 256
 REPEATED_VALUES = 1 << 20  # a larger tensor repeats about this many
 
@@ -144,7 +144,7 @@ class VisionModel:
         return (_ocr_shapes if self.reads_documents else _qwen_shapes)(self.config)
 
     def tensor(self, name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
-        """Scaled as in tiny_models, with positions, offsets and attention strong enough that a fault shows."""
+        """Scaled as in tiny_models, with positions and attention so strong that a fault shows."""
         count = math.prod(shape)
         words = random_words(f"{self.name}/{name}", min(count, REPEATED_VALUES + 1))
         uniform = ((words + 0.5) / 2**31 - 1).astype(np.float32)
@@ -218,17 +218,6 @@ class VisionModel:
             for name, shape in self.shapes().items():
                 file.write(encode_values(self.tensor(name, shape), self.dtype))
         return folder
-
-
-def drawing(seed: str, width: int, height: int) -> NDArray[np.uint8]:
-    """Coloured rectangles over noise, as [height][width][3]. No two patches look alike."""
-    pixels = (random_words(f"{seed}/noise", width * height * 3) % 64).reshape(height, width, 3)
-    for left, top, across, down, *colour in random_words(seed, 24 * 7).reshape(24, 7).tolist():
-        x, y = left % width, top % height
-        pixels[y : y + 1 + down % height // 2, x : x + 1 + across % width // 2] += (
-            np.array(colour, np.uint32) % 192
-        )
-    return (pixels % 256).astype(np.uint8)
 
 
 def _qwen(
@@ -380,15 +369,16 @@ MODELS = {model.name: model for model in [
 ]}
 
 FULL_SIZE = {model.name: model for model in [
-    _ocr("deepseek_ocr-full", _sizes(1280, 6848, 12, 10, 10, 129280, n_routed_experts=64, moe_intermediate_size=896),
+    _ocr("deepseek_ocr-full",
+         _sizes(1280, 6848, 12, 10, 10, 129280, n_routed_experts=64, moe_intermediate_size=896),
          {"layers": 12, "width": 768, "heads": 12, "global_attn_indexes": [2, 5, 8, 11],
           "downsample_channels": [512, 1024]},
          {"layers": 24, "width": 1024, "heads": 16}),
     _qwen("qwen3_vl-2b-full", True, _sizes(2048, 6144, 28, 16, 8, 151936) | _PUBLISHED_ROPE,
           _tower(24, 1024, 4096, 16, 48, [5, 11, 17]), _PUBLISHED_PIXELS),
     _qwen("qwen3_vl_moe-30b-full", False,
-          _sizes(2048, 6144, 48, 32, 4, 151936, num_experts=128, num_experts_per_tok=8, moe_intermediate_size=768,
-                 norm_topk_prob=True) | _PUBLISHED_ROPE,
+          _sizes(2048, 6144, 48, 32, 4, 151936, num_experts=128, num_experts_per_tok=8,
+                 moe_intermediate_size=768, norm_topk_prob=True) | _PUBLISHED_ROPE,
           _tower(27, 1152, 4304, 16, 48, [8, 16, 24]), _PUBLISHED_PIXELS),
 ]}
 # fmt: on
