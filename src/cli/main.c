@@ -7,7 +7,7 @@
 #include "cli/follow.h"
 #include "cli/help.h"
 #include "cli/reply.h"
-#include "comm/spawned.h"
+#include "comm/pmi.h"
 #include "settings/arguments.h"
 #include "settings/parallel.h"
 
@@ -103,7 +103,8 @@ static int launch_run(struct launch *launch, char *const *arguments, ud_error *e
         return EXIT_USAGE;
     if (!check_ranks(command, settings, error)) return EXIT_USAGE;
     if (!settings_read_environment(settings, environ, error)) return EXIT_FAILURE;
-    if (parallel_is_launched(settings)) spawned_greet_hydra();
+    if (parallel_is_launched(settings) && pmi_line() >= 0 && !pmi_greet(pmi_line(), error))
+        return EXIT_FAILURE;
     if (command->adjust) command->adjust(&launch->invocation);
     if (parallel_is_follower(settings)) return follow(settings, error);
     if (command->check && !command->check(&launch->invocation, error)) return EXIT_USAGE;

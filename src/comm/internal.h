@@ -32,6 +32,7 @@ struct verdict_line {
 /* Whatever started the ranks, which comm_close hands back. */
 struct world_owner {
     void (*ready)(struct world_owner *owner);
+    void (*leaving)(struct world_owner *owner); /* other ranks may end from now on */
     void (*close)(struct world_owner *owner, bool orderly);
 };
 

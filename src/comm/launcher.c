@@ -29,7 +29,7 @@ struct launcher {
     /* Epoll gives events in the order of their coming, so the rank that ended first is told from those that
      * Hydra then killed. */
     int events, stop_event;
-    bool finalized;
+    bool orderly;
 
     pthread_mutex_t mutex; /* guards these two */
     struct comm_world *world;
@@ -117,13 +117,14 @@ static bool ends_within(const struct roll_call_answer *rank, double seconds) {
     return poll(&(struct pollfd){.fd = rank->lifeline, .events = POLLIN}, 1, (int)(seconds * 1e3)) != 0;
 }
 
-/* The stand-in leaves when its lifeline is cut. If MPI has not said goodbye, Hydra then kills the others. */
+/* The stand-in leaves when its lifeline is cut. Unless its line has been closed in order, Hydra then kills
+ * the others. */
 static void end_ranks(struct launcher *launcher) {
     const struct roll_call_answer *stand_in = launcher->ranks, *end = stand_in + launcher->count;
     if (stand_in->process) close(stand_in->lifeline);
-    if (stand_in->process && !launcher->finalized) close(stand_in->hydra);
+    if (stand_in->process && !launcher->orderly) close(stand_in->hydra);
     for (const struct roll_call_answer *rank = stand_in + 1; rank < end; rank++)
-        if (rank->process && !ends_within(rank, launcher->finalized ? SECONDS_TO_EXIT : 0))
+        if (rank->process && !ends_within(rank, launcher->orderly ? SECONDS_TO_EXIT : 0))
             kill(rank->process, SIGKILL);
     for (const struct roll_call_answer *rank = stand_in + 1; rank < end; rank++) {
         if (!rank->process) continue;
@@ -188,6 +189,14 @@ const struct roll_call_answer *launcher_stand_in(const struct launcher *launcher
     return launcher->ranks;
 }
 
+bool launcher_has_all(struct launcher *launcher, ud_error *error) {
+    pthread_mutex_lock(&launcher->mutex);
+    const bool has_all = launcher->loss.status == UD_OK;
+    if (!has_all) *error = launcher->loss;
+    pthread_mutex_unlock(&launcher->mutex);
+    return has_all;
+}
+
 void launcher_guard(struct launcher *launcher, struct comm_world *world) {
     pthread_mutex_lock(&launcher->mutex);
     launcher->world = world;
@@ -195,9 +204,9 @@ void launcher_guard(struct launcher *launcher, struct comm_world *world) {
     pthread_mutex_unlock(&launcher->mutex);
 }
 
-void launcher_stop(struct launcher *launcher, bool finalized) {
+void launcher_stop(struct launcher *launcher, bool orderly) {
     if (!launcher) return;
-    launcher->finalized = finalized;
+    launcher->orderly = orderly;
     eventfd_write(launcher->stop_event, 1);
     pthread_join(launcher->thread, NULL);
     launcher_free(launcher);

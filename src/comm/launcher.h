@@ -12,8 +12,11 @@ struct launcher *launcher_start(const struct settings *settings, const char *pro
 /* The place that this process takes over. */
 const struct roll_call_answer *launcher_stand_in(const struct launcher *launcher);
 
+/* False, with the reason, once a rank has ended. */
+bool launcher_has_all(struct launcher *launcher, ud_error *error);
+
 /* From now on the end of any rank fails the world, until this is called with NULL. */
 void launcher_guard(struct launcher *launcher, struct comm_world *world);
 
-/* Leaves no process. Unless MPI has been `finalized`, the ranks are killed. NULL is allowed. */
-void launcher_stop(struct launcher *launcher, bool finalized);
+/* Leaves no process. Unless the end is `orderly`, the ranks are killed. NULL is allowed. */
+void launcher_stop(struct launcher *launcher, bool orderly);

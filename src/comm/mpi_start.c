@@ -3,8 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/module.h"
+#include "base/thread.h"
+#include "comm/pmi.h"
 
 enum { MOST_CHANGES = 12 };
 
@@ -86,15 +89,42 @@ const struct mpi_module *mpi_load(const struct settings *settings, ud_error *err
     return NULL;
 }
 
-struct transport *mpi_start(const struct mpi_module *module, const struct settings *settings,
-                            const struct roll_call_answer *stand_in, ud_error *error) {
-    struct changes changes = {0};
+struct opening {
+    const struct mpi_module *module;
+    struct transport *transport;
+    ud_error error;
+};
 
-    /* With cma, UCX aborts a rank whose peer has died. Ranks on one host need no network, which is slow to
-     * poll. */
-    const bool one_host = settings->parallel.nodes == 1 && !parallel_is_launched(settings);
-    suggest(&changes, "UCX_TLS", one_host ? "self,posix,sysv" : "^cma");
-    if (stand_in) {
+static void *opening_main(void *argument) {
+    struct opening *opening = argument;
+    opening->transport = opening->module->open(&opening->error);
+    return NULL;
+}
+
+/* MPI_Init may spin for good on a rank that has died, so it runs on a thread that can be left behind. */
+static struct transport *open_unless_lost(const struct mpi_module *module, struct launcher *launcher,
+                                          ud_error *error) {
+    struct opening *opening = allocate_zeroed(1, sizeof *opening, "MPI", error);
+    if (!opening) return NULL;
+    opening->module = module;
+    pthread_t thread;
+    if (thread_start(&thread, "mpi", opening_main, opening, &opening->error))
+        for (; pthread_tryjoin_np(thread, NULL) != 0; usleep(2000))
+            if (!launcher_has_all(launcher, error)) {
+                pthread_detach(thread);
+                return NULL;
+            }
+    struct transport *transport = opening->transport;
+    if (!transport) *error = opening->error;
+    free(opening);
+    return transport;
+}
+
+struct transport *mpi_start(const struct mpi_module *module, const struct settings *settings,
+                            struct launcher *launcher, ud_error *error) {
+    struct changes changes = {0};
+    if (launcher) {
+        const struct roll_call_answer *stand_in = launcher_stand_in(launcher);
         change(&changes, "PMI_PORT", NULL);
         change_to_number(&changes, "PMI_FD", stand_in->hydra);
         change_to_number(&changes, "PMI_RANK", stand_in->rank);
@@ -102,11 +132,28 @@ struct transport *mpi_start(const struct mpi_module *module, const struct settin
         change_to_number(&changes, "MPI_LOCALNRANKS", stand_in->host_ranks);
         change_to_number(&changes, "MPI_LOCALRANKID", 0);
     }
+
+    /* With cma, UCX aborts a rank whose peer has died. On one host, a network would only slow each poll, and
+     * /dev/shm is small in a container. */
+    const bool one_host = pmi_variable("MPI_LOCALNRANKS") == parallel_world_size(settings);
+    suggest(&changes, "UCX_TLS", one_host ? "self,sysv" : "^cma");
+
     struct transport *transport = NULL;
     if (changes.failed)
         error_set_memory(error, "the environment");
     else
-        transport = module->open(error);
+        transport = launcher ? open_unless_lost(module, launcher, error) : module->open(error);
     undo(&changes);
     return transport;
+}
+
+/* Over TCP, MPICH 4.0's MPI_Finalize often hangs: one rank flushes to another, which has stopped polling. So
+ * Hydra is told without it, and the connections last until the process ends. */
+void mpi_finish(const struct mpi_module *module, struct transport *transport,
+                const struct launcher *launcher) {
+    const int line = launcher ? launcher_stand_in(launcher)->hydra : pmi_line();
+    if (line >= 0)
+        pmi_take_leave(line);
+    else
+        module->close(transport);
 }

@@ -3,39 +3,13 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "comm/pmi.h"
 #include "comm/roll_call.h"
 #include "settings/packing.h"
-
-/* -1 if it is not set. */
-static int hydra_variable(const char *name) {
-    const char *value = getenv(name);
-    return value ? (int)strtol(value, NULL, 10) : -1;
-}
-
-/* One exchange of PMI-1, the text protocol between an MPI process and its launcher. */
-static bool ask_hydra(int hydra, const char *line, ud_error *error) {
-    char byte = 0;
-    bool open = send(hydra, line, strlen(line), MSG_NOSIGNAL) == (ssize_t)strlen(line);
-    while (open && byte != '\n') open = read(hydra, &byte, 1) == 1;
-    return open || FAIL(error, UD_ERR_IO, "mpiexec has gone");
-}
-
-static const char greeting[] = "cmd=init pmi_version=1 pmi_subversion=1\n";
-
-void spawned_greet_hydra(void) {
-    const int hydra = hydra_variable("PMI_FD");
-    if (hydra >= 0 && hydra_variable("MPI_LOCALRANKID") >= 0) ask_hydra(hydra, greeting, &(ud_error){0});
-}
-
-/* MPI_Init would wait for the other hosts too, but without limit. */
-static bool await_every_host(int hydra, ud_error *error) {
-    return ask_hydra(hydra, greeting, error) && ask_hydra(hydra, "cmd=barrier_in\n", error);
-}
 
 /* The file's offset is shared with the other ranks. */
 static bool read_settings(struct settings *settings, ud_error *error) {
@@ -66,19 +40,21 @@ static bool answer_roll_call(struct roll_call_answer answer, int *lifeline, ud_e
 }
 
 bool spawned_start(struct settings *settings, bool *is_rank, ud_error *error) {
-    const int hydra = hydra_variable("PMI_FD");
+    const int hydra = pmi_line();
     if (hydra < 0 || !getenv(RANK_PROGRAM_VARIABLE))
         return FAIL(error, UD_ERR_INVALID,
                     "'rank' is for Updraft's own use; give --tp-size to another command");
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    *is_rank = hydra_variable("MPI_LOCALRANKID") > 0;
-    const struct roll_call_answer answer = {.rank = hydra_variable("PMI_RANK"),
-                                            .world_size = hydra_variable("PMI_SIZE"),
-                                            .host_ranks = hydra_variable("MPI_LOCALNRANKS"),
+    *is_rank = pmi_variable("MPI_LOCALRANKID") > 0;
+    const struct roll_call_answer answer = {.rank = pmi_variable("PMI_RANK"),
+                                            .world_size = pmi_variable("PMI_SIZE"),
+                                            .host_ranks = pmi_variable("MPI_LOCALNRANKS"),
                                             .process = getpid(),
                                             .hydra = *is_rank ? -1 : hydra};
+
+    /* MPI_Init would wait for the other hosts too, but there --dist-timeout could not end the wait. */
     int lifeline;
-    if (!read_settings(settings, error) || !await_every_host(hydra, error) ||
+    if (!read_settings(settings, error) || !pmi_greet(hydra, error) || !pmi_barrier(hydra, error) ||
         !answer_roll_call(answer, &lifeline, error))
         return false;
     dup2(LOG_FD, STDERR_FILENO);

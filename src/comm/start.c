@@ -32,11 +32,16 @@ static void unbind(struct world_owner *owner) {
     startup->to_unbind = false;
 }
 
+static void stop_guarding(struct world_owner *owner) {
+    struct startup *startup = (struct startup *)owner;
+    if (startup->launcher) launcher_guard(startup->launcher, NULL);
+}
+
 static void finish(struct world_owner *owner, bool orderly) {
     struct startup *startup = (struct startup *)owner;
     unbind(owner);
-    if (startup->launcher) launcher_guard(startup->launcher, NULL);
-    if (orderly && startup->transport) startup->module->close(startup->transport);
+    stop_guarding(owner);
+    if (orderly && startup->transport) mpi_finish(startup->module, startup->transport, startup->launcher);
     launcher_stop(startup->launcher, orderly);
     if (!orderly && startup->lingers) sleep(SECONDS_TO_OUTLAST_RANK_0);
     free(startup);
@@ -70,8 +75,7 @@ static bool join(struct startup *startup, const struct settings *settings, ud_er
         announce_wait(settings);
         if (!(startup->launcher = launcher_start(settings, startup->module->programs, error))) return false;
     }
-    const struct roll_call_answer *stand_in = startup->launcher ? launcher_stand_in(startup->launcher) : NULL;
-    if (!(startup->transport = mpi_start(startup->module, settings, stand_in, error))) return false;
+    if (!(startup->transport = mpi_start(startup->module, settings, startup->launcher, error))) return false;
     return startup->transport->size == parallel_world_size(settings) ||
            FAIL(error, UD_ERR_UNSUPPORTED,
                 "MPICH sees %d of the %d ranks, so it does not know this launcher; use mpiexec.hydra or srun "
@@ -159,7 +163,7 @@ static void describe(const struct comm_world *world, const struct settings *sett
 struct comm_world *comm_open(const struct settings *settings, ud_error *error) {
     struct startup *startup = allocate_zeroed(1, sizeof *startup, "the ranks", error);
     if (!startup) return NULL;
-    startup->owner = (struct world_owner){unbind, finish};
+    startup->owner = (struct world_owner){unbind, stop_guarding, finish};
     struct comm_world *world = NULL;
     if (parallel_world_size(settings) == 1 || join(startup, settings, error))
         world = comm_open_on(startup->transport, settings, &(struct host_share){.crowded = true}, error);

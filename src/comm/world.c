@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "comm/internal.h"
 
-static const double SECONDS_TO_TELL = 0.5, MOST_SECONDS_TO_CLOSE = 30;
+static const double SECONDS_TO_TELL = 0.5, SECONDS_TO_CLOSE = 30;
 
 /* ---- Verdicts. The functions of this part need the world's mutex, and pass over what fails. ---- */
 
@@ -184,20 +184,28 @@ bool comm_ready(struct comm_world *world, ud_error *error) {
     return true;
 }
 
+static bool await_verdicts(struct comm_world *world, bool ours, struct wait_rule rule, ud_error *error) {
+    for (struct verdict_line *line = world->lines; line < world->lines + world->line_count; line++)
+        if (!transfers_await(world, ours ? &line->out : &line->in, 1, rule, error)) return false;
+    return true;
+}
+
+/* Rank 0 speaks last, so that no rank ends while another still needs it. */
 static bool take_leave(struct comm_world *world) {
     static const ud_error all_is_well = {UD_OK, ""};
+    const bool leads = world_rank_of(world) == 0;
+    const struct wait_rule rule = {.limit = leads ? MIN(world->watchdog_seconds, SECONDS_TO_CLOSE)
+                                                  : world->watchdog_seconds + SECONDS_TO_CLOSE};
     ud_error error;
-    const struct wait_rule rule = {
-        .limit = world_rank_of(world) ? 0 : MIN(world->watchdog_seconds, MOST_SECONDS_TO_CLOSE)};
-    if (!comm_is_sound(world, &error) || !posts_await(world, rule, &error)) return false;
+    if (!posts_await(world, rule, &error) || (leads && !await_verdicts(world, false, rule, &error)) ||
+        !comm_poll(world, &error))
+        return false;
+    if (world->owner) world->owner->leaving(world->owner);
     pthread_mutex_lock(&world->mutex);
     if (!atomic_load(&world->failed)) send_verdict(world, &all_is_well);
     pthread_mutex_unlock(&world->mutex);
-    for (struct verdict_line *line = world->lines; line < world->lines + world->line_count; line++)
-        if (!transfers_await(world, &line->out, 1, rule, &error) ||
-            !transfers_await(world, &line->in, 1, rule, &error))
-            return false;
-    return comm_poll(world, &error);
+    return await_verdicts(world, true, rule, &error) && await_verdicts(world, false, rule, &error) &&
+           comm_poll(world, &error);
 }
 
 void comm_close(struct comm_world *world) {

@@ -1,5 +1,5 @@
 /* Real ranks without a model: ranks check|time FLAG=VALUE...
- * A launcher starts it once for each rank. */
+ * mpiexec starts it once for each rank. */
 #include <stdio.h>
 #include <unistd.h>
 
