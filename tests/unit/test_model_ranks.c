@@ -51,6 +51,7 @@ struct subject {
     int block;         /* instead of the scheme's own, with rows that are rounded in blocks as for GGUF */
     const char *draft; /* a family */
     const struct eagle_config *eagle;
+    bool sees; /* every third row of the first sequence is an image's, with features for three layers */
 };
 
 /* Each sequence's new rows in a step, and how many of the last are outputs. */
@@ -186,9 +187,12 @@ struct pass_input {
     int32_t tokens[MAX_ROWS], indices[MAX_ROWS], slots[MAX_ROWS], output_rows[MAX_ROWS],
         feature_rows[MAX_ROWS];
     int32_t group_rows[MAX_THREAD_RANKS], group_outputs[MAX_THREAD_RANKS];
+    const float *features[MAX_ROWS];
     int places[MAX_ROWS]; /* of the outputs that this rank's head gives, in the order of the script */
     int place_count;
 };
+
+static float features[4 * HIDDEN + MAX_ROWS];
 
 static void add_rows(struct pass_input *pass, int sequence, int first_index, int rows, int outputs,
                      int first_feature) {
@@ -201,6 +205,7 @@ static void add_rows(struct pass_input *pass, int sequence, int first_index, int
         pass->tokens[row] = (37 * index + 65 * sequence) % VOCAB;
         pass->slots[row] = slot_in_pages(pass->pages[sequence], PAGE, index);
         pass->feature_rows[row] = first_feature + i;
+        if (sequence == 0 && index % 3 == 0) pass->features[row] = features + index;
         if (i >= rows - outputs) pass->output_rows[pass->input.output_count++] = row;
     }
 }
@@ -274,6 +279,7 @@ static void run_step(struct rank *rank, int step) {
         struct model *model = phase == TARGET ? rank->model : rank->draft;
         const struct link_traffic before = model_traffic(model);
         make_input(&pass, &rank->place, step, phase == DEEPER_DRAFT);
+        if (world->subject->sees && phase == TARGET && pass.features[0]) pass.input.features = pass.features;
         model_forward(model, &pass.input);
         const struct link_traffic after = model_traffic(model);
         if (rank->place.stages == 1) world->rounds[rank->number] += after.collectives - before.collectives;
@@ -324,6 +330,8 @@ static void run_world(struct world *world, const struct subject *subject, struct
     memset(world, 0, sizeof *world);
     world->subject = subject, world->ranks = ranks, world->hardware = hardware;
     read_config(&world->config, subject->family, LAYERS);
+    if (subject->sees)
+        world->config.vision = (struct vision_config){.kind = VISION_QWEN3_VL, .deepstack_count = 3};
     if (subject->draft)
         read_config(&world->draft_config, subject->draft, subject->eagle == &third_eagle ? 1 : 2);
     settings.parallel.tp_size = ranks.size;
@@ -397,6 +405,16 @@ static void mixtures_give_the_bits_of_one_rank(void **state) {
     assert_same_in_every_mode(&(struct subject){.family = sinks});
     assert_same_in_every_mode(
         &(struct subject){.family = latent, .quantization = "w4a8_int8", .draft = granite});
+}
+
+static void an_images_rows_pass_through_every_mode(void **state) {
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(features); i++) features[i] = sinf((float)i);
+    expect(&(struct subject){.family = wide_experts});
+    const float blind = expected.logits[1][TARGET][0][0];
+    assert_same_in_every_mode(
+        &(struct subject){.family = wide_experts, .draft = llama, .eagle = &third_eagle, .sees = true});
+    assert_true(expected.logits[1][TARGET][0][0] != blind);
 }
 
 static void neither_heads_nor_blocks_need_divide(void **state) {
@@ -550,6 +568,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dense_models_give_the_bits_of_one_rank),
         cmocka_unit_test(mixtures_give_the_bits_of_one_rank),
+        cmocka_unit_test(an_images_rows_pass_through_every_mode),
         cmocka_unit_test(neither_heads_nor_blocks_need_divide),
         cmocka_unit_test(a_rank_keeps_only_its_share),
         cmocka_unit_test(rounds_and_bytes_are_as_documented),
