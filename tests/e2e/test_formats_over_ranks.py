@@ -70,8 +70,8 @@ def test_gguf_experts_of_one_block_a_row(tmp_path, kind, size, scales):
     file, random, changes = convert(model), np.random.default_rng(0), {}
     for name, (data, _) in file.tensors.items():
         if "_exps" in name:
-            blocks = random.integers(0, 256, (*data.shape[:-1], size), np.uint8)
+            blocks = random.integers(0, 256, (*data.shape[:-1], data.shape[-1] // 256, size), np.uint8)
             blocks.view(np.float16)[..., scales] = 1e-4
-            changes[name] = blocks, kind
+            changes[name] = blocks.reshape(*data.shape[:-1], -1), kind
     assert changes
     assert_same_as_gguf(tmp_path, model, file.changed(tensors=changes))
