@@ -8,6 +8,8 @@
 #include "comm/comm.h"
 #include "device/int8_row.h"
 
+enum { VALUES_PER_TASK = 1 << 14 };
+
 struct host_rows {
     float *values;
     size_t stride;
@@ -113,8 +115,8 @@ static size_t block_bytes(const struct exchange_op *op, struct block block) {
     return block_is_empty(block) ? 0 : block.rows * row_bytes(op, block);
 }
 
-static float *block_row(struct host_rows rows, struct block block, int row) {
-    return rows.values + (block.first_row + row) * rows.stride + block.first_column;
+static float *block_start(struct host_rows rows, struct block block) {
+    return rows.values + block.first_row * rows.stride + block.first_column;
 }
 
 static struct host_rows rows_of(const struct device *device, const struct device_buffer *buffer, int width,
@@ -142,7 +144,7 @@ static void place_blocks(const struct link *link, struct link_side *side) {
         side->spans[rank] = (struct comm_span){0};
         if (rank == link->rank || block_is_empty(block)) continue;
         if (side->in_place)
-            offset = (block_row(side->rows, block, 0) - side->rows.values) * sizeof(float);
+            offset = (block_start(side->rows, block) - side->rows.values) * sizeof(float);
         else if (!same_block(block, last))
             offset += block_bytes(op, last);
         side->spans[rank] = (struct comm_span){offset, block_bytes(op, block)};
@@ -150,33 +152,79 @@ static void place_blocks(const struct link *link, struct link_side *side) {
     }
 }
 
-static void pack_blocks(const struct link *link) {
+enum copy_kind { COPY_PLAIN, COPY_TO_INT8, COPY_FROM_INT8 };
+
+struct copy_job {
+    enum copy_kind kind;
+    int rows, columns;
+    const void *in;
+    void *out;
+    size_t in_stride, out_stride; /* in bytes */
+};
+
+static int rows_per_task(const struct copy_job *job) {
+    return DIV_UP(VALUES_PER_TASK, job->columns);
+}
+
+static void copy_some_rows(void *context, int task, int thread) {
+    (void)thread;
+    const struct copy_job *job = context;
+    for (int row = task * rows_per_task(job), end = MIN(job->rows, row + rows_per_task(job)); row < end;
+         row++) {
+        const void *in = (const char *)job->in + row * job->in_stride;
+        void *out = (char *)job->out + row * job->out_stride;
+        if (job->kind == COPY_TO_INT8)
+            int8_row_pack(in, job->columns, out);
+        else if (job->kind == COPY_FROM_INT8)
+            int8_row_unpack(in, job->columns, out);
+        else
+            memcpy(out, in, job->columns * sizeof(float));
+    }
+}
+
+/* On a rank of many threads, one of them would copy a prompt's rows for as long as all take to multiply them.
+ */
+static void copy_rows(const struct device *device, struct copy_job job) {
+    const int tasks = DIV_UP(job.rows, rows_per_task(&job));
+    if (device->host_pool)
+        thread_pool_run(device->host_pool, tasks, copy_some_rows, &job);
+    else
+        for (int task = 0; task < tasks; task++) copy_some_rows(&job, task, 0);
+}
+
+static void pack_blocks(const struct link *link, const struct device *device) {
     const struct exchange_op *op = &link->open;
     const struct link_side *from = &link->from;
     size_t done = 0;
     for (int rank = 0; rank < link->size; rank++) {
         const struct block block = from->blocks[rank];
         if (from->spans[rank].bytes == 0 || from->spans[rank].offset < done) continue;
-        for (int row = 0; row < block.rows; row++, done += row_bytes(op, block))
-            if (op->int8)
-                int8_row_pack(block_row(from->rows, block, row), block.columns, from->packed + done);
-            else
-                memcpy(from->packed + done, block_row(from->rows, block, row), row_bytes(op, block));
+        copy_rows(device, (struct copy_job){op->int8 ? COPY_TO_INT8 : COPY_PLAIN, block.rows, block.columns,
+                                            block_start(from->rows, block), from->packed + done,
+                                            from->rows.stride * sizeof(float), row_bytes(op, block)});
+        done += from->spans[rank].bytes;
     }
 }
 
-static void unpack_blocks(const struct link *link) {
+static void unpack_blocks(const struct link *link, const struct device *device) {
     const struct exchange_op *op = &link->open;
     const struct link_side *to = &link->to;
     for (int rank = 0; rank < link->size; rank++) {
         const struct block block = to->blocks[rank];
-        const char *packed = to->packed + to->spans[rank].offset;
-        for (int row = 0; to->spans[rank].bytes && row < block.rows; row++, packed += row_bytes(op, block))
-            if (op->int8)
-                int8_row_unpack(packed, block.columns, block_row(to->rows, block, row));
-            else
-                memcpy(block_row(to->rows, block, row), packed, row_bytes(op, block));
+        if (to->spans[rank].bytes == 0) continue;
+        copy_rows(device, (struct copy_job){op->int8 ? COPY_FROM_INT8 : COPY_PLAIN, block.rows, block.columns,
+                                            to->packed + to->spans[rank].offset, block_start(to->rows, block),
+                                            row_bytes(op, block), to->rows.stride * sizeof(float)});
     }
+}
+
+static void copy_own_block(const struct link *link, const struct device *device) {
+    const struct link_side *from = &link->from, *to = &link->to;
+    const struct block own = from->blocks[link->rank];
+    if (block_is_empty(own)) return;
+    copy_rows(device, (struct copy_job){COPY_PLAIN, own.rows, own.columns, block_start(from->rows, own),
+                                        block_start(to->rows, to->blocks[link->rank]),
+                                        from->rows.stride * sizeof(float), to->rows.stride * sizeof(float)});
 }
 
 static void fetch_input(struct link *link, struct device *device) {
@@ -218,21 +266,17 @@ static void start_on_host(struct link *link, struct device *device) {
     link->to.rows = rows_of(device, op->out, op->out_width, link->to.copy);
     place_blocks(link, &link->from);
     place_blocks(link, &link->to);
-    if (!link->from.in_place) pack_blocks(link);
+    if (!link->from.in_place) pack_blocks(link, device);
     mark_unfilled(link);
     start_transfer(link);
-
-    const struct block own = link->from.blocks[link->rank];
-    for (int row = 0; own.columns && row < own.rows; row++)
-        memcpy(block_row(link->to.rows, op->received[link->rank], row), block_row(link->from.rows, own, row),
-               own.columns * sizeof(float));
+    copy_own_block(link, device);
 }
 
 static void finish_on_host(struct link *link, struct device *device) {
     const struct exchange_op *op = &link->open;
     ud_error error;
     if (!comm_finish(link->request, COMM_PROMPT, &error)) link_fail(link, &error);
-    if (!link->to.in_place) unpack_blocks(link);
+    if (!link->to.in_place) unpack_blocks(link, device);
     if (op->out && !device->ops->host_rows)
         device->ops->write_rows(device, op->out, op->out_rows, link->to.copy);
 }

@@ -159,7 +159,7 @@ static void plan(struct rank *rank) {
 static void load(struct rank *rank) {
     static const struct logger quiet = {.level = LOG_ERROR};
     const struct device_options options = {
-        .name = "cpu", .pool = rank->pool = thread_pool_new(1, &rank->error), .logger = &quiet};
+        .name = "cpu", .pool = rank->pool = thread_pool_new(1 + rank->number % 2, &rank->error), .logger = &quiet};
     open_device(rank, &options);
     plan(rank);
     const struct model_facts *facts = model_facts(rank->model);
