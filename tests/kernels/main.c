@@ -42,6 +42,11 @@ static const struct check {
     {"long attention", check_long_attention, 2, false, false},
     {"tree attention", check_tree_attention, 15, false, false},
     {"uncached attention", check_uncached_attention, 10, false, false},
+    {"vision: layer norm", check_layer_norm, 10, false, false},
+    {"vision: GELU", check_gelu, 10, false, false},
+    {"vision: rotating and placing", check_patch_rows, 5, false, false},
+    {"vision: rounded linear", check_rounded_linear, 25, false, false},
+    {"vision: attention", check_patch_attention, 15, false, false},
 };
 
 /* The first is what the others must equal. */

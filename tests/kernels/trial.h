@@ -87,6 +87,11 @@ void check_paged_attention(struct trial *trial);
 void check_long_attention(struct trial *trial);
 void check_tree_attention(struct trial *trial);
 void check_uncached_attention(struct trial *trial);
+void check_layer_norm(struct trial *trial);
+void check_gelu(struct trial *trial);
+void check_patch_rows(struct trial *trial);
+void check_rounded_linear(struct trial *trial);
+void check_patch_attention(struct trial *trial);
 
 /* Prints each operation's speed at a level, and its ratio to the first level that was timed. */
 void time_level(const char *level, struct thread_pool *pool);
