@@ -208,6 +208,7 @@ struct device *cpu_open(const struct device_options *options, ud_error *error) {
         .page_multiple = STRIP,
         .step_rows = MIN(MAX(64 * threads, 256), 2048),
         .kv_dtype = DTYPE_F16,
+        .host_pool = options->pool,
     };
     snprintf(cpu->base.details, sizeof cpu->base.details, "%s, %d thread%s", level->name, threads,
              threads == 1 ? "" : "s");
