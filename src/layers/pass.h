@@ -54,6 +54,11 @@ struct site {
 
 struct head_shape config_head_shape(const struct model_config *config);
 
+/* The size of one head's output, as the output projection takes it. */
+static inline int config_head_output(const struct model_config *config) {
+    return config->latent.kv_rank ? config->latent.value_size : config->head_size;
+}
+
 /* Without the activation, which is each layer's own. */
 struct expert_shape config_expert_shape(const struct model_config *config);
 

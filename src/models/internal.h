@@ -53,6 +53,10 @@ static inline void *block_at(const struct model *model, int index) {
     return model->blocks + index * model->architecture->block_size;
 }
 
+static inline int tapped_width(const struct model *model) {
+    return model->taps.count * model->pass.config->hidden_size;
+}
+
 static inline bool is_first_stage(const struct model *model) {
     return model->pass.ranks.stage == 0;
 }
