@@ -1,8 +1,9 @@
 /* Exchanges among a group of ranks, on any device: by its own collectives if it has them, and otherwise
  * through the host's memory. The device that is passed after opening may be a fallback around the first.
  *
- * As on a device, work returns nothing. A rank that has failed still takes part, so that no other waits for
- * it, and link_check tells. */
+ * As on a device, work returns nothing, and link_check tells of a failure. On the host, a rank that has
+ * failed still takes part, so that no other waits for it. A device's own collectives may end all the ranks
+ * instead. */
 #pragma once
 
 #include "device/device.h"

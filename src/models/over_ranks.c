@@ -61,9 +61,10 @@ void links_close(struct model_links *links) {
 
 bool links_check(const struct model *model, ud_error *error) {
     const struct model_links *links = links_of(model);
-    struct link *const all[] = {links->group, links->stage, links->pipeline};
+    struct link *const in_order[] = {links->pipeline, links->stage, links->group};
     bool sound = true;
-    for (size_t i = 0; i < COUNT_OF(all); i++) sound &= !all[i] || link_check(all[i], error);
+    for (size_t i = 0; i < COUNT_OF(in_order); i++)
+        sound &= !in_order[i] || link_check(in_order[i], sound ? error : &(ud_error){0});
     return sound;
 }
 

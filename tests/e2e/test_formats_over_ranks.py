@@ -48,6 +48,10 @@ def test_architecture(tmp_path, name):
     assert_same(tiny_models.MODELS[name].write(tmp_path))
 
 
+def test_portable_kernels(tmp_path):
+    assert_same(tiny_models.MODELS["gpt_oss-sinks"].write(tmp_path), "cpu-level", "portable")
+
+
 @pytest.mark.parametrize("name", tiny_quantized.MODELS)
 def test_quantized_safetensors(tmp_path, name):
     assert_same(tiny_quantized.MODELS[name].write(tmp_path))

@@ -31,7 +31,9 @@ static bool load(struct rank *rank, struct comm_world *world, const struct setti
         return false;
     const struct model_source source = {&rank->config, rank->checkpoint, NULL, DTYPE_COUNT};
     const struct kv_layout layout = {.dtype = DTYPE_F16, .page_size = PAGE};
-    return (rank->device = device_open(&(struct device_options){.name = "cpu", .pool = rank->pool}, error)) &&
+    return (rank->device = device_open(
+                &(struct device_options){.name = "cpu", .cpu_level = settings->cpu_level, .pool = rank->pool},
+                error)) &&
            (rank->model = model_plan_share(&source, &ranks, error)) &&
            model_connect(rank->model, rank->device, comm_along(world, AXIS_TENSOR), NULL, error) &&
            model_load(rank->model, rank->device, ROWS, &layout, 1, error) && comm_ready(world, error);

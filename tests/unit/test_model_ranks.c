@@ -83,7 +83,7 @@ struct world {
     struct link_traffic traffic[STEPS];           /* of the first rank's target, without its logits */
     uint64_t rounds[MAX_THREAD_RANKS];            /* of each rank, without logits */
     double kept_bytes[MAX_THREAD_RANKS], whole_bytes;
-    int kv_values[MAX_THREAD_RANKS];
+    int kv_values[MAX_THREAD_RANKS], overlaps[MAX_THREAD_RANKS];
     bool picked[MAX_THREAD_RANKS];
     ud_error failures[MAX_THREAD_RANKS];
 };
@@ -124,6 +124,29 @@ static void read_config(struct model_config *config, const char *family, int lay
 
 /* ---- A rank ---- */
 
+/* Through copies, an exchange ends with a write. If combine follows that at once, the shared experts came
+ * before. */
+static _Thread_local struct {
+    const struct device_ops *ops;
+    bool just_written;
+    int *overlaps;
+} watch;
+
+static void watch_write(struct device *device, struct device_buffer *buffer, int rows, const float *values) {
+    watch.just_written = true;
+    watch.ops->write_rows(device, buffer, rows, values);
+}
+
+static void watch_mlp(struct device *device, int rows, const struct mlp_op *op) {
+    watch.just_written = false;
+    watch.ops->mlp(device, rows, op);
+}
+
+static void watch_combine(struct device *device, int rows, const struct combine_op *op) {
+    *watch.overlaps += watch.just_written;
+    watch.ops->combine(device, rows, op);
+}
+
 static void open_device(struct rank *rank, const struct device_options *options) {
     const enum hardware hardware = rank->world->hardware;
     if (hardware >= ACCELERATOR) {
@@ -134,8 +157,12 @@ static void open_device(struct rank *rank, const struct device_options *options)
         return;
     }
     MUST(rank, rank->device = device_open(options, &rank->error));
-    rank->ops = *rank->device->ops;
-    if (hardware == CPU_WITH_COPIES) rank->ops.host_rows = NULL;
+    if (hardware == CPU) return;
+    watch.ops = rank->device->ops;
+    watch.overlaps = &rank->world->overlaps[rank->number];
+    rank->ops = *watch.ops;
+    rank->ops.host_rows = NULL;
+    rank->ops.write_rows = watch_write, rank->ops.mlp = watch_mlp, rank->ops.combine = watch_combine;
     rank->device->ops = &rank->ops;
 }
 
@@ -158,8 +185,10 @@ static void plan(struct rank *rank) {
 
 static void load(struct rank *rank) {
     static const struct logger quiet = {.level = LOG_ERROR};
-    const struct device_options options = {
-        .name = "cpu", .pool = rank->pool = thread_pool_new(1 + rank->number % 2, &rank->error), .logger = &quiet};
+    const struct device_options options = {.name = "cpu",
+                                           .pool = rank->pool =
+                                               thread_pool_new(1 + rank->number % 2, &rank->error),
+                                           .logger = &quiet};
     open_device(rank, &options);
     plan(rank);
     const struct model_facts *facts = model_facts(rank->model);
@@ -488,6 +517,16 @@ static void rows_go_as_int8_only_to_experts_that_take_it(void **state) {
     }
 }
 
+static void shared_experts_run_while_outputs_return_only_if_asked(void **state) {
+    (void)state;
+    struct model_ranks ranks = {.size = 2, .dispatch = DISPATCH_AUTO};
+    expect(&(struct subject){.family = shared_experts});
+    assert_int_equal(assert_same(ranks, CPU_WITH_COPIES)->overlaps[0], 0);
+    ranks.overlap_shared = true;
+    /* The first step has no outputs, and so no last layer. */
+    assert_int_equal(assert_same(ranks, CPU_WITH_COPIES)->overlaps[0], STEPS * LAYERS - 1);
+}
+
 static void an_int8_row_rounds_as_it_did_before_it_was_packed(void **state) {
     enum { WIDTH = 37 };
     (void)state;
@@ -573,6 +612,7 @@ int main(void) {
         cmocka_unit_test(a_rank_keeps_only_its_share),
         cmocka_unit_test(rounds_and_bytes_are_as_documented),
         cmocka_unit_test(rows_go_as_int8_only_to_experts_that_take_it),
+        cmocka_unit_test(shared_experts_run_while_outputs_return_only_if_asked),
         cmocka_unit_test(an_int8_row_rounds_as_it_did_before_it_was_packed),
         cmocka_unit_test(accelerators_pick_together_or_not_at_all),
         cmocka_unit_test(a_failed_rank_says_so_and_keeps_no_other_waiting),

@@ -12,7 +12,10 @@ static bool reserve(struct dispatcher *dispatcher, const struct expert_shape *sh
                     ud_error *error) {
     struct device *device = dispatcher->device;
     struct arena *arena = dispatcher->arena;
-    if (!traffic_reserve(dispatcher, shape, max_pairs, error)) return false;
+    /* A low-latency block has room for all of a rank's tokens, so the last may reach that far past its pairs.
+     */
+    const int own_tokens = DIV_UP(max_pairs / shape->top_k, dispatcher->mesh.size);
+    if (!traffic_reserve(dispatcher, shape, max_pairs, own_tokens * (shape->top_k + 1), error)) return false;
     struct expert_traffic *traffic = dispatcher->traffic;
     traffic->returned = traffic->sorted;
     int32_t **per_pair[] = {&traffic->choices, &traffic->sources, &traffic->arrivals};

@@ -58,6 +58,9 @@ static inline const struct dispatcher_ops *dispatcher_for(const struct model_ran
 
 /* Of its buffers, for each pair. */
 static inline size_t dispatcher_values(const struct model_ranks *ranks, const struct expert_shape *shape) {
-    const size_t carried = dispatcher_for(ranks) == &local_dispatcher ? 0 : 2 * (size_t)shape->hidden_size;
-    return expert_batch_values(ranks, shape) + carried;
+    const size_t batch = expert_batch_values(ranks, shape), hidden = shape->hidden_size;
+    /* Whole rows on one side of an exchange, and a rank's share of them, or at most twice that, on the other.
+     */
+    return dispatcher_for(ranks) == &local_dispatcher ? batch
+                                                      : batch + hidden + DIV_UP(2 * hidden, ranks->size);
 }

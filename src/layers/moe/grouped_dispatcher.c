@@ -9,7 +9,7 @@ static struct cut stage_columns(const struct dispatcher *dispatcher) {
 static bool reserve(struct dispatcher *dispatcher, const struct expert_shape *shape, int max_pairs,
                     ud_error *error) {
     struct device *device = dispatcher->device;
-    if (!traffic_reserve(dispatcher, shape, max_pairs, error)) return false;
+    if (!traffic_reserve(dispatcher, shape, max_pairs, max_pairs, error)) return false;
     const int width = cut_kept(stage_columns(dispatcher), dispatcher->ranks.rank).count;
     return (dispatcher->traffic->returned = device->ops->new_buffer(device, max_pairs, width, false, error));
 }

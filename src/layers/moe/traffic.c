@@ -1,7 +1,7 @@
 #include "layers/moe/traffic.h"
 
 bool traffic_reserve(struct dispatcher *dispatcher, const struct expert_shape *shape, int max_pairs,
-                     ud_error *error) {
+                     int sorted_rows, ud_error *error) {
     struct device *device = dispatcher->device;
     const struct model_ranks *ranks = &dispatcher->ranks;
     struct expert_traffic *traffic = arena_alloc(dispatcher->arena, 1, sizeof *traffic, "routing", error);
@@ -10,11 +10,9 @@ bool traffic_reserve(struct dispatcher *dispatcher, const struct expert_shape *s
     traffic->hidden_size = shape->hidden_size;
     traffic->own = experts_of_group(ranks, shape->experts, ranks->rank / team_size(ranks, TEAM_EXPERTS));
     dispatcher->traffic = traffic;
-    /* A low-latency block has room for all of a rank's tokens, and the last may reach one row past the pairs.
-     */
     return local_dispatcher.reserve(dispatcher, shape, max_pairs, error) &&
            (traffic->sorted =
-                device->ops->new_buffer(device, max_pairs + 1, shape->hidden_size, false, error)) &&
+                device->ops->new_buffer(device, sorted_rows, shape->hidden_size, false, error)) &&
            (traffic->groups = device->ops->new_groups(device, shape->experts, error)) &&
            (traffic->table = arena_alloc(dispatcher->arena, ranks->size, shape->experts * sizeof(int32_t),
                                          "routing", error)) &&

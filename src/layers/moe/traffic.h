@@ -27,7 +27,7 @@ struct expert_traffic {
 
 /* Makes the routes, the batch, and the traffic up to `table`, without `returned`. */
 bool traffic_reserve(struct dispatcher *dispatcher, const struct expert_shape *shape, int max_pairs,
-                     ud_error *error);
+                     int sorted_rows, ud_error *error);
 
 void traffic_sort(struct dispatcher *dispatcher, int rows, const struct device_buffer *in);
 
