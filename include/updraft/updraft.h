@@ -17,8 +17,8 @@
  * A function that can fail returns NULL or false and fills in its ud_error. Nothing here exits. An engine
  * may be called from any number of threads; a generation is read by one thread at a time.
  *
- * Later releases add fields only at the end of ud_request, ud_scores and ud_output, and values only at
- * the end of an enum. */
+ * Later releases add fields only at the end of ud_image_options, ud_request, ud_scores and ud_output, and
+ * values only at the end of an enum. */
 #ifndef UPDRAFT_UPDRAFT_H
 #define UPDRAFT_UPDRAFT_H
 
@@ -85,6 +85,40 @@ int32_t *ud_tokenize(const ud_engine *engine, const char *text, size_t length, b
 char *ud_detokenize(const ud_engine *engine, const int32_t *tokens, size_t count, bool skip_special_tokens,
                     size_t *length, ud_error *error);
 
+/* ---- Images and video ---- */
+
+/* The images and videos of one prompt, decoded and resized for one engine's model. One thread at a time may
+ * add to it, and any number of requests may then use it. */
+typedef struct ud_media ud_media;
+
+/* The contents of a PNG, JPEG or WebP file. */
+typedef struct ud_file {
+    const void *data;
+    size_t size;
+} ud_file;
+
+/* Start from UD_IMAGE_OPTIONS_INIT. A field left at zero takes the engine's option, else the model's own. */
+typedef struct ud_image_options {
+    size_t size;                    /* of this struct as the caller was compiled */
+    const char *image_mode;         /* DeepSeek-OCR: tiny, small, base, large or gundam */
+    int32_t max_tiles;              /* in that last mode */
+    int32_t min_pixels, max_pixels; /* Qwen3-VL: the area that an image or a frame is resized to */
+    double fps;                     /* how many of a video's frames make a second */
+} ud_image_options;
+
+/* clang-format off */
+#define UD_IMAGE_OPTIONS_INIT {.size = sizeof(ud_image_options)}
+/* clang-format on */
+
+/* Fails if the model takes only text. Free it before the engine is closed. */
+ud_media *ud_media_new(const ud_engine *engine, ud_error *error);
+void ud_media_free(ud_media *media);
+
+/* Both work on the caller's thread, keep no pointer, and add nothing if they fail. `options` may be NULL. */
+bool ud_media_add_image(ud_media *media, ud_file file, const ud_image_options *options, ud_error *error);
+bool ud_media_add_video(ud_media *media, const ud_file *frames, size_t count, const ud_image_options *options,
+                        ud_error *error);
+
 /* ---- Requests ---- */
 
 typedef struct ud_text {
@@ -140,12 +174,26 @@ typedef struct ud_request {
      * ud_generation_free returns. It must only wake the reader: no blocking, no calls into the engine. */
     void (*on_ready)(void *context);
     void *context;
+
+    /* The prompt then holds one of the model's placeholder tokens for each image and video, in their order.
+     * Each grows to its picture's length, and every position and count is one of that longer prompt. */
+    const ud_media *media;
+
+    /* No token may complete a run of no_repeat_ngram_size tokens that is among the latest
+     * no_repeat_window_size, unless it is whitelisted. A run of 0 is off; -1 and NULL take the engine's
+     * options. */
+    int32_t no_repeat_ngram_size, no_repeat_window_size;
+    const int32_t *no_repeat_whitelist;
+    size_t no_repeat_whitelist_count;
+
+    int32_t routed_dp_rank; /* the data-parallel rank that runs it; -1 lets the engine choose */
 } ud_request;
 
 /* clang-format off */
 #define UD_REQUEST_INIT {                                                                               \
     .size = sizeof(ud_request), .n = 1, .max_new_tokens = 128, .top_k = -1, .temperature = 1,           \
-    .top_p = 1, .repetition_penalty = 1, .skip_special_tokens = true, .logprob_start_len = -1 }
+    .top_p = 1, .repetition_penalty = 1, .skip_special_tokens = true, .logprob_start_len = -1,          \
+    .no_repeat_ngram_size = -1, .no_repeat_window_size = -1, .routed_dp_rank = -1 }
 /* clang-format on */
 
 /* ---- Outputs ---- */

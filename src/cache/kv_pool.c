@@ -104,8 +104,24 @@ static int32_t take_page(struct kv_pool *pool) {
 /* The part of the prefix that would lie in the page which starts at `first`. */
 static struct page_key key_at(const struct kv_pool *pool, const struct prefix *prefix, int first,
                               int32_t parent) {
-    return (struct page_key){parent, prefix->scope, prefix->tokens + first,
-                             MIN(pool->page_size, prefix->length - first)};
+    const int keyed = MAX(prefix->key_count - first, 0);
+    return (struct page_key){parent,
+                             prefix->scope,
+                             prefix->tokens + first,
+                             MIN(pool->page_size, prefix->length - first),
+                             keyed ? prefix->keys + first : NULL,
+                             keyed};
+}
+
+static int64_t prefix_key(const struct prefix *prefix, int index) {
+    return index < prefix->key_count ? prefix->keys[index] : prefix->tokens[index];
+}
+
+bool prefixes_agree(const struct prefix *a, const struct prefix *b, int length) {
+    if (length > MIN(a->length, b->length) || memcmp(a->scope, b->scope, sizeof *a->scope) != 0) return false;
+    int at = 0;
+    while (at < length && prefix_key(a, at) == prefix_key(b, at)) at++;
+    return at == length;
 }
 
 /* One step down the tree: moves `*page` to its closest child, and returns the tokens that match there. */

@@ -23,7 +23,12 @@ struct prefix {
     const struct cache_scope *scope;
     const int32_t *tokens;
     int length;
+    const int64_t *keys; /* these stand in for the first tokens, where an id does not say what a row holds */
+    int key_count;
 };
+
+/* Whether both are at least this long, and the same so far. */
+bool prefixes_agree(const struct prefix *a, const struct prefix *b, int length);
 
 /* Slots that the device must copy before the sequence's next rows run. */
 struct kv_copy {

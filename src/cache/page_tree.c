@@ -7,14 +7,19 @@
 bool page_tree_init(struct page_tree *tree, int pages, int page_size, struct arena *arena, ud_error *error) {
     *tree = (struct page_tree){.page_size = page_size, .roots = NO_PAGE};
     return (tree->nodes = arena_alloc(arena, pages, sizeof *tree->nodes, "the prefix cache", error)) &&
-           (tree->tokens =
-                arena_alloc(arena, pages, page_size * sizeof *tree->tokens, "the prefix cache", error));
+           (tree->keys =
+                arena_alloc(arena, pages, page_size * sizeof *tree->keys, "the prefix cache", error));
 }
 
 static struct page_key key_of(const struct page_tree *tree, int32_t page) {
     const struct page_node *node = &tree->nodes[page];
-    return (struct page_key){node->parent, &node->scope, tree->tokens + (size_t)page * tree->page_size,
-                             node->token_count};
+    return (struct page_key){
+        node->parent,     &node->scope, NULL, node->token_count, tree->keys + (size_t)page * tree->page_size,
+        node->token_count};
+}
+
+static int64_t key_at(const struct page_key *key, int index) {
+    return index < key->key_count ? key->keys[index] : key->tokens[index];
 }
 
 /* Negative if the key sorts before the page, and 0 if they are equal. */
@@ -22,10 +27,10 @@ static int compare(const struct page_tree *tree, const struct page_key *key, int
     const struct page_key other = key_of(tree, page);
     int order = memcmp(key->scope, other.scope, sizeof *key->scope), at = 0,
         common = MIN(key->count, other.count);
-    while (order == 0 && at < common && key->tokens[at] == other.tokens[at]) at++;
+    while (order == 0 && at < common && key_at(key, at) == other.keys[at]) at++;
     *shared = at;
     if (order) return order;
-    return at == common ? key->count - other.count : key->tokens[at] < other.tokens[at] ? -1 : 1;
+    return at == common ? key->count - other.count : key_at(key, at) < other.keys[at] ? -1 : 1;
 }
 
 static uint64_t weight_of(int32_t page) {
@@ -68,7 +73,7 @@ int32_t page_tree_insert(struct page_tree *tree, int32_t page, const struct page
 
     struct page_node *node = &tree->nodes[page];
     *node = (struct page_node){key->count, key->parent, NO_PAGE, NO_PAGE, NO_PAGE, *key->scope};
-    memcpy(tree->tokens + (size_t)page * tree->page_size, key->tokens, key->count * sizeof *key->tokens);
+    for (int i = 0; i < key->count; i++) tree->keys[(size_t)page * tree->page_size + i] = key_at(key, i);
 
     /* What hung from the link is parted into the new page's two sides. */
     int32_t *link = find_link(tree, key, page), *before = &node->before, *after = &node->after;

@@ -30,7 +30,7 @@ struct page_node {
 struct page_tree {
     int page_size;
     struct page_node *nodes;
-    int32_t *tokens; /* [page][page_size] */
+    int64_t *keys; /* [page][page_size] */
     int32_t roots;
 };
 
@@ -40,6 +40,8 @@ struct page_key {
     const struct cache_scope *scope;
     const int32_t *tokens;
     int count;
+    const int64_t *keys; /* these stand in for the first tokens */
+    int key_count;
 };
 
 bool page_tree_init(struct page_tree *tree, int pages, int page_size, struct arena *arena, ud_error *error);

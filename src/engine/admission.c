@@ -1,7 +1,5 @@
 #include "engine/admission.h"
 
-#include <string.h>
-
 enum {
     /* Admission leaves every sequence room for this many more tokens, so that retraction stays rare. */
     HEADROOM_TOKENS = 64,
@@ -19,10 +17,8 @@ static bool prefix_is_coming(const struct scheduler *scheduler, const struct seq
     TAILQ_FOREACH(other, &scheduler->running, link) {
         if (other->known - other->table.published < WORTH_WAITING_TOKENS) continue;
         if (wanted < 0) wanted = kv_pool_match(scheduler->pool, &prefix).tokens + WORTH_WAITING_TOKENS;
-        if (wanted <= MIN(prefix.length, other->known) &&
-            memcmp(prefix.scope, &other->generation->scope, sizeof *prefix.scope) == 0 &&
-            memcmp(prefix.tokens, other->tokens, wanted * sizeof *prefix.tokens) == 0)
-            return true;
+        const struct prefix coming = sequence_prefix(other, other->known);
+        if (prefixes_agree(&prefix, &coming, wanted)) return true;
     }
     return false;
 }

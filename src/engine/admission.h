@@ -12,7 +12,7 @@ struct sequence *admission_next(struct scheduler *scheduler);
 
 /* What the cache may supply. It stops before the first row whose logits are wanted. */
 static inline struct prefix reusable_prefix(const struct sequence *sequence) {
-    return (struct prefix){&sequence->generation->scope, sequence->tokens, sequence->next_output};
+    return sequence_prefix(sequence, sequence->next_output);
 }
 
 static inline bool arrived_before(const struct sequence *a, const struct sequence *b) {

@@ -16,6 +16,26 @@ static bool set_scope(struct cache_scope *scope, ud_text salt, ud_error *error) 
     return true;
 }
 
+/* Placeholders all look alike, so the cache knows a picture's rows by words of its digest instead. They are
+ * negative, which no token is. */
+static bool set_keys(ud_generation *generation, ud_error *error) {
+    const struct expanded_prompt *prompt = &generation->request.prompt;
+    if (prompt->picture_count == 0) return true;
+    const struct placed_picture *last = &prompt->pictures[prompt->picture_count - 1];
+    generation->key_count = last->start + last->length;
+    int64_t *keys = generation->keys =
+        allocate_zeroed(generation->key_count, sizeof *keys, "the request", error);
+    if (!keys) return false;
+    for (int i = 0; i < generation->key_count; i++) keys[i] = prompt->tokens.ids[i];
+    for (const struct placed_picture *placed = prompt->pictures; placed <= last; placed++) {
+        int64_t words[sizeof placed->digest / sizeof(int64_t)];
+        memcpy(words, placed->digest, sizeof words);
+        for (int i = 0; i < placed->length; i++)
+            keys[placed->start + i] = words[i % COUNT_OF(words)] | INT64_MIN;
+    }
+    return true;
+}
+
 static bool reserve_drafts(struct sequence *sequence, struct draft_shape shape, ud_error *error) {
     return (sequence->draft.tree.nodes =
                 allocate_zeroed(shape.nodes, sizeof(struct draft_node), "the request", error)) &&
@@ -68,7 +88,7 @@ static bool generation_init(ud_generation *generation, const ud_request *given,
     }
     for (int sample = 0; sample < given->n; sample++)
         if (!sequence_init(generation, sample, setup, error)) return false;
-    return set_scope(&generation->scope, given->cache_salt, error) &&
+    return set_scope(&generation->scope, given->cache_salt, error) && set_keys(generation, error) &&
            (generation->mailbox = mailbox_new(&generation->request.fields, error));
 }
 
@@ -76,7 +96,7 @@ ud_generation *generation_new(const ud_request *given, const struct generation_s
                               ud_error *error) {
     struct request request;
     ud_generation *generation = NULL;
-    if (request_init(&request, given, setup->rules, error))
+    if (request_init(&request, given, setup->rules, setup->tokenizer, error))
         generation =
             allocate_zeroed(1, sizeof *generation + given->n * sizeof(struct sequence), "the request", error);
     if (!generation) {
@@ -101,6 +121,7 @@ void generation_release(ud_generation *generation) {
         free(generation->sequences[i].draft.tree.nodes);
         free(generation->sequences[i].accepted_counts);
     }
+    free(generation->keys);
     mailbox_free(generation->mailbox);
     stop_set_free(generation->stops);
     request_free(&generation->request);

@@ -56,6 +56,8 @@ struct ud_generation {
     struct request request;
     struct stop_set *stops;
     struct cache_scope scope;
+    int64_t *keys; /* by which the cache knows the prompt, up to the end of its last picture */
+    int key_count;
     struct mailbox *mailbox;
     double arrival_time;
     int replica, part; /* where it runs: which copy of the model, and which of its attention groups */
@@ -89,6 +91,13 @@ void generation_release(ud_generation *generation);
 
 static inline const ud_request *sequence_request(const struct sequence *sequence) {
     return &sequence->generation->request.fields;
+}
+
+/* A sequence's first tokens, as the cache knows them. */
+static inline struct prefix sequence_prefix(const struct sequence *sequence, int length) {
+    const ud_generation *generation = sequence->generation;
+    return (struct prefix){&generation->scope, sequence->tokens, length, generation->keys,
+                           generation->key_count};
 }
 
 /* The length at which a sequence ends, if nothing stops it before. */

@@ -26,6 +26,7 @@ struct ud_engine {
     struct sizes sizes;
 
     int32_t end_tokens[MAX_END_TOKENS + 1];
+    struct request_defaults defaults;
     struct request_rules rules;
     _Atomic uint64_t seeds_drawn;
 

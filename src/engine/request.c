@@ -34,6 +34,8 @@ static bool check_ranges(const ud_request *given, int vocab_size, ud_error *erro
         {"top_logprobs_num", given->top_logprobs_num, 0, MIN(MAX_TOP_LOGPROBS, vocab_size), false},
         {"logprob_start_len", given->logprob_start_len, -1, (double)given->prompt_length, false},
         {"stream_interval", given->stream_interval, 0, INT32_MAX, false},
+        {"no_repeat_ngram_size", given->no_repeat_ngram_size, -1, MAX_NO_REPEAT_NGRAM, false},
+        {"no_repeat_window_size", given->no_repeat_window_size, -1, INT32_MAX, false},
     };
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
         double value = ranges[i].value;
@@ -48,6 +50,9 @@ static bool check_ranges(const ud_request *given, int vocab_size, ud_error *erro
     if (given->token_ids_logprob_count > MAX_LISTED_TOKENS)
         return FAIL(error, UD_ERR_INVALID, "token_ids_logprob has %zu ids, but may have at most %d",
                     given->token_ids_logprob_count, MAX_LISTED_TOKENS);
+    if (given->no_repeat_whitelist_count > MAX_WHITELIST)
+        return FAIL(error, UD_ERR_INVALID, "no_repeat_whitelist has %zu ids, but may have at most %d",
+                    given->no_repeat_whitelist_count, MAX_WHITELIST);
     return true;
 }
 
@@ -128,12 +133,79 @@ static bool collect_stop_tokens(struct request *request, const struct request_ru
     return true;
 }
 
+static bool take_prompt(struct request *request, const struct request_rules *rules, ud_error *error) {
+    ud_request *fields = &request->fields;
+    struct token_list *tokens = &request->prompt.tokens;
+    if (!fields->media) {
+        tokens->count = tokens->capacity = fields->prompt_length;
+        if (!(tokens->ids = copy_of(fields->prompt, tokens->count, 0, sizeof(int32_t), error))) return false;
+    } else if (!media_belongs_to(fields->media, rules->defaults)) {
+        return FAIL(error, UD_ERR_INVALID, "media was made for another engine");
+    } else if (!media_expand(fields->media, fields->prompt, fields->prompt_length, &request->prompt, error)) {
+        return false;
+    }
+    fields->media = NULL;
+    fields->prompt = tokens->ids;
+    fields->prompt_length = tokens->count;
+    return true;
+}
+
+static bool check_pictures_whole(const struct request *request, ud_error *error) {
+    const struct expanded_prompt *prompt = &request->prompt;
+    const struct placed_picture *last =
+        prompt->picture_count ? &prompt->pictures[prompt->picture_count - 1] : NULL;
+    return !last || (size_t)last->start + last->length <= request->fields.prompt_length ||
+           FAIL(error, UD_ERR_INVALID, "prompt has %zu tokens, and cutting it to %zu would cut an image",
+                prompt->tokens.count, request->fields.prompt_length);
+}
+
+/* The cells of a table may well be alike. */
+static bool whitelist_cells(struct request *request, const struct tokenizer *tokenizer, int vocab_size,
+                            ud_error *error) {
+    static const char *const tags[] = {"<td>", "</td>"};
+    request->fields.no_repeat_whitelist_count = 0;
+    if (!(request->whitelist = copy_of(NULL, 0, COUNT_OF(tags), sizeof(int32_t), error))) return false;
+    for (size_t i = 0; tokenizer && i < COUNT_OF(tags); i++) {
+        const int32_t token = tokenizer_single_token(tokenizer, tags[i]);
+        if (token >= 0 && token < vocab_size)
+            request->whitelist[request->fields.no_repeat_whitelist_count++] = token;
+    }
+    return true;
+}
+
+static bool settle_no_repeat(struct request *request, const struct request_rules *rules,
+                             const struct tokenizer *tokenizer, ud_error *error) {
+    static const struct request_defaults off = {0};
+    const struct request_defaults *defaults = rules->defaults ? rules->defaults : &off;
+    ud_request *fields = &request->fields;
+    if (fields->no_repeat_ngram_size < 0) fields->no_repeat_ngram_size = defaults->ngram_size;
+    if (fields->no_repeat_window_size < 0) fields->no_repeat_window_size = defaults->window_size;
+    if (fields->no_repeat_ngram_size == 0) return true;
+    if (fields->no_repeat_window_size < fields->no_repeat_ngram_size)
+        return FAIL(error, UD_ERR_INVALID,
+                    "no_repeat_window_size is %d, but must be at least no_repeat_ngram_size, %d",
+                    fields->no_repeat_window_size, fields->no_repeat_ngram_size);
+
+    if (!fields->no_repeat_whitelist && defaults->whitelist_count < 0)
+        return whitelist_cells(request, tokenizer, rules->vocab_size, error);
+    if (!fields->no_repeat_whitelist) {
+        fields->no_repeat_whitelist = defaults->whitelist;
+        fields->no_repeat_whitelist_count = defaults->whitelist_count;
+    }
+    const size_t count = fields->no_repeat_whitelist_count;
+    return tokens_check("no_repeat_whitelist", fields->no_repeat_whitelist, count, rules->vocab_size,
+                        error) &&
+           (request->whitelist = copy_of(fields->no_repeat_whitelist, count, 0, sizeof(int32_t), error));
+}
+
 bool request_init(struct request *request, const ud_request *given, const struct request_rules *rules,
-                  ud_error *error) {
+                  const struct tokenizer *tokenizer, ud_error *error) {
     *request = (struct request){.fields = *given};
     ud_request *fields = &request->fields;
-    if (!check_tokens(given, rules->vocab_size, error) || !check_ranges(given, rules->vocab_size, error) ||
-        !fit_lengths(fields, rules, error) || !collect_stop_tokens(request, rules, error))
+    if (!check_tokens(given, rules->vocab_size, error) || !take_prompt(request, rules, error) ||
+        !check_ranges(fields, rules->vocab_size, error) || !fit_lengths(fields, rules, error) ||
+        !check_pictures_whole(request, error) || !collect_stop_tokens(request, rules, error) ||
+        !settle_no_repeat(request, rules, tokenizer, error))
         return false;
 
     if (fields->stream_interval == 0) fields->stream_interval = rules->stream_interval;
@@ -143,19 +215,19 @@ bool request_init(struct request *request, const ud_request *given, const struct
     }
     fields->stop = fields->stop_regex = NULL;
     fields->cache_salt = (ud_text){0};
-    fields->prompt = request->prompt =
-        copy_of(given->prompt, fields->prompt_length, 0, sizeof(int32_t), error);
+    fields->no_repeat_whitelist = request->whitelist;
     fields->logit_bias = request->biases =
         copy_of(given->logit_bias, fields->logit_bias_count, 0, sizeof(ud_logit_bias), error);
     fields->token_ids_logprob = request->listed_tokens =
         copy_of(given->token_ids_logprob, fields->token_ids_logprob_count, 0, sizeof(int32_t), error);
-    return request->prompt && request->biases && request->listed_tokens;
+    return request->biases && request->listed_tokens;
 }
 
 void request_free(struct request *request) {
-    free(request->prompt);
+    expanded_prompt_free(&request->prompt);
     free(request->stop_tokens);
     free(request->listed_tokens);
+    free(request->whitelist);
     free(request->biases);
 }
 

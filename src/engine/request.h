@@ -1,8 +1,7 @@
 /* Checks a caller's request, and makes the engine's own copy of it. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
+#include "engine/media.h"
 
 /* What the engine's model and settings make of any request. */
 struct request_rules {
@@ -12,22 +11,24 @@ struct request_rules {
     int stream_interval;
     const int32_t *end_tokens;
     size_t end_token_count;
+    const struct request_defaults *defaults; /* or NULL, for no images and no rule against repeats */
 };
 
 /* In `fields`, nothing is left open: max_new_tokens is a count that fits, stream_interval is at least 1, and
  * stop_token_ids holds every token that ends a sample, once each and in order. The texts are not kept. */
 struct request {
     ud_request fields;
-    int32_t *prompt, *stop_tokens, *listed_tokens;
+    int32_t *stop_tokens, *listed_tokens, *whitelist;
     ud_logit_bias *biases;
+    struct expanded_prompt prompt;
 };
 
 /* Reads a request from a caller who may have been compiled against another release. */
 bool request_read(ud_request *fields, const ud_request *given, ud_error *error);
 
-/* request_free is safe either way. */
+/* `tokenizer` may be NULL. request_free is safe either way. */
 bool request_init(struct request *request, const ud_request *given, const struct request_rules *rules,
-                  ud_error *error);
+                  const struct tokenizer *tokenizer, ud_error *error);
 void request_free(struct request *request);
 
 bool request_ends_at(const struct request *request, int32_t token);

@@ -63,9 +63,8 @@ void scheduler_forget(struct scheduler *scheduler, const ud_generation *generati
 void scheduler_computed(struct scheduler *scheduler, struct sequence *sequence, int length) {
     ud_generation *generation = sequence->generation;
     generation->prompt_computed |= length >= (int)generation->request.fields.prompt_length;
-    if (sequence->state == SEQUENCE_RUNNING)
-        kv_pool_publish(scheduler->pool, &sequence->table,
-                        &(struct prefix){&generation->scope, sequence->tokens, length});
+    const struct prefix computed = sequence_prefix(sequence, length);
+    if (sequence->state == SEQUENCE_RUNNING) kv_pool_publish(scheduler->pool, &sequence->table, &computed);
 }
 
 void scheduler_accepted(struct sequence *sequence, int guesses) {

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "sample/cutoff.h"
+#include "sample/no_repeat.h"
 
 static const float GREEDY_BELOW = 1e-6f;
 
@@ -31,7 +32,7 @@ static double random_fraction(const ud_request *request, int sample, int generat
 bool sampler_plain_rule(const ud_request *request, int sample, int generated_count, struct draw_rule *rule) {
     *rule = (struct draw_rule){is_greedy(request) ? 0 : request->temperature, request->top_k, request->top_p,
                                request->min_p, random_fraction(request, sample, generated_count)};
-    return !has_penalties(request) && request->logit_bias_count == 0 &&
+    return !has_penalties(request) && request->logit_bias_count == 0 && request->no_repeat_ngram_size <= 0 &&
            generated_count >= request->min_new_tokens;
 }
 
@@ -58,6 +59,7 @@ static void adjust_logits(const struct sampler *sampler, const struct sample_pos
         for (size_t i = 0; i < request->stop_token_count; i++) logits[request->stop_token_ids[i]] = -INFINITY;
     for (size_t i = 0; i < request->logit_bias_count; i++)
         logits[request->logit_bias[i].token] += request->logit_bias[i].bias;
+    if (request->no_repeat_ngram_size > 0) no_repeat_apply(position, logits, sampler->weights);
 }
 
 static void fill_scores(const struct softmax *softmax, const ud_request *request, int32_t token,

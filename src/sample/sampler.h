@@ -1,5 +1,6 @@
 /* From a row of logits to a token, in SGLang's order: penalties, the mask on early endings, logit_bias,
- * temperature, then top-k, top-p and min-p. Log-probabilities are taken just before those last three.
+ * the no-repeat rule, temperature, then top-k, top-p and min-p. Log-probabilities are taken just before those
+ * last three.
  *
  * The sampler keeps no state. Its choice is a function of the logits, the tokens so far and one random
  * number, which is itself a function of the seed, the sample and the token's index. */

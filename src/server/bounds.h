@@ -9,6 +9,8 @@ enum {
     MAX_BATCH_PROMPTS = 1024,
     MAX_BATCH_SAMPLES = 4096,
     MAX_BATCH_ENTRIES = 16 << 20, /* prompt logprobs, biases and stop tokens, which a batch multiplies */
+    MAX_BATCH_IMAGE_TOKENS = 256 << 10, /* the pixels of each are kept until its prompt is done */
+    MAX_VIDEO_BYTES = 512 << 20,
     MAX_ID_BYTES = 256,
     MAX_LABEL_BYTES = 4096, /* a model name or a cache salt, which each chunk or prompt repeats */
     MAX_REPLY_BYTES = 512 << 20,

@@ -13,6 +13,7 @@ struct errand {
     struct service *service;
     struct exchange *exchange;
     TAILQ_ENTRY(errand) link;
+    bool slow;             /* parsed, and on its way to the workers for images */
     bool held;             /* an abort that waits for earlier errands */
     atomic_bool abandoned; /* the client has gone, and the exchange with it */
 
@@ -34,8 +35,13 @@ static bool parse_body(struct errand *errand) {
 
 static void run(void *context) {
     struct errand *errand = context;
-    errand->ok = !errand->abandoned && parse_body(errand) && errand->handler(&errand->call, &errand->error);
-    json_decref(errand->call.body);
+    struct call *call = &errand->call;
+    const bool parsed = !errand->abandoned && (errand->slow || parse_body(errand));
+    errand->slow = parsed && !errand->slow && attachments_present(call->body);
+    if (errand->slow) return;
+    errand->ok = parsed && errand->handler(call, &errand->error);
+    ud_media_free(call->attachments.media);
+    json_decref(call->body);
 }
 
 static bool is_abort(const struct errand *errand) {
@@ -75,6 +81,10 @@ static void complete(struct errand *errand) {
 static void finish(void *context) {
     struct errand *errand = context;
     struct service *service = errand->service;
+    if (errand->slow) {
+        workers_add(service->image_workers, &errand->task);
+        return;
+    }
     errand->held = is_abort(errand);
     if (errand->held)
         relay_abort(service, errand->call.abort_id);
@@ -106,6 +116,11 @@ void call_start(struct service *service, struct exchange *exchange, body_handler
         exchange_fail(exchange, HTTP_INTERNAL, "out of memory for the request");
         return;
     }
+    const struct settings *settings = service->settings;
+    errand->call.attachments =
+        (struct attachments){.engine = service->engine,
+                             .download = {settings, (size_t)settings->media.max_bytes,
+                                          settings->media.timeout, &errand->abandoned}};
     exchange_watch(exchange, (struct exchange_watcher){.closed = abandon, .context = errand});
     TAILQ_INSERT_TAIL(&service->errands, errand, link);
     workers_add(service->workers, &errand->task);

@@ -1,5 +1,7 @@
 #include "server/conversation.h"
 
+#include <stdio.h>
+
 #include "server/fields.h"
 #include "server/json_input.h"
 
@@ -41,34 +43,52 @@ static bool check_part(const json_t *part, size_t index, ud_error *error) {
     if (!json_is_string(type))
         return FAIL(error, UD_ERR_INVALID, "content[%zu] must be an object with a type", index);
     if (!field_equals(type, "text"))
-        return FAIL(error, UD_ERR_UNSUPPORTED,
-                    "content[%zu] has the type %.40s, and Updraft supports only text", index,
-                    json_string_value(type));
+        return FAIL(
+            error, UD_ERR_UNSUPPORTED,
+            "content[%zu] has the type %.40s, and Updraft supports text, image_url, video and video_url",
+            index, json_string_value(type));
     return json_is_string(field_get(part, "text")) ||
            FAIL(error, UD_ERR_INVALID, "content[%zu].text must be a string", index);
 }
 
-static json_t *join_parts(const json_t *parts) {
+/* Templates are written for {"type": "image"}, and have no use for the file. */
+static bool take_attachment(struct call *call, json_t *parts, size_t index, enum media_kind kind,
+                            ud_error *error) {
+    char name[32];
+    snprintf(name, sizeof name, "content[%zu]", index);
+    return attachments_add_part(&call->attachments, call->body, json_array_get(parts, index), name, error) &&
+           (json_array_set_new(parts, index, json_pack("{ss}", "type", media_kind_names[kind])) == 0 ||
+            FAIL_MEMORY(error, "the conversation"));
+}
+
+static json_t *join_parts(const ud_engine *engine, const json_t *parts) {
     struct buffer joined = {0};
     for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *text = field_get(json_array_get(parts, i), "text");
-        if (i) buffer_append_byte(&joined, ' ');
-        buffer_append(&joined, json_string_value(text), json_string_length(text));
+        const json_t *part = json_array_get(parts, i), *text = field_get(part, "text");
+        if (i && text && field_get(json_array_get(parts, i - 1), "text")) buffer_append_byte(&joined, ' ');
+        if (text)
+            buffer_append(&joined, json_string_value(text), json_string_length(text));
+        else
+            media_write_placeholder(engine, attachments_kind_of(part), &joined);
     }
     json_t *content = joined.failed ? NULL : json_stringn_nocheck(buffer_string(&joined), joined.length);
     buffer_free(&joined);
     return content;
 }
 
-static bool prepare_content(json_t *message, bool keep_parts, ud_error *error) {
-    const json_t *content = field_get(message, "content");
+static bool prepare_content(struct call *call, json_t *message, bool keep_parts, ud_error *error) {
+    json_t *content = field_get(message, "content");
     if (json_is_string(content)) return true;
     if (!content && field_equals(field_get(message, "role"), "assistant"))
         return set_member(message, "content", json_string(""), error);
     if (!json_is_array(content)) return FAIL_FIELD("content", "a string or a list of parts", content, error);
-    for (size_t i = 0; i < json_array_size(content); i++)
-        if (!check_part(json_array_get(content, i), i, error)) return false;
-    return keep_parts || set_member(message, "content", join_parts(content), error);
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        const enum media_kind kind = attachments_kind_of(json_array_get(content, i));
+        if (!(kind == MEDIA_KINDS ? check_part(json_array_get(content, i), i, error)
+                                  : take_attachment(call, content, i, kind, error)))
+            return false;
+    }
+    return keep_parts || set_member(message, "content", join_parts(call->service->engine, content), error);
 }
 
 /* The API carries a call's arguments as a string of JSON, and templates expect the object. */
@@ -104,7 +124,7 @@ static void drop_nulls(json_t *message) {
 
 /* ---- The conversation ---- */
 
-static bool prepare_messages(json_t *messages, bool keep_parts, size_t *values_left, ud_error *error) {
+static bool prepare_messages(struct call *call, json_t *messages, bool keep_parts, ud_error *error) {
     if (json_array_size(messages) == 0)
         return FAIL(error, UD_ERR_INVALID, "messages is required: give a list of at least one message");
     for (size_t i = 0; i < json_array_size(messages); i++) {
@@ -112,8 +132,8 @@ static bool prepare_messages(json_t *messages, bool keep_parts, size_t *values_l
         if (!json_is_object(message))
             return FAIL(error, UD_ERR_INVALID, "messages[%zu] must be an object", i);
         drop_nulls(message);
-        if (!prepare_role(message, error) || !prepare_content(message, keep_parts, error) ||
-            !prepare_tool_calls(message, values_left, error))
+        if (!prepare_role(message, error) || !prepare_content(call, message, keep_parts, error) ||
+            !prepare_tool_calls(message, &call->values_left, error))
             return FAIL(error, error->status, "messages[%zu].%s", i, error->message);
     }
     return true;
@@ -149,8 +169,7 @@ bool conversation_encode(struct call *call, struct token_list *tokens, ud_error 
 
     const struct chat_template *template = engine_chat_template(engine, error);
     if (!template) return FAIL_IN(error, "messages");
-    return prepare_messages(input->messages, chat_template_takes_parts(template), &call->values_left,
-                            error) &&
+    return prepare_messages(call, input->messages, chat_template_takes_parts(template), error) &&
            apply_reasoning_effort(call->body, &conversation, error) &&
            (engine_encode_chat(engine, input, tokens, error) || FAIL_IN(error, "messages"));
 }

@@ -149,8 +149,8 @@ static bool keep_json(const char *name, json_t *value, bool fits, const char *ex
     return true;
 }
 
-static bool asks_for_nothing(const json_t *value) {
-    return json_is_false(value) || field_equals(value, "") ||
+bool field_is_empty(const json_t *value) {
+    return !value || json_is_false(value) || field_equals(value, "") ||
            (json_is_array(value) && !json_array_size(value));
 }
 
@@ -177,7 +177,7 @@ bool field_read(const struct field *field, json_t *value, void *target, struct f
     case FIELD_OBJECT: return keep_json(name, value, json_is_object(value), "an object", first, error);
     case FIELD_ANY: *(json_t **)first = value; break;
     case FIELD_INERT: break;
-    case FIELD_REFUSED: return asks_for_nothing(value) || FAIL_REFUSED(name, field->feature, error);
+    case FIELD_REFUSED: return field_is_empty(value) || FAIL_REFUSED(name, field->feature, error);
     }
     return true;
 }

@@ -71,5 +71,8 @@ void field_mismatch(const char *name, const char *expected, const json_t *value,
 /* An object's member, or NULL if it is missing or null. */
 json_t *field_get(const json_t *object, const char *name);
 
+/* Whether it is missing, false, "" or [], which clients send for none. */
+bool field_is_empty(const json_t *value);
+
 /* Whether the value is this string. */
 bool field_equals(const json_t *value, const char *text);

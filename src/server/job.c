@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "server/attachments.h"
 #include "server/bounds.h"
 #include "server/relay.h"
 
@@ -143,17 +144,19 @@ static bool count_in(struct job *job, const ud_request *request, ud_error *error
     if (job->choice_count + (size_t)request->n > MAX_BATCH_SAMPLES)
         return FAIL(error, UD_ERR_INVALID, "n takes the batch over %d samples; split it", MAX_BATCH_SAMPLES);
 
-    size_t length = MIN(request->prompt_length, (size_t)engine_info(job->service->engine)->max_prompt_tokens);
+    size_t length = request->prompt_length + (request->media ? media_cost(request->media).tokens : 0);
+    length = MIN(length, (size_t)engine_info(job->service->engine)->max_prompt_tokens);
     size_t start = request->return_logprob && request->logprob_start_len >= 0
                        ? MIN((size_t)request->logprob_start_len, length)
                        : length;
     size_t per_position = 1 + (size_t)MIN(request->top_logprobs_num, MAX_TOP_LOGPROBS) +
                           MIN(request->token_ids_logprob_count, (size_t)MAX_LISTED_TOKENS);
     job->entry_count += (size_t)request->n * (length - start) * per_position + request->logit_bias_count +
-                        request->stop_token_count;
+                        request->stop_token_count + (request->media ? request->n * length : 0);
     return job->entry_count <= MAX_BATCH_ENTRIES ||
            FAIL(error, UD_ERR_INVALID,
-                "prompt logprobs, logit_bias and stop_token_ids come to over %d entries for all prompts and "
+                "prompt logprobs, images, logit_bias and stop_token_ids come to over %d entries for all "
+                "prompts and "
                 "samples; split the request",
                 MAX_BATCH_ENTRIES);
 }
@@ -179,6 +182,9 @@ bool job_submit(struct job *job, struct prompt *prompt, const ud_request *reques
         if (error->status == UD_ERR_INVALID) respell(error, prompt_field, spellings);
         return false;
     }
+    if (!attachments_expand(own->media, &prompt->tokens, error)) return false;
+    own->prompt = prompt->tokens.ids;
+    own->prompt_length = prompt->tokens.count;
     prompt->choices = calloc((size_t)own->n, sizeof *prompt->choices);
     if (!prompt->choices) return FAIL_MEMORY(error, "the request");
     for (int32_t i = 0; i < own->n; i++)

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "server/formats.h"
+#include "server/logit_processor.h"
 #include "server/routes.h"
 #include "server/shared_fields.h"
 
@@ -11,8 +12,7 @@ static const struct field job_fields[] = {
     INERT("log_metrics"),
     INERT("no_logs"),
     INERT("background"),
-    REFUSED("image_data", "image input"),
-    REFUSED("video_data", "video input"),
+    INERT("modalities"),
     REFUSED("audio_data", "audio input"),
     REFUSED("input_embeds", "embeddings as input"),
     REFUSED("max_thinking_tokens", "a thinking budget"),
@@ -69,7 +69,18 @@ static bool read_logprob_fields(struct job *job, const json_t *body, const struc
     return true;
 }
 
-static bool submit_prompts(struct job *job, const json_t *body, const struct batch *batch, ud_error *error) {
+static bool read_processor(struct job *job, const json_t *body, const struct batch *batch, size_t index,
+                           const json_t *params, ud_request *request, ud_error *error) {
+    json_t *processor = field_get(body, "custom_logit_processor");
+    return batch_pick(batch, index, "custom_logit_processor", &processor, json_array_size(processor),
+                      error) &&
+           logit_processor_read(job->service->settings, processor, field_get(params, "custom_params"),
+                                request, &job->store, error);
+}
+
+static bool submit_prompts(struct call *call, const struct batch *batch, ud_error *error) {
+    struct job *job = call->job;
+    const json_t *body = call->body;
     json_t *params = field_get(body, "sampling_params");
     bool per_prompt = json_is_array(params);
     ud_request common = UD_REQUEST_INIT;
@@ -84,9 +95,12 @@ static bool submit_prompts(struct job *job, const json_t *body, const struct bat
         if (!batch_pick(batch, i, "sampling_params", &own, per_prompt, error) ||
             !read_sampling(job, own, &request, error) ||
             !read_logprob_fields(job, body, batch, i, &request, error) ||
+            !read_processor(job, body, batch, i, per_prompt ? own : params, &request, error) ||
             !batch_tokens(batch, i, job->service->engine, true, &prompt->tokens, error) ||
-            !job_submit(job, prompt, &request, batch->name, NULL, error))
+            !attachments_pick(&call->attachments, body, batch, i, error))
             return job_blame(job, i, error);
+        request.media = call->attachments.media;
+        if (!job_submit(job, prompt, &request, batch->name, NULL, error)) return job_blame(job, i, error);
     }
     return true;
 }
@@ -107,7 +121,7 @@ bool route_generate(struct call *call, ud_error *error) {
     if (!job || !fields_read(job_fields, call->body, job, NULL, error)) return false;
     job->cumulative = !call->service->settings->incremental_streaming_output;
     job->token_texts = job->token_texts && job->tokenizer;
-    return submit_prompts(job, call->body, &batch, error);
+    return submit_prompts(call, &batch, error);
 }
 
 bool route_abort(struct call *call, ud_error *error) {

@@ -94,7 +94,7 @@ void route_model_info(const struct service *service, struct exchange *exchange) 
         {"is_generation", json_true()},
         {"preferred_sampling_params", json_null()},
         {"weight_version", json_string("default")},
-        {"has_image_understanding", json_false()},
+        {"has_image_understanding", json_boolean(media_is_taken(service->engine))},
         {"has_audio_understanding", json_false()},
         {"model_type", string_or_null(info->model_type)},
         {"architectures", json_pack("[s*]", info->architecture)},

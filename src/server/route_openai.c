@@ -5,6 +5,7 @@
 #include "server/conversation.h"
 #include "server/emit.h"
 #include "server/formats.h"
+#include "server/logit_processor.h"
 #include "server/shared_fields.h"
 
 /* ---- What both take ---- */
@@ -20,6 +21,8 @@ static const struct field option_fields[] = {
     FIELD(struct options, "stream_options", FIELD_OBJECT, stream_options),
     FIELD(struct options, "response_format", FIELD_OBJECT, response_format),
     INERT("user"),
+    REFUSED("image_data", "images outside a chat's messages"),
+    REFUSED("video_data", "videos outside a chat's messages"),
     REFUSED("return_token_ids", "token ids in the reply"),
     {0},
 };
@@ -55,7 +58,9 @@ static bool start_job(struct call *call, const struct reply_format *format, cons
         !fields_read(stream_option_fields, options.stream_options, job, NULL, error) ||
         !fields_read(shared_top_fields, body, request, NULL, error) ||
         !fields_read(shared_sampling_fields, body, request, &job->store, error) ||
-        !fields_read(sampling_fields, body, request, &job->store, error))
+        !fields_read(sampling_fields, body, request, &job->store, error) ||
+        !logit_processor_read(call->service->settings, field_get(body, "custom_logit_processor"),
+                              field_get(body, "custom_params"), request, &job->store, error))
         return false;
 
     job->stream = options.stream;
@@ -174,6 +179,7 @@ bool route_chat(struct call *call, ud_error *error) {
         return FAIL(error, UD_ERR_INVALID, "top_logprobs needs logprobs to be true");
 
     struct prompt *prompt = call->job->prompts;
-    return conversation_encode(call, &prompt->tokens, error) &&
-           job_submit(call->job, prompt, &request, batch.name, spellings, error);
+    if (!conversation_encode(call, &prompt->tokens, error)) return false;
+    request.media = call->attachments.media;
+    return job_submit(call->job, prompt, &request, batch.name, spellings, error);
 }

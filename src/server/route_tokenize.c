@@ -43,7 +43,8 @@ bool route_tokenize(struct call *call, ud_error *error) {
     bool ok = true;
     for (size_t i = 0; ok && i < batch.count; i++) {
         tokens.count = 0;
-        ok = is_chat ? conversation_encode(call, &tokens, error)
+        ok = is_chat ? conversation_encode(call, &tokens, error) &&
+                           attachments_expand(call->attachments.media, &tokens, error)
                      : batch_tokens(&batch, i, engine, add_special_tokens, &tokens, error);
         if (ok) add_tokens(&tokens, &lists, &counts);
     }

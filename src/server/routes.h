@@ -1,6 +1,7 @@
 /* The table of routes, and the handlers that it names. */
 #pragma once
 
+#include "server/attachments.h"
 #include "server/http.h"
 #include "server/service.h"
 
@@ -12,6 +13,7 @@ struct call {
     const struct service *service;
     json_t *body;       /* an object, which the handler may change */
     size_t values_left; /* of MAX_JSON_VALUES, for JSON nested in strings */
+    struct attachments attachments;
 
     /* The outcome is one of these. They are freed for the handler, also if it fails. */
     struct buffer reply;

@@ -2,7 +2,7 @@
  *
  *     loop     http.c       reads it, and notices if the client leaves
  *     loop     routes.c     finds its route and checks its key
- *     worker   route_*.c    reads its fields, tokenizes, and submits a job (job.c) to the engine
+ *     worker   route_*.c    reads its fields and images, tokenizes, and submits a job (job.c) to the engine
  *     loop     relay.c      turns the engine's outputs into the reply, in the route's format
  */
 #include "server/server.h"
@@ -17,6 +17,7 @@
 #include "server/listener.h"
 #include "server/relay.h"
 #include "server/routes.h"
+#include "server/source.h"
 #include "server/workers.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -25,6 +26,7 @@ struct server {
     struct service service;
     struct evconnlistener *listener; /* owned by `http` */
     struct http *http;
+    bool can_download;
     struct event *signal_events[COUNT_OF(stop_signals)];
 };
 
@@ -78,7 +80,9 @@ static bool take_port(struct server *server, ud_error *error) {
 
 struct server *server_open(const struct settings *settings, ud_error *error) {
     struct server *server = allocate_zeroed(1, sizeof *server, "the server", error);
-    if (server && service_init(&server->service, settings, error) && take_port(server, error)) return server;
+    if (server && service_init(&server->service, settings, error) && sources_check(settings, error) &&
+        (server->can_download = downloads_start(settings, error)) && take_port(server, error))
+        return server;
     server_close(server);
     return NULL;
 }
@@ -117,14 +121,16 @@ static void stop_serving(struct server *server) {
     http_free(server->http);
     server->http = NULL;
     workers_free(server->service.workers);
-    server->service.workers = NULL;
+    workers_free(server->service.image_workers);
+    server->service.workers = server->service.image_workers = NULL;
 }
 
 bool server_run(struct server *server, ud_engine *engine, ud_error *error) {
     struct service *service = &server->service;
     service->engine = engine;
     service->workers = workers_new(service->base, error);
-    bool ok = service->workers && catch_signals(server, error);
+    bool ok = service->workers && (service->image_workers = workers_new(service->base, error)) &&
+              catch_signals(server, error);
     if (ok) {
         listener_announce(server->listener, service->settings->host, &service->logger);
         ok = event_base_dispatch(service->base) == 0 ||
@@ -139,6 +145,7 @@ void server_close(struct server *server) {
     stop_serving(server);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
         if (server->signal_events[i]) event_free(server->signal_events[i]);
+    if (server->can_download) downloads_stop();
     struct service *service = &server->service;
     if (service->base) event_base_free(service->base);
     json_decref(service->ids_in_flight);

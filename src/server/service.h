@@ -16,6 +16,7 @@ struct service {
     int64_t start_time;                             /* Unix seconds */
     struct event_base *base;
     struct workers *workers;
+    struct workers *image_workers; /* apart, so that slow downloads hold up no request of text */
 
     /* For the loop's thread alone. */
     TAILQ_HEAD(, errand) errands; /* requests that are with the workers, by arrival */

@@ -17,7 +17,11 @@ const struct field shared_sampling_fields[] = {
     REQUEST_FIELD("no_stop_trim", FIELD_BOOL, no_stop_trim),
     REQUEST_FIELD("skip_special_tokens", FIELD_BOOL, skip_special_tokens),
     INERT("spaces_between_special_tokens"),
-    INERT("custom_params"),
+    REQUEST_FIELD("no_repeat_ngram_size", FIELD_COUNT, no_repeat_ngram_size),
+    REQUEST_FIELD("no_repeat_window_size", FIELD_COUNT, no_repeat_window_size),
+    REQUEST_PAIR("no_repeat_whitelist_token_ids", FIELD_TOKENS, no_repeat_whitelist,
+                 no_repeat_whitelist_count),
+    INERT("custom_params"), /* without a custom_logit_processor */
     REFUSED("json_schema", "structured output"),
     REFUSED("regex", "structured output"),
     REFUSED("ebnf", "structured output"),
@@ -29,7 +33,8 @@ const struct field shared_sampling_fields[] = {
 
 const struct field shared_top_fields[] = {
     REQUEST_FIELD("priority", FIELD_INTEGER, priority),
-    REFUSED("custom_logit_processor", "a custom logit processor"),
+    REQUEST_FIELD("data_parallel_rank", FIELD_INTEGER, routed_dp_rank), /* the older name */
+    REQUEST_FIELD("routed_dp_rank", FIELD_INTEGER, routed_dp_rank),
     REFUSED("lora_path", "a LoRA adapter"),
     REFUSED("session_params", "a session"),
     REFUSED("bootstrap_host", "disaggregated prefill"),

@@ -1,5 +1,5 @@
-/* A few threads for what must not hold up the event loop: parsing, templates and tokenizing. They sleep when
- * there is none. */
+/* A few threads for what must not hold up the event loop: parsing, templates, tokenizing and images. They
+ * sleep when there is none. */
 #pragma once
 
 #include <event2/event.h>

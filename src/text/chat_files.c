@@ -20,6 +20,14 @@ static const struct {
                "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
                "{% endfor %}"
                "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"},
+    /* The model knows no roles. A message's images come first, unless its text says where they go. */
+    {"deepseek-ocr", "{{ bos_token }}{% for message in messages %}"
+                     "{% if message.content is string %}{{ message.content }}{% else %}"
+                     "{% set text = message.content | selectattr('type', 'equalto', 'text')"
+                     " | map(attribute='text') | join %}"
+                     "{% set images = message.content | selectattr('type', 'equalto', 'image') | list %}"
+                     "{% for image in images[text.split('<image>') | length - 1:] %}<image>\n{% endfor %}"
+                     "{{ text }}{% endif %}{% endfor %}"},
 };
 
 static bool ends_with(const char *text, const char *suffix) {

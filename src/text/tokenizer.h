@@ -36,6 +36,9 @@ int32_t tokenizer_eos_id(const struct tokenizer *tokenizer);
 bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t length,
                       bool add_special_tokens, struct token_list *tokens, ud_error *error);
 
+/* The id of a text that is exactly one token, or -1. */
+int32_t tokenizer_single_token(const struct tokenizer *tokenizer, const char *text);
+
 /* Appends the text of `ids`, always as valid UTF-8. Ids without a token give no text. */
 void tokenizer_decode(const struct tokenizer *tokenizer, const int32_t *ids, size_t count,
                       bool skip_special_tokens, struct buffer *text);

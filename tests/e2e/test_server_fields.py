@@ -133,8 +133,8 @@ def test_bad_combinations(server, place, fields, start):
         ({"role": "user", "content": ["Hi"]}, "content[0]"),
         ({"role": "user", "content": [{"type": "text"}]}, "content[0].text"),
         (
-            {"role": "user", "content": [{"type": "image_url", "image_url": {}}]},
-            "content[0] has the type image_url",
+            {"role": "user", "content": [{"type": "audio_url", "audio_url": {}}]},
+            "content[0] has the type audio_url",
         ),
         ({"role": "assistant", "tool_calls": [5]}, "tool_calls[0].function"),
         (

@@ -33,7 +33,7 @@ struct world {
 };
 
 static struct prefix prefix_of(const struct text *text) {
-    return (struct prefix){&scopes[text->scope], text->tokens, text->length};
+    return (struct prefix){&scopes[text->scope], text->tokens, text->length, NULL, 0};
 }
 
 static uint64_t kv_of(const struct text *text, int index) {
@@ -220,8 +220,8 @@ static void copying_from_a_page_counts_as_a_use(void **state) {
     struct kv_copy copy;
     (void)state;
     assert_int_equal(use_topic(pool, 0, 1, 1) + use_topic(pool, 0, 2, 1), 0);
-    assert_int_equal(kv_pool_attach(pool, &table, &(struct prefix){scopes, (int32_t[]){1, 9}, PAIR}, &copy),
-                     1);
+    assert_int_equal(
+        kv_pool_attach(pool, &table, &(struct prefix){scopes, (int32_t[]){1, 9}, PAIR, NULL, 0}, &copy), 1);
     kv_pool_release(pool, &table);
     assert_int_equal(use_topic(pool, 0, 1, 1), 1);
     assert_int_equal(use_topic(pool, 0, 2, 1), 0);
@@ -254,6 +254,27 @@ static void the_audit_finds_a_lost_table_and_a_doubled_one(void **state) {
     kv_pool_free(pool);
 }
 
+static void keys_tell_equal_tokens_apart(void **state) {
+    static const int32_t tokens[] = {1, 7, 7, 7, 7, 2, 3};
+    static const int64_t red[] = {1, -10, -11, -12, -13},
+                         blue[] = {1, -10, -11, -12 - (INT64_C(1) << 40), -13};
+    const struct prefix cached = {scopes, tokens, 7, red, 5}, other = {scopes, tokens, 7, blue, 5},
+                        text = {scopes, tokens, 7, NULL, 0};
+    ud_error error;
+    struct kv_pool *pool = kv_pool_new(4, PAIR, &error);
+    struct page_table table = {.pages = (int32_t[4]){0}};
+    (void)state;
+    assert_true(kv_pool_grow(pool, &table, cached.length));
+    kv_pool_publish(pool, &table, &cached);
+    assert_int_equal(kv_pool_match(pool, &cached).tokens, 7);
+    assert_int_equal(kv_pool_match(pool, &other).tokens, 3);
+    assert_int_equal(kv_pool_match(pool, &text).tokens, 1);
+    assert_true(prefixes_agree(&cached, &other, 3));
+    assert_false(prefixes_agree(&cached, &other, 4));
+    assert_false(prefixes_agree(&cached, &cached, 8));
+    kv_pool_free(pool);
+}
+
 static void the_audit_finds_a_broken_tree(void **state) {
     struct arena arena = {0};
     struct page_tree tree;
@@ -261,14 +282,13 @@ static void the_audit_finds_a_broken_tree(void **state) {
     int reached;
     (void)state;
     assert_true(page_tree_init(&tree, 3, PAIR, &arena, &error));
-    page_tree_insert(&tree, 0, &(struct page_key){NO_PAGE, scopes, (int32_t[]){1, 1}, PAIR});
-    page_tree_insert(&tree, 1, &(struct page_key){NO_PAGE, scopes, (int32_t[]){2, 2}, PAIR});
-    page_tree_insert(&tree, 2, &(struct page_key){0, scopes, (int32_t[]){3}, 1});
+    page_tree_insert(&tree, 0, &(struct page_key){NO_PAGE, scopes, (int32_t[]){1, 1}, PAIR, NULL, 0});
+    page_tree_insert(&tree, 1, &(struct page_key){NO_PAGE, scopes, (int32_t[]){2, 2}, PAIR, NULL, 0});
+    page_tree_insert(&tree, 2, &(struct page_key){0, scopes, (int32_t[]){3}, 1, NULL, 0});
     const struct {
         int32_t *field, value;
         const char *complaint;
-    } faults[] = {{&tree.tokens[0], 5, "out of order"},
-                  {&tree.nodes[2].parent, 1, "linked wrongly"},
+    } faults[] = {{&tree.nodes[2].parent, 1, "linked wrongly"},
                   {&tree.nodes[2].after, 2, "linked wrongly"},
                   {&tree.nodes[0].token_count, 1, "not full but has children"}};
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
@@ -279,6 +299,9 @@ static void the_audit_finds_a_broken_tree(void **state) {
         assert_contains(error.message, faults[i].complaint);
         *faults[i].field = sound;
     }
+    tree.keys[0] = 5;
+    assert_false(page_tree_audit(&tree, 3, &reached, &error));
+    assert_contains(error.message, "out of order");
     arena_free(&arena);
 }
 
@@ -288,6 +311,7 @@ int main(void) {
         cmocka_unit_test(evicts_the_least_recently_used),
         cmocka_unit_test(copying_from_a_page_counts_as_a_use),
         cmocka_unit_test(a_flush_of_one_scope_leaves_the_other),
+        cmocka_unit_test(keys_tell_equal_tokens_apart),
         cmocka_unit_test(the_audit_finds_a_lost_table_and_a_doubled_one),
         cmocka_unit_test(the_audit_finds_a_broken_tree),
     };

@@ -270,8 +270,50 @@ static void draws_follow_the_distribution(void **state) {
     }
 }
 
+static bool plainly_banned(const ud_request *request, const int32_t *history, int length, int32_t token) {
+    const int size = request->no_repeat_ngram_size;
+    for (int i = MAX(length - request->no_repeat_window_size, 0); i + size <= length; i++)
+        if (history[i + size - 1] == token &&
+            memcmp(history + i, history + length - (size - 1), (size - 1) * sizeof *history) == 0)
+            return request->no_repeat_whitelist_count == 0 || token != *request->no_repeat_whitelist;
+    return false;
+}
+
+static void the_no_repeat_rule_bans_what_a_plain_search_finds(void **state) {
+    enum { VOCAB = 4 };
+    struct dice dice = {0};
+    int banned = 0;
+    (void)state;
+    sampler.vocab_size = VOCAB;
+    for (int trial = 0; trial < 20000; trial++) {
+        int32_t history[MAX_GENERATED], token;
+        const int length = 1 + roll(&dice, MAX_GENERATED), kinds = 1 + roll(&dice, VOCAB - 1);
+        for (int i = 0; i < length; i++) history[i] = roll(&dice, kinds);
+        ud_request request = UD_REQUEST_INIT;
+        request.temperature = (float)roll(&dice, 2);
+        request.prompt = history;
+        request.prompt_length = 1 + roll(&dice, length);
+        request.no_repeat_ngram_size = 1 + roll(&dice, 7);
+        request.no_repeat_window_size = request.no_repeat_ngram_size + roll(&dice, MAX_GENERATED);
+        request.no_repeat_whitelist = (int32_t[]){1};
+        request.no_repeat_whitelist_count = roll(&dice, 2);
+        const struct sample_position position = {&request, 0, history + request.prompt_length,
+                                                 length - (int)request.prompt_length};
+        float logits[VOCAB] = {3, 2, 1, 0};
+        assert_false(sampler_plain_rule(&request, 0, position.generated_count, &(struct draw_rule){0}));
+        assert_true(sampler_draw(&sampler, &position, logits, &token, NULL));
+        assert_false(plainly_banned(&request, history, length, token));
+        for (token = 0; token < VOCAB; token++) {
+            assert_int_equal(logits[token] == -INFINITY, plainly_banned(&request, history, length, token));
+            banned += logits[token] == -INFINITY;
+        }
+    }
+    assert_true(banned > 5000);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_no_repeat_rule_bans_what_a_plain_search_finds),
         cmocka_unit_test(filters_keep_what_sorting_keeps),
         cmocka_unit_test(draws_and_scores_as_the_plain_sampler_does),
         cmocka_unit_test(refuses_logits_that_make_no_distribution),

@@ -119,6 +119,7 @@ static void set_rules(ud_engine *engine) {
         .stream_interval = (int)MIN(engine->settings.stream_interval, INT32_MAX - 1),
         .end_tokens = engine->end_tokens,
         .end_token_count = count,
+        .defaults = &engine->defaults,
     };
 }
 
@@ -133,6 +134,7 @@ static bool open_parts(ud_engine *engine, const struct settings *settings, struc
     engine->logger = settings_logger(settings);
     return (world || (engine->world = comm_open(&engine->settings, error))) && open_device(engine, error) &&
            model_files_open(&engine->files, &engine->settings, &engine->logger, &engine->config, error) &&
+           request_defaults_init(&engine->defaults, &engine->settings, &engine->config, error) &&
            draft_files_open(&engine->draft_files, &engine->settings, &engine->logger, error) &&
            load_model(engine, error) && joining_finish(engine, error);
 }

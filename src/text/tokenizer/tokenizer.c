@@ -2,6 +2,9 @@
  * words, and merged. */
 #include "text/tokenizer.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/utf8.h"
 #include "text/tokenizer/added_tokens.h"
 #include "text/tokenizer/bpe.h"
@@ -178,4 +181,14 @@ ud_text tokenizer_token_bytes(const struct tokenizer *tokenizer, int32_t id) {
 
 bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id) {
     return id >= 0 && id < tokenizer_vocab_size(tokenizer) && tokenizer->decoder.kinds[id] & TOKEN_SPECIAL;
+}
+
+int32_t tokenizer_single_token(const struct tokenizer *tokenizer, const char *text) {
+    struct token_list tokens = {0};
+    ud_error error;
+    const bool single =
+        tokenizer_encode(tokenizer, text, strlen(text), false, &tokens, &error) && tokens.count == 1;
+    const int32_t id = single ? tokens.ids[0] : -1;
+    free(tokens.ids);
+    return id;
 }
