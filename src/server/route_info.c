@@ -102,11 +102,36 @@ void route_model_info(const struct service *service, struct exchange *exchange) 
     reply_with(exchange, with_members(json_object(), members, COUNT_OF(members)));
 }
 
+typedef json_t *load_describer(const struct engine_info *info, int dp_rank, const struct engine_load *load);
+
+static json_t *for_each_dp_rank(ud_engine *engine, load_describer *describe) {
+    json_t *list = json_array();
+    for (int dp_rank = 0; list && dp_rank < engine_info(engine)->dp_ranks; dp_rank++) {
+        const struct engine_load load = engine_load_of(engine, dp_rank);
+        if (json_array_append_new(list, describe(engine_info(engine), dp_rank, &load)) == 0) continue;
+        json_decref(list);
+        list = NULL;
+    }
+    return list;
+}
+
+static json_t *rank_weights(const struct engine_info *info) {
+    json_t *list = json_array();
+    for (int rank = 0; rank < info->ranks; rank++)
+        json_array_append_new(list, json_integer((json_int_t)info->rank_weight_bytes[rank]));
+    return list;
+}
+
+static json_t *internal_state(const struct engine_info *info, int dp_rank, const struct engine_load *load) {
+    const double accept_length = totals_tokens_per_round(&load->totals);
+    (void)info, (void)dp_rank;
+    return json_pack("{sfso*}", "last_gen_throughput", load->tokens_per_second, "avg_spec_accept_length",
+                     accept_length ? json_real(accept_length) : NULL);
+}
+
 /* The flags, with the engine's choices in place of those that were left open. */
 void route_server_info(const struct service *service, struct exchange *exchange) {
     const struct engine_info *info = engine_info(service->engine);
-    const struct engine_load load = engine_load(service->engine);
-    const double throughput = load.tokens_per_second, accept_length = totals_tokens_per_round(&load.totals);
     const struct member members[] = {
         {"served_model_name", json_string(service->model_name)},
         {"tokenizer_path", json_string(service->tokenizer_path)},
@@ -123,34 +148,34 @@ void route_server_info(const struct service *service, struct exchange *exchange)
         {"random_seed", json_integer(info->random_seed)},
         {"max_total_num_tokens", json_integer(info->max_total_tokens)},
         {"max_req_input_len", json_integer(info->max_prompt_tokens)},
-        {"tp_size", json_integer(1)},
-        {"dp_size", json_integer(1)},
+        {"rank_weight_bytes", rank_weights(info)},
         {"version", json_string(ud_version())},
         {"status", json_string(service->stopping ? "stopping" : "ready")},
-        {"internal_states",
-         json_pack("[{sfso*}]", "last_gen_throughput", throughput, "avg_spec_accept_length",
-                   accept_length ? json_real(accept_length) : NULL)},
+        {"internal_states", for_each_dp_rank(service->engine, internal_state)},
     };
     reply_with(exchange, with_members(settings_to_json(service->settings), members, COUNT_OF(members)));
 }
 
 /* ---- Load ---- */
 
-void route_loads(const struct service *service, struct exchange *exchange) {
-    const struct engine_info *info = engine_info(service->engine);
-    struct engine_load load = engine_load(service->engine);
+static json_t *full_load(const struct engine_info *info, int dp_rank, const struct engine_load *load) {
     const struct member rank[] = {
-        {"dp_rank", json_integer(0)},
-        {"num_running_reqs", json_integer(load.running)},
-        {"num_waiting_reqs", json_integer(load.waiting)},
-        {"num_used_tokens", json_integer(load.used_tokens)},
-        {"num_total_tokens", json_integer(load.used_tokens + load.waiting_tokens)},
+        {"dp_rank", json_integer(dp_rank)},
+        {"num_running_reqs", json_integer(load->running)},
+        {"num_waiting_reqs", json_integer(load->waiting)},
+        {"num_used_tokens", json_integer(load->used_tokens)},
+        {"num_total_tokens", json_integer(load->used_tokens + load->waiting_tokens)},
         {"max_total_num_tokens", json_integer(info->max_total_tokens)},
         {"max_running_requests", json_integer(info->max_running_requests)},
-        {"token_usage", json_real((double)load.used_tokens / (double)info->max_total_tokens)},
-        {"gen_throughput", json_real(load.tokens_per_second)},
-        {"cache_hit_rate", json_real(cache_hit_rate(&load.totals))},
+        {"token_usage", json_real((double)load->used_tokens / (double)info->max_total_tokens)},
+        {"gen_throughput", json_real(load->tokens_per_second)},
+        {"cache_hit_rate", json_real(cache_hit_rate(&load->totals))},
     };
+    return with_members(json_object(), rank, COUNT_OF(rank));
+}
+
+void route_loads(const struct service *service, struct exchange *exchange) {
+    const struct engine_info *info = engine_info(service->engine);
     char timestamp[32];
     struct tm utc;
     time_t now = time(NULL);
@@ -159,15 +184,19 @@ void route_loads(const struct service *service, struct exchange *exchange) {
         {"timestamp", json_string(timestamp)},
         {"version", json_string(ud_version())},
         {"accelerator", string_or_null(info->device)},
-        {"num_accelerators", json_integer(1)},
-        {"loads", json_pack("[o]", with_members(json_object(), rank, COUNT_OF(rank)))},
+        {"num_accelerators", json_integer(info->ranks)},
+        {"loads", for_each_dp_rank(service->engine, full_load)},
     };
     reply_with(exchange, with_members(json_object(), members, COUNT_OF(members)));
 }
 
+static json_t *router_load(const struct engine_info *info, int dp_rank, const struct engine_load *load) {
+    (void)info;
+    return json_pack("{si si si sI}", "dp_rank", dp_rank, "num_reqs", load->running + load->waiting,
+                     "num_waiting_reqs", load->waiting, "num_tokens",
+                     (json_int_t)load->used_tokens + load->waiting_tokens);
+}
+
 void route_router_load(const struct service *service, struct exchange *exchange) {
-    struct engine_load load = engine_load(service->engine);
-    reply_with(exchange, json_pack("[{si si si sI}]", "dp_rank", 0, "num_reqs", load.running + load.waiting,
-                                   "num_waiting_reqs", load.waiting, "num_tokens",
-                                   (json_int_t)load.used_tokens + load.waiting_tokens));
+    reply_with(exchange, for_each_dp_rank(service->engine, router_load));
 }

@@ -1,5 +1,6 @@
 /* /metrics in Prometheus's text format, with SGLang's names and labels. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "server/routes.h"
@@ -68,23 +69,25 @@ static void write_metric(struct buffer *out, const struct metric *metric, const 
         write_sample(out, metric, "", model, metric->value);
 }
 
-static void write_metrics(struct buffer *out, const struct service *service) {
-    const struct engine_info *info = engine_info(service->engine);
-    const struct engine_load load = engine_load(service->engine);
-    const struct engine_totals *totals = &load.totals;
+enum { MAX_METRICS = 48 };
+
+/* Returns how many there are. */
+static size_t list_metrics(const struct engine_info *info, const struct engine_load *load,
+                           struct metric *list) {
+    const struct engine_totals *totals = &load->totals;
     const struct traffic_totals *whole = &totals->whole, *streamed = &totals->streamed;
     const struct metric metrics[] = {
-        {"num_running_reqs", RANKS, "Samples that are running.", GAUGE_OF(load.running)},
-        {"num_queue_reqs", RANKS, "Samples that are waiting.", GAUGE_OF(load.waiting)},
-        {"gen_throughput", RANKS, "Tokens generated a second, lately.", GAUGE_OF(load.tokens_per_second)},
+        {"num_running_reqs", RANKS, "Samples that are running.", GAUGE_OF(load->running)},
+        {"num_queue_reqs", RANKS, "Samples that are waiting.", GAUGE_OF(load->waiting)},
+        {"gen_throughput", RANKS, "Tokens generated a second, lately.", GAUGE_OF(load->tokens_per_second)},
         {"cache_hit_rate", RANKS, "Share of all prompt tokens that were cached.",
          GAUGE_OF(cache_hit_rate(totals))},
         {"token_usage", RANKS, "Share of the KV pool that running samples hold.",
-         GAUGE_OF((double)load.used_tokens / (double)info->max_total_tokens)},
-        {"num_used_tokens", RANKS, "KV tokens that running samples hold.", GAUGE_OF(load.used_tokens)},
-        {"kv_evictable_tokens", RANKS, "KV tokens that only the cache holds.", GAUGE_OF(load.idle_tokens)},
+         GAUGE_OF((double)load->used_tokens / (double)info->max_total_tokens)},
+        {"num_used_tokens", RANKS, "KV tokens that running samples hold.", GAUGE_OF(load->used_tokens)},
+        {"kv_evictable_tokens", RANKS, "KV tokens that only the cache holds.", GAUGE_OF(load->idle_tokens)},
         {"kv_available_tokens", RANKS, "KV tokens that are free.",
-         GAUGE_OF(info->max_total_tokens - load.used_tokens - load.idle_tokens)},
+         GAUGE_OF(info->max_total_tokens - load->used_tokens - load->idle_tokens)},
         {"max_total_num_tokens", RANKS, "Size of the KV pool in tokens.", GAUGE_OF(info->max_total_tokens)},
 
         {"spec_accept_length", RANKS, "Tokens for each round of speculation so far.",
@@ -96,6 +99,11 @@ static void write_metrics(struct buffer *out, const struct service *service) {
         {"spec_proposed_drafts_total", "", "Guesses that were verified.",
          COUNTER_OF(totals->proposed_drafts)},
         {"spec_correct_drafts_total", "", "Guesses that were accepted.", COUNTER_OF(totals->accepted_drafts)},
+        {"steps_total", "", "Forward passes of the target.", COUNTER_OF(totals->steps)},
+        {"overlapped_steps_total", "", "Those that began before an earlier one had ended.",
+         COUNTER_OF(totals->overlapped_steps)},
+        {"max_steps_in_flight", "", "The most that were under way at once in one replica.",
+         GAUGE_OF(totals->most_steps_in_flight)},
         {"num_requests_total", WHOLE, "Requests that have ended.", COUNTER_OF(whole->requests)},
         {"num_requests_total", STREAMED, COUNTER_OF(streamed->requests)},
         {"prompt_tokens_total", WHOLE, "Prompt tokens of ended requests.", COUNTER_OF(whole->prompt_tokens)},
@@ -119,7 +127,36 @@ static void write_metrics(struct buffer *out, const struct service *service) {
          HISTOGRAM_OF(totals->inter_token_latency)},
         {"queue_time_seconds", RANKS, "From arrival to admission.", HISTOGRAM_OF(totals->queue_latency)},
     };
-    for (size_t i = 0; i < COUNT_OF(metrics); i++) write_metric(out, &metrics[i], service->model_name);
+    _Static_assert(COUNT_OF(metrics) <= MAX_METRICS, "the list has room");
+    memcpy(list, metrics, sizeof metrics);
+    return COUNT_OF(metrics);
+}
+
+/* As in SGLang, a series that is labelled with ranks comes once for each dp rank. */
+static void write_for_each_dp_rank(struct buffer *out, const struct service *service, size_t number) {
+    const struct engine_info *info = engine_info(service->engine);
+    for (int dp_rank = 0; dp_rank < info->dp_ranks; dp_rank++) {
+        const struct engine_load load = engine_load_of(service->engine, dp_rank);
+        struct metric metrics[MAX_METRICS], *metric = &metrics[number];
+        char labels[sizeof RANKS + 24];
+        list_metrics(info, &load, metrics);
+        snprintf(labels, sizeof labels, RANKS ",dp_rank=\"%d\"", dp_rank);
+        metric->labels = labels;
+        if (dp_rank > 0) metric->help = NULL;
+        write_metric(out, metric, service->model_name);
+    }
+}
+
+static void write_metrics(struct buffer *out, const struct service *service) {
+    const struct engine_info *info = engine_info(service->engine);
+    const struct engine_load load = engine_load(service->engine);
+    struct metric metrics[MAX_METRICS];
+    const size_t count = list_metrics(info, &load, metrics);
+    for (size_t i = 0; i < count; i++)
+        if (info->dp_ranks > 1 && strcmp(metrics[i].labels, RANKS) == 0)
+            write_for_each_dp_rank(out, service, i);
+        else
+            write_metric(out, &metrics[i], service->model_name);
 }
 
 void route_metrics(const struct service *service, struct exchange *exchange) {

@@ -35,6 +35,8 @@ FAMILIES = {
     "num_retracted_requests": ("counter", RANKS),
     **dict.fromkeys(["spec_accept_length", "spec_accept_rate"], ("gauge", RANKS)),
     **dict.fromkeys(["spec_verify_calls", "spec_proposed_drafts", "spec_correct_drafts"], ("counter", set())),
+    **dict.fromkeys(["steps", "overlapped_steps"], ("counter", set())),  # these three are Updraft's own
+    "max_steps_in_flight": ("gauge", set()),
     "e2e_request_latency_seconds": ("histogram", {"is_streaming"}),
     "time_to_first_token_seconds": ("histogram", {"is_streaming"}),
     "inter_token_latency_seconds": ("histogram", set()),
