@@ -51,12 +51,10 @@ bool media_belongs_to(const ud_media *media, const struct request_defaults *defa
 static bool set_digest(struct shared_picture *shared, ud_error *error) {
     const struct picture *picture = shared->picture;
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
-    bool hashed = hash && EVP_DigestInit_ex(hash, EVP_sha256(), NULL) &&
-                  EVP_DigestUpdate(hash, &picture->plan, sizeof picture->plan) &&
-                  EVP_DigestUpdate(hash, picture->tiles.pixels, image_bytes(&picture->tiles));
-    for (int i = 0; hashed && i < MAX_PICTURE_FRAMES; i++)
-        hashed = EVP_DigestUpdate(hash, picture->frames[i].pixels, image_bytes(&picture->frames[i]));
-    hashed = hashed && EVP_DigestFinal_ex(hash, shared->digest, NULL);
+    const bool hashed = hash && EVP_DigestInit_ex(hash, EVP_sha256(), NULL) &&
+                        EVP_DigestUpdate(hash, &picture->plan, sizeof picture->plan) &&
+                        EVP_DigestUpdate(hash, picture->pixels, picture->bytes) &&
+                        EVP_DigestFinal_ex(hash, shared->digest, NULL);
     EVP_MD_CTX_free(hash);
     return hashed || FAIL_MEMORY(error, "an image's digest");
 }
