@@ -22,12 +22,16 @@
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
 
+/* Clients that read get their last event; those that do not cannot keep the server up. */
+static const struct timeval last_call = {.tv_sec = 3};
+
 struct server {
     struct service service;
     struct evconnlistener *listener; /* owned by `http` */
     struct http *http;
     bool can_download;
     struct event *signal_events[COUNT_OF(stop_signals)];
+    struct event *stop_event;
 };
 
 static char *printable_copy(const char *text) {
@@ -78,10 +82,28 @@ static bool take_port(struct server *server, ud_error *error) {
     return server->http || FAIL_MEMORY(error, "the server");
 }
 
+static void on_stop(evutil_socket_t number, short what, void *context) {
+    (void)number, (void)what;
+    struct server *server = context;
+    server->service.stopping = true;
+    http_drain(server->http);
+    event_base_loopexit(server->service.base, &last_call);
+}
+
+static bool make_stop_event(struct server *server, ud_error *error) {
+    server->stop_event = event_new(server->service.base, -1, 0, on_stop, server);
+    return server->stop_event || FAIL_MEMORY(error, "the server");
+}
+
+void server_stop(struct server *server) {
+    event_active(server->stop_event, 0, 0);
+}
+
 struct server *server_open(const struct settings *settings, ud_error *error) {
     struct server *server = allocate_zeroed(1, sizeof *server, "the server", error);
     if (server && service_init(&server->service, settings, error) && sources_check(settings, error) &&
-        (server->can_download = downloads_start(settings, error)) && take_port(server, error))
+        (server->can_download = downloads_start(settings, error)) && take_port(server, error) &&
+        make_stop_event(server, error))
         return server;
     server_close(server);
     return NULL;
@@ -94,8 +116,7 @@ static void on_stop_signal(evutil_socket_t number, short what, void *context) {
     if (service->stopping) {
         log_line(&service->logger, LOG_INFO, "aborting the open requests");
         relay_abort(service, NULL);
-        /* Clients that read get their last event; those that do not cannot keep the server up. */
-        event_base_loopexit(service->base, &(struct timeval){.tv_sec = 3});
+        event_base_loopexit(service->base, &last_call);
         return;
     }
     service->stopping = true;

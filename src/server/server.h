@@ -12,5 +12,8 @@ struct server *server_open(const struct settings *settings, ud_error *error);
 /* Serves on the calling thread until SIGINT or SIGTERM. */
 bool server_run(struct server *server, ud_engine *engine, ud_error *error);
 
+/* From any thread: server_run returns once the open requests have ended, or after a few seconds. */
+void server_stop(struct server *server);
+
 /* Call it before closing the engine. */
 void server_close(struct server *server);
