@@ -46,7 +46,7 @@ static bool start_loop(ud_engine *engine, int number, ud_error *error) {
                       .share_prefixes = !settings->disable_radix_cache,
                       .shape = runner.shape,
                       .sequence_pages = sizes->bounds.sequence_pages,
-                      /* A draft needs the features of the pass before, which the next would overwrite. */
+                      /* Speculation keeps one step's rounds and features at a time. */
                       .stages = replica->speculator ? 1 : ranks_along(engine, AXIS_STAGE)},
         .parts = fleet->parts,
         .first_dp_rank = fleet->replicas * fleet->parts > 1 ? number * fleet->parts : -1,
