@@ -37,4 +37,4 @@ struct command {
 };
 
 extern const struct command serve_command, generate_command, chat_command, bench_command, doctor_command,
-    perplexity_command, quantize_command;
+    perplexity_command, quantize_command, ocr_command;

@@ -13,9 +13,9 @@
 
 enum { EXIT_USAGE = 2, MAX_FLAG_SETS = 4 };
 
-static const struct command *const commands[] = {&serve_command, &generate_command, &chat_command,
-                                                 &bench_command, &quantize_command, &perplexity_command,
-                                                 &doctor_command};
+static const struct command *const commands[] = {&serve_command,      &generate_command, &chat_command,
+                                                 &ocr_command,        &bench_command,    &quantize_command,
+                                                 &perplexity_command, &doctor_command};
 
 struct general_options {
     char *config;

@@ -33,7 +33,11 @@ void meter_update(void *context, uint64_t done, uint64_t total) {
     if (done && now > meter->started_at)
         snprintf(left, sizeof left, ", %.0f s left", ceil((now - meter->started_at) * (1 / share - 1)));
     snprintf(line, sizeof line, "%s: %d%% of %s%s", meter->activity, (int)(100 * share), whole, left);
-    if (on_terminal)
+    static const char cells[] = "####################....................";
+    const int width = (int)sizeof cells / 2;
+    if (on_terminal && meter->bar)
+        fprintf(stderr, "\r[%.*s] %s\033[K", width, cells + width - (int)(width * share), line);
+    else if (on_terminal)
         fprintf(stderr, "\r%s\033[K", line);
     else
         log_line(&(struct logger){LOG_INFO}, LOG_INFO, "%s", line);
@@ -42,5 +46,6 @@ void meter_update(void *context, uint64_t done, uint64_t total) {
 
 void meter_erase(struct meter *meter) {
     if (meter->drawn) fputs("\r\033[K", stderr);
+    if (meter->drawn) meter->shown_at = 0; /* so that the next update draws it again */
     meter->drawn = false;
 }

@@ -6,11 +6,12 @@
 
 #include "base/log.h"
 
-/* Set the first three fields. */
+/* Set the first three fields, and `bar` for one on a terminal. */
 struct meter {
     struct logger logger;
     const char *activity; /* such as "scoring" */
     const char *unit;     /* NULL for bytes */
+    bool bar;
     double started_at, shown_at;
     bool drawn;
 };
