@@ -19,7 +19,8 @@ using cann_ints = const aclIntArray *;
 template <class... T> constexpr bool int_sized = ((sizeof(T) == sizeof(int)) && ...);
 template <class... T> constexpr bool pointers = (std::is_pointer_v<T> && ...);
 static_assert(int_sized<aclError, aclnnStatus, aclDataType, aclFormat, aclrtMemcpyKind, aclrtMemMallocPolicy,
-                        aclrtMemAttr, aclmdlRICaptureMode, aclSysParamOpt, HcclResult, HcclDataType>);
+                        aclrtMemAttr, aclmdlRICaptureMode, aclSysParamOpt, aclrtStreamStatus,
+                        aclrtEventRecordedStatus, HcclResult, HcclDataType>);
 static_assert(pointers<aclrtContext, aclrtStream, aclrtEvent, aclmdlRI, aclrtTaskGrp, HcclComm>);
 static_assert(sizeof(HcclRootInfo) == HCCL_ROOT_INFO_BYTES);
 

@@ -9,7 +9,7 @@ import numpy as np
 from cann_kit import BF16, F32, I32, on_card, refused, rounded
 
 HCCL_I32, HCCL_F32, HCCL_BF16, SUM = 2, 4, 11, 0
-FAULT, STREAM_TIMEOUT, PEER_TIMEOUT = 507015, 507046, 507048
+FAULT, STREAM_TIMEOUT, PEER_TIMEOUT, NOT_READY = 507015, 507046, 507048, 1
 
 
 def root_info(card):
@@ -186,7 +186,8 @@ def test_a_peer_that_has_ended_is_only_missed_at_a_timeout(card):
     with ranks(card, 2, HCCL_EXEC_TIMEOUT="1") as (rank, comm):
         if rank == 0:
             both = gather(card, comm)
-            with refused(STREAM_TIMEOUT, "HcclAllGather still waits"):
+            assert card.make("aclrtStreamQuery", before=(card.stream,)) == NOT_READY
+            with refused(STREAM_TIMEOUT, "a collective still waits"):
                 card.aclrtSynchronizeStreamWithTimeout(card.stream, 1)
             with refused(107000, "in use by a queued HcclAllGather"):
                 card.aclrtFree(both.address)

@@ -8,7 +8,8 @@
 #include "device/ascend/cann_api.h"
 
 typedef int aclError, aclDataType, aclFormat, aclrtMemcpyKind, aclrtMemMallocPolicy, aclrtMemAttr,
-    aclmdlRICaptureMode, aclSysParamOpt, HcclResult, HcclDataType;
+    aclmdlRICaptureMode, aclSysParamOpt, aclrtStreamStatus, aclrtEventRecordedStatus, HcclResult,
+    HcclDataType;
 typedef int32_t aclnnStatus;
 typedef void *aclrtContext, *aclrtStream, *aclrtEvent, *aclmdlRI, *aclrtTaskGrp, *HcclComm;
 typedef struct aclTensor aclTensor;

@@ -15,6 +15,7 @@
     X(ACL_MODEL_RI_CAPTURE_MODE_RELAXED, 2) X(ACL_OPT_STRONG_CONSISTENCY, 2) \
     X(ACL_ERROR_REPEAT_INITIALIZE, 100002) X(ACL_ERROR_RT_MEMORY_ALLOCATION, 207001) \
     X(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT, 507046) X(ACL_ERROR_RT_EVENT_SYNC_TIMEOUT, 507047) \
+    X(ACL_STREAM_STATUS_NOT_READY, 1) X(ACL_EVENT_RECORDED_STATUS_NOT_READY, 0) \
     X(HCCL_DATA_TYPE_INT8, 0) X(HCCL_DATA_TYPE_FP16, 3) X(HCCL_DATA_TYPE_FP32, 4) \
     X(HCCL_DATA_TYPE_BFP16, 11) X(HCCL_ROOT_INFO_BYTES, 4108)
 
@@ -47,10 +48,12 @@
     X(ALWAYS, aclError, aclrtDestroyStream, (aclrtStream stream)) \
     X(OPTIONAL, aclError, aclrtDestroyStreamForce, (aclrtStream stream)) \
     X(ALWAYS, aclError, aclrtSynchronizeStreamWithTimeout, (aclrtStream stream, int32_t milliseconds)) \
+    X(ALWAYS, aclError, aclrtStreamQuery, (aclrtStream stream, aclrtStreamStatus *status)) \
     X(ALWAYS, aclError, aclrtCreateEventWithFlag, (aclrtEvent *event, uint32_t flag)) \
     X(ALWAYS, aclError, aclrtDestroyEvent, (aclrtEvent event)) \
     X(ALWAYS, aclError, aclrtRecordEvent, (aclrtEvent event, aclrtStream stream)) \
     X(ALWAYS, aclError, aclrtSynchronizeEventWithTimeout, (aclrtEvent event, int32_t milliseconds)) \
+    X(ALWAYS, aclError, aclrtQueryEventStatus, (aclrtEvent event, aclrtEventRecordedStatus *status)) \
     X(ALWAYS, aclError, aclrtResetEvent, (aclrtEvent event, aclrtStream stream)) \
     X(ALWAYS, aclError, aclrtStreamWaitEvent, (aclrtStream stream, aclrtEvent event)) \
     X(GRAPHS, aclError, aclmdlRICaptureBegin, (aclrtStream stream, aclmdlRICaptureMode mode)) \

@@ -1,7 +1,6 @@
 /* What the device owns, and copies between it and the host. */
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "device/ascend/peers.h"
 
 enum { PIECE_ALIGNMENT = 64, PIECE_SLACK = 32, LEAST_REGION_BYTES = 1 << 20 };
@@ -145,22 +144,14 @@ void npu_zero(struct npu *npu, struct view view) {
     (void)CALL(npu, aclrtMemsetAsync, view_address(view), view_bytes(view), 0, view_bytes(view), npu->stream);
 }
 
-/* With peers it waits in turns, which are long because CANN logs an error for each that runs out. */
-static void await(struct npu *npu, const char *call, aclError (*synchronize)(void *, int32_t), void *handle) {
-    enum { FOR_EVER = -1, TURN_MILLISECONDS = 2000 };
-    const double since = clock_seconds();
+static void await(struct npu *npu, const struct awaitable *work) {
+    enum { FOR_EVER = -1 };
     int code = npu->cann.aclrtSetCurrentContext(npu->context);
     if (npu->broken) return;
-    if (code == 0) code = synchronize(handle, npu->peers ? TURN_MILLISECONDS : FOR_EVER);
-    while (npu->peers &&
-           (code == ACL_ERROR_RT_STREAM_SYNC_TIMEOUT || code == ACL_ERROR_RT_EVENT_SYNC_TIMEOUT)) {
-        if (npu->cann.aclGetRecentErrMsg) npu->cann.aclGetRecentErrMsg(); /* reading clears it */
-        if (!peers_may_yet_come(npu, since)) return;
-        code = synchronize(handle, TURN_MILLISECONDS);
-    }
-    if (code == 0) return;
+    if (code == 0) code = npu->peers ? peers_await(npu, work) : work->synchronize(work->handle, FOR_EVER);
+    if (code == 0 || npu->broken) return;
     npu->broken = true;
-    cann_explain(&npu->cann, call, code, UD_ERR_INTERNAL, &npu->failure);
+    cann_explain(&npu->cann, work->call, code, UD_ERR_INTERNAL, &npu->failure);
     npu->failure.status = UD_ERR_DEVICE;
     error_prefix(&npu->failure, "card %d has faulted, and serves nothing more until Updraft is restarted",
                  npu->card);
@@ -168,7 +159,9 @@ static void await(struct npu *npu, const char *call, aclError (*synchronize)(voi
 }
 
 void npu_await_all(struct npu *npu) {
-    await(npu, "aclrtSynchronizeStreamWithTimeout", npu->cann.aclrtSynchronizeStreamWithTimeout, npu->stream);
+    await(npu, &(struct awaitable){npu->stream, "aclrtSynchronizeStreamWithTimeout",
+                                   npu->cann.aclrtSynchronizeStreamWithTimeout, npu->cann.aclrtStreamQuery,
+                                   ACL_STREAM_STATUS_NOT_READY, ACL_ERROR_RT_STREAM_SYNC_TIMEOUT});
     for (int turn = 0; turn < STAGING_TURNS; turn++) {
         npu->staging[turn].region.used = 0;
         npu->staging[turn].in_flight = false;
@@ -176,7 +169,10 @@ void npu_await_all(struct npu *npu) {
 }
 
 void npu_await_event(struct npu *npu, aclrtEvent event) {
-    await(npu, "aclrtSynchronizeEventWithTimeout", npu->cann.aclrtSynchronizeEventWithTimeout, event);
+    await(npu,
+          &(struct awaitable){event, "aclrtSynchronizeEventWithTimeout",
+                              npu->cann.aclrtSynchronizeEventWithTimeout, npu->cann.aclrtQueryEventStatus,
+                              ACL_EVENT_RECORDED_STATUS_NOT_READY, ACL_ERROR_RT_EVENT_SYNC_TIMEOUT});
 }
 
 int npu_end_turn(struct npu *npu) {

@@ -1,6 +1,8 @@
 #include "device/ascend/peers.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 
@@ -113,11 +115,11 @@ void peers_abandon_if_failed(struct npu *npu) {
     comm_fail(comm_world_of(npu->peers->group), &npu->failure);
 }
 
-bool peers_may_yet_come(struct npu *npu, double since) {
+static bool peers_may_yet_come(struct npu *npu, double waited) {
     struct comm_world *world = comm_world_of(npu->peers->group);
     const double limit = comm_time_limit(world);
     ud_error reason;
-    if (limit > 0 && clock_seconds() - since > limit) {
+    if (limit > 0 && waited > limit) {
         error_set(&reason, UD_ERR_DEVICE,
                   "card %d has waited for its step or for other ranks for longer than --watchdog-timeout",
                   npu->card);
@@ -127,4 +129,25 @@ bool peers_may_yet_come(struct npu *npu, double since) {
     npu->failure = reason;
     break_card(npu);
     return false;
+}
+
+/* It polls, because the host's messages move only then, and a peer may have to pass one on before it can
+ * reach the collective. Only a sync tells of a fault, but CANN logs each one that times out, so those are
+ * rare. */
+aclError peers_await(struct npu *npu, const struct awaitable *work) {
+    enum { SYNC_MILLISECONDS = 10 };
+    static const double SECONDS_BETWEEN_SYNCS = 5, NAP_SHARE = 1.0 / 64, LONGEST_NAP = 1e-3;
+    const double start = clock_seconds();
+    for (double waited = 0, synced = 0;; waited = clock_seconds() - start) {
+        int status = 0;
+        if (work->query(work->handle, &status) != 0 || status != work->busy_status ||
+            waited - synced > SECONDS_BETWEEN_SYNCS) {
+            const aclError code = work->synchronize(work->handle, SYNC_MILLISECONDS);
+            if (code != work->timeout_code) return code;
+            if (npu->cann.aclGetRecentErrMsg) npu->cann.aclGetRecentErrMsg(); /* reading clears it */
+            synced = waited;
+        }
+        if (!peers_may_yet_come(npu, waited)) return work->timeout_code;
+        usleep((useconds_t)(fmin(waited * NAP_SHARE, LONGEST_NAP) * 1e6));
+    }
 }

@@ -23,6 +23,15 @@ struct side_lane {
     struct parcels awaited; /* with no blocks if none is under way */
 };
 
+/* A stream or an event. */
+struct awaitable {
+    void *handle;
+    const char *call;
+    aclError (*synchronize)(void *handle, int32_t milliseconds);
+    aclError (*query)(void *handle, int *status);
+    int busy_status, timeout_code;
+};
+
 /* peers.c */
 struct device_peers *npu_join(struct device *device, struct comm_group *group, ud_error *error);
 /* Once the main stream is gone. */
@@ -32,8 +41,8 @@ void peers_leave_all(struct npu *npu);
 bool peers_agree(struct npu *npu, struct device_peers *peers, int64_t value);
 /* If there is a failure, makes it final for this rank and all others. */
 void peers_abandon_if_failed(struct npu *npu);
-/* Whether a sync that began at `since` should go on. If not, the card is broken. */
-bool peers_may_yet_come(struct npu *npu, double since);
+/* Returns the code of the last sync, or breaks the card if the world fails first. */
+aclError peers_await(struct npu *npu, const struct awaitable *work);
 
 /* exchange.c */
 void npu_exchange(struct device *device, struct device_peers *peers, const struct exchange_op *op);

@@ -147,5 +147,6 @@ void exchange_submit(struct exchange *exchange, const void *stream_handle) {
     list_spans(exchange, communicator->ranks);
     stream_submit(stream, &(struct task){.kind = TASK_KERNEL, .kernel = &exchange->kernel});
     exchange->kernel.memory = scratch_take();
-    ledger_trace("collective %s %s", exchange->kernel.name, stream->capture ? "captured" : "queued");
+    ledger_trace("collective %s %s %s", exchange->kernel.name, stream->capture ? "captured" : "queued",
+                 exchange->call);
 }

@@ -121,11 +121,14 @@ API(aclrtSynchronizeEventWithTimeout, ON_A_CARD, (const void *handle, int32_t ti
     synchronize(observed_event(handle), timeout);
 }
 
-// The first query finds the work not done. A second is taken for a polling loop, which is a sync.
+// The first query finds the work not done. A second is taken for a polling loop, which is a sync unless
+// peers keep the work waiting.
 API(aclrtQueryEventStatus, ON_A_CARD, (const void *handle, int *complete), (handle, complete)) {
     struct event *event = observed_event(handle);
     require(complete, ACL_BAD_PARAMETER, "status is NULL");
-    if (event->polled && event->reached < event->recorded) synchronize(event, FOR_EVER);
+    if (event->polled && event->reached < event->recorded &&
+        (!event->stream || queue_poll(event->stream, event)))
+        synchronize(event, FOR_EVER);
     event->polled = true;
     *complete = event->reached >= event->recorded;
 }

@@ -206,30 +206,40 @@ static bool advance(struct stream *stream) {
     return moved;
 }
 
-// A peer that has ended looks like one that is slow.
-static void await_peers(double end_ms, enum status timeout_status) {
-    static uint64_t seen;
+// For a stream that cannot advance: when the collective that holds it up times out. A peer that has ended
+// looks like one that is slow.
+static double end_of_patience_ms(void) {
     const struct stream *stream = running_card->streams;
     while (stream && !stream->meeting) stream = stream->next;
     if (!stream)
         queue_violate(RT_SYNC_TIMEOUT,
                       "deadlock: the stream waits for an event that no queued work can record");
-    double limit_ms =
-        settings.collective_seconds ? stream->meeting_since_ms + 1e3 * settings.collective_seconds : INFINITY;
-    if (links_await_news(&seen, fmin(end_ms, limit_ms))) return;
-    if (end_ms < limit_ms)
-        fail(timeout_status, "the timeout has passed, and %s still waits", stream->meeting->name);
-    queue_fail(RT_PEER_TIMEOUT, "a peer did not reach a collective within HCCL_EXEC_TIMEOUT");
+    return settings.collective_seconds ? stream->meeting_since_ms + 1e3 * settings.collective_seconds
+                                       : INFINITY;
+}
+
+bool queue_poll(struct stream *stream, const struct event *until) {
+    running_card = stream->card;
+    if (running_card->fault) queue_fail(running_card->fault, "");
+    while (stream->done < stream->count && !(until && until->reached >= until->recorded)) {
+        if (advance(stream)) continue;
+        if (now_ms() < end_of_patience_ms()) return false;
+        queue_fail(RT_PEER_TIMEOUT, "a peer did not reach a collective within HCCL_EXEC_TIMEOUT");
+    }
+    return true;
 }
 
 void queue_run(struct stream *stream, const struct event *until, int32_t timeout_ms) {
+    static uint64_t seen;
     require(timeout_ms > 0 || timeout_ms == FOR_EVER, ACL_BAD_PARAMETER,
             "timeout is %d, neither positive nor -1", timeout_ms);
     double end_ms = timeout_ms == FOR_EVER ? INFINITY : now_ms() + timeout_ms;
-    running_card = stream->card;
-    if (running_card->fault) queue_fail(running_card->fault, "");
-    while (stream->done < stream->count && !(until && until->reached >= until->recorded))
-        if (!advance(stream)) await_peers(end_ms, until ? RT_EVENT_SYNC_TIMEOUT : RT_SYNC_TIMEOUT);
+    while (!queue_poll(stream, until)) {
+        if (now_ms() >= end_ms)
+            fail(until ? RT_EVENT_SYNC_TIMEOUT : RT_SYNC_TIMEOUT,
+                 "the timeout has passed, and a collective still waits");
+        links_await_news(&seen, fmin(end_ms, end_of_patience_ms()));
+    }
 }
 
 void queue_serve_peers(struct card *card) {

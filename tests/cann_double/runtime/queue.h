@@ -91,6 +91,8 @@ void queue_push(struct stream *stream, const struct task *task);
 // peers keep it waiting for longer than the timeout, in which case the work stays queued.
 enum { FOR_EVER = -1 };
 void queue_run(struct stream *stream, const struct event *until, int32_t timeout_ms);
+// The same for a host that polls: it goes as far as it can without peers, and says whether that was all.
+bool queue_poll(struct stream *stream, const struct event *until);
 // Runs whatever peers wait for, as far as it can without waiting itself.
 void queue_serve_peers(struct card *card);
 // Counts and traces a sync that is about to return.

@@ -86,6 +86,13 @@ API(aclrtSynchronizeStreamWithTimeout, ON_A_CARD, (const void *handle, int32_t t
     synchronize(handle, timeout);
 }
 
+API(aclrtStreamQuery, ON_A_CARD, (const void *handle, int *not_ready), (handle, not_ready)) {
+    struct stream *stream = stream_from(handle);
+    require(not_ready, ACL_BAD_PARAMETER, "status is NULL");
+    capture_forbid_sync(stream->card);
+    *not_ready = !queue_poll(stream, NULL);
+}
+
 API(aclrtSynchronizeDevice, ON_A_CARD, (void), ()) {
     struct card *card = card_current();
     capture_forbid_sync(card);
