@@ -7,7 +7,7 @@ import pathlib
 import re
 import tempfile
 
-from card_kit import GREEDY, SMALL, ModelCase, assert_all_on_the_device  # noqa: F401
+from card_kit import SMALL, ModelCase
 from harness import BUILD, ROOT, serve
 
 API = (ROOT / "src/device/ascend/cann_api.h").read_text()
@@ -50,12 +50,12 @@ class Trace:
 
 
 @contextlib.contextmanager
-def on_npu(model, *flags, sizes=SMALL, violations=0, **variables):
+def on_npu(model, *flags, sizes=SMALL, violations=0, env=None, **variables):
     """A server with a `trace` that starts once it is ready, and at the end with `counts`. It must have broken
     no rule and leaked nothing."""
     with tempfile.TemporaryDirectory() as folder:
         counts, trace = pathlib.Path(folder, "counts"), pathlib.Path(folder, "trace")
-        environment = double(counts=counts, trace=trace, **variables)
+        environment = double(counts=counts, trace=trace, **variables) | (env or {})
         with serve(model, "--device", "npu", *sizes, *flags, env=environment) as server, trace.open() as file:
             server.trace = Trace(file)
             server.trace.read()

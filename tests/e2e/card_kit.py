@@ -86,6 +86,11 @@ def greedy(server, prompt, count, logprobs=None):
     return server.generate(prompt, logprobs, max_new_tokens=count, **GREEDY)["output_ids"]
 
 
+def generate_together(server, prompts, counts, **fields):
+    sampling = [{"max_new_tokens": count, **GREEDY} for count in counts]
+    return server.call("/generate", {"input_ids": prompts, "sampling_params": sampling, **fields})
+
+
 def on_cpu(model, *flags):
     """The oracle where there is no recorded reference. test_accuracy.py holds it to transformers."""
     return serve(

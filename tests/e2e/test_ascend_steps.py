@@ -5,7 +5,7 @@ import re
 
 import pytest
 from ascend_kit import Case, assert_clean, double, on_npu, read_counts
-from card_kit import BOUND, GREEDY, SMALL, TINY, gap, greedy, on_cpu, score
+from card_kit import BOUND, GREEDY, SMALL, TINY, gap, generate_together, greedy, on_cpu, score
 from harness import failure, run
 from serving import refusal, wait_for_load
 
@@ -71,11 +71,6 @@ def test_a_step_with_logprobs_has_one_sync_and_copies_the_logits(folder, answer)
     assert [int(line[2]) for line in lines(trace, "copy", "to_host")] == [
         2 * MODEL.config["vocab_size"]
     ] * STEPS
-
-
-def generate_together(server, prompts, counts, **fields):
-    sampling = [{"max_new_tokens": count, **GREEDY} for count in counts]
-    return server.call("/generate", {"input_ids": prompts, "sampling_params": sampling, **fields})
 
 
 @pytest.mark.parametrize(
