@@ -39,7 +39,9 @@ static bool walk_on(struct walk *walk) {
     const struct prefix *prompt = walk->prompt;
     if (walk->length + BLOCK_TOKENS > prompt->length) return false;
     if (walk->length == 0) memcpy(&walk->hash, prompt->scope->digest, sizeof walk->hash);
-    for (int i = 0; i < BLOCK_TOKENS; i++) walk->hash = random_at(walk->hash, prompt->tokens[walk->length++]);
+    for (int i = walk->length; i < walk->length + BLOCK_TOKENS; i++)
+        walk->hash = random_at(walk->hash, i < prompt->key_count ? prompt->keys[i] : prompt->tokens[i]);
+    walk->length += BLOCK_TOKENS;
     return true;
 }
 

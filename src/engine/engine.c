@@ -2,9 +2,18 @@
 #include "base/random.h"
 #include "engine/internal.h"
 
+static bool check_dp_rank(const ud_engine *engine, int32_t dp_rank, ud_error *error) {
+    return (dp_rank >= -1 && dp_rank < engine->info.dp_ranks) ||
+           FAIL(error, UD_ERR_INVALID,
+                "routed_dp_rank is %d, but must be from 0 to %d, or -1 for the engine to choose; see "
+                "--dp-size",
+                dp_rank, engine->info.dp_ranks - 1);
+}
+
 ud_generation *ud_generate(ud_engine *engine, const ud_request *request, ud_error *error) {
     ud_request given;
-    if (!request_read(&given, request, error)) return NULL;
+    if (!request_read(&given, request, error) || !check_dp_rank(engine, given.routed_dp_rank, error))
+        return NULL;
     if (!given.has_sampling_seed)
         given.sampling_seed =
             (int64_t)random_at((uint64_t)engine->info.random_seed, atomic_fetch_add(&engine->seeds_drawn, 1));
@@ -13,7 +22,7 @@ ud_generation *ud_generate(ud_engine *engine, const ud_request *request, ud_erro
     ud_generation *generation = generation_new(&given, &setup, error);
     if (!generation) return NULL;
     generation->engine = engine;
-    if (fleet_submit(engine->fleet, generation, -1, error)) return generation;
+    if (fleet_submit(engine->fleet, generation, given.routed_dp_rank, error)) return generation;
     generation_release(generation);
     return NULL;
 }

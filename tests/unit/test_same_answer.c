@@ -172,8 +172,9 @@ static const struct {
     bool needs_logits; /* on the scheduler's rank, where otherwise only tokens come */
     void (*add)(struct dice *dice, ud_request *request);
 } traits[] = {
-    {60, false, sample}, {30, true, penalize}, {25, false, multiply}, {85, true, score}, {25, false, stop_at_tokens},
-    {25, true, stop_at_strings}, {3, true, doom}, {20, false, salt}, {50, false, prioritize},
+    {60, false, sample}, {30, true, penalize},        {25, false, multiply},
+    {85, true, score},   {25, false, stop_at_tokens}, {25, true, stop_at_strings},
+    {3, true, doom},     {20, false, salt},           {50, false, prioritize},
 };
 
 /* Many prompts continue an earlier conversation: they repeat it, part from it, or go on into its reply. */
@@ -206,7 +207,8 @@ static void draw_job(struct dice *dice, struct job *jobs, int number, bool talka
     request->ignore_eos = request->has_sampling_seed = true;
     request->sampling_seed = roll(dice, 3);
     for (size_t i = 0; i < COUNT_OF(traits); i++)
-        if (roll(dice, 100) < traits[i].percent && !(plain && traits[i].needs_logits)) traits[i].add(dice, request);
+        if (roll(dice, 100) < traits[i].percent && !(plain && traits[i].needs_logits))
+            traits[i].add(dice, request);
 
     job->arrival = (number ? job[-1].arrival : 0) + ONE_OF(dice, int, 0, 0, 0, 1, 5, 60);
     job->fate =
@@ -425,6 +427,7 @@ static int remove_models(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_reply_equals_the_request_alone), cmocka_unit_test(ranks_give_the_bits_of_one)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_reply_equals_the_request_alone),
+                                       cmocka_unit_test(ranks_give_the_bits_of_one)};
     return cmocka_run_group_tests(tests, write_models, remove_models);
 }

@@ -87,7 +87,8 @@ static inline void tiny_rank_main(struct comm_world *world, void *context) {
     const struct settings *settings = ranks->settings[ranks->settings[rank] ? rank : 0];
     ud_engine *engine = NULL;
     ud_error error;
-    if (rank ? !engine_follow_in(settings, world, &error) : !(engine = engine_open_in(settings, world, &error)))
+    if (rank ? !engine_follow_in(settings, world, &error)
+             : !(engine = engine_open_in(settings, world, &error)))
         ranks->errors[rank] = error;
     if (engine) ranks->body(engine, ranks->context);
     ud_engine_close(engine);

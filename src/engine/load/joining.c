@@ -134,10 +134,10 @@ bool joining_finish(ud_engine *engine, ud_error *error) {
 
 struct rank_share_options joining_share_options(const ud_engine *engine, int replica) {
     return (struct rank_share_options){engine->world,
-                                  engine->channels[replica],
-                                  &engine->layout,
-                                  {engine->model, engine->draft},
-                                  engine->pool};
+                                       engine->channels[replica],
+                                       &engine->layout,
+                                       {engine->model, engine->draft},
+                                       engine->pool};
 }
 
 void joining_fail(ud_engine *engine, ud_error *error) {

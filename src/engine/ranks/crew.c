@@ -232,7 +232,8 @@ struct crew *crew_new(const struct rank_share_options *options, int replica, str
         crew->executors[i] = (struct crew_executor){
             {&ops, model_facts(options->models[i]), model_token_map(options->models[i])}, crew, i};
     const bool made =
-        reserve(crew, arena, error) && (replica > 0 || (crew->share = rank_share_new(options, arena, error))) &&
+        reserve(crew, arena, error) &&
+        (replica > 0 || (crew->share = rank_share_new(options, arena, error))) &&
         (crew->orders = orders_new(options->world, options->channel, replica, options->layout, arena, error));
     return made ? crew : NULL;
 }

@@ -15,7 +15,8 @@ struct follower {
     int slot_count, turn;
 };
 
-struct follower *follower_new(const struct rank_share_options *options, struct arena *arena, ud_error *error) {
+struct follower *follower_new(const struct rank_share_options *options, struct arena *arena,
+                              ud_error *error) {
     const struct rank_layout *layout = options->layout;
     const struct rank_position *along = comm_place(options->world)->along;
     const int before = along[AXIS_IN_REPLICA].index - layout->stage_ranks;

@@ -32,7 +32,8 @@ static bool reserve_drawing(struct rank_share *share, struct arena *arena, ud_er
     return reserved;
 }
 
-struct rank_share *rank_share_new(const struct rank_share_options *options, struct arena *arena, ud_error *error) {
+struct rank_share *rank_share_new(const struct rank_share_options *options, struct arena *arena,
+                                  ud_error *error) {
     const struct rank_layout *layout = options->layout;
     const struct rank_position *along = comm_place(options->world)->along;
     const int rank = along[AXIS_IN_REPLICA].index;

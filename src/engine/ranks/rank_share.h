@@ -18,7 +18,8 @@ struct rank_share_options {
 };
 
 /* Lives in the arena. */
-struct rank_share *rank_share_new(const struct rank_share_options *options, struct arena *arena, ud_error *error);
+struct rank_share *rank_share_new(const struct rank_share_options *options, struct arena *arena,
+                                  ud_error *error);
 
 /* Hands the command on to the next stage, and does all that comes before its reports. The message must stay
  * as it is until those have been read. */
