@@ -21,7 +21,8 @@ MODES = {
     "normal": "--tp-size N --moe-a2a-backend deepep --deepep-mode normal",
     "low_latency": "--tp-size N --moe-a2a-backend deepep --deepep-mode low_latency",
     "dp_attention": "--tp-size N --dp-size N --enable-dp-attention",
-    "dp_lm_head": "--tp-size N --dp-size N --enable-dp-attention --enable-dp-lm-head --moe-a2a-backend deepep",
+    "dp_lm_head": "--tp-size N --dp-size N --enable-dp-attention --enable-dp-lm-head "
+    "--moe-a2a-backend deepep",
 }
 
 
@@ -42,7 +43,7 @@ def acceptance(replies):
     ],
 )
 def test_drafts_guess_as_they_do_on_one_rank(tmp_path, algorithm, shapes):
-    """A draft that got another row's features would change no answer, so what it got right is compared too."""
+    """A draft that got another row's features would change no answer, so its acceptance is compared too."""
     target, flags = write(tmp_path, algorithm)
     flags = (*flags, *TREE, FIXED, "--disable-radix-cache", "--chunked-prefill-size", 12)
     requests = workload(algorithm)
