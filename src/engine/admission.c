@@ -1,5 +1,7 @@
 #include "engine/admission.h"
 
+#include "engine/vision/queue.h"
+
 enum {
     /* Admission leaves every sequence room for this many more tokens, so that retraction stays rare. */
     HEADROOM_TOKENS = 64,
@@ -25,7 +27,9 @@ static bool prefix_is_coming(const struct scheduler *scheduler, const struct seq
 
 /* A retracted sequence may still have a token on its way, and later samples reuse the first one's prefill. */
 static bool is_eligible(const struct sequence *sequence) {
-    return sequence->steps_in_flight == 0 && (sequence->sample == 0 || sequence->generation->prompt_computed);
+    const ud_generation *generation = sequence->generation;
+    return sequence->steps_in_flight == 0 && (sequence->sample == 0 || generation->prompt_computed) &&
+           (generation->has_features || generation->request.prompt.picture_count == 0);
 }
 
 /* Samples that wait for their prompt lie together in the queue, and are passed in one go. */
@@ -79,6 +83,7 @@ static bool fits(const struct scheduler *scheduler, const struct sequence *seque
 struct sequence *admission_next(struct scheduler *scheduler) {
     if (scheduler->running_count >= scheduler->options.max_running) return NULL;
     struct sequence *chosen = choose(scheduler);
+    while (chosen && !encoding_is_complete(scheduler, chosen)) chosen = choose(scheduler);
     if (!chosen || !fits(scheduler, chosen) || prefix_is_coming(scheduler, chosen)) return NULL;
     struct sequence *oldest = eligible_from(TAILQ_FIRST(&scheduler->waiting));
     oldest->overtaken += oldest != chosen;

@@ -203,6 +203,10 @@ void deliver_abort(struct scheduler *scheduler, ud_generation *generation) {
     end_samples(scheduler, generation, UD_FINISH_ABORT, NULL);
 }
 
+void deliver_error(struct scheduler *scheduler, ud_generation *generation, const ud_error *error) {
+    end_samples(scheduler, generation, UD_FINISH_ERROR, error);
+}
+
 void deliver_failure(struct scheduler *scheduler, const ud_error *error) {
     for (const struct sequence *sequence;
          (sequence = TAILQ_FIRST(&scheduler->running)) || (sequence = TAILQ_FIRST(&scheduler->waiting));)

@@ -10,6 +10,9 @@ void deliver_step(struct scheduler *schedulers, const struct step *step);
 /* Ends what is left of a generation, to which the caller has a reference. */
 void deliver_abort(struct scheduler *scheduler, ud_generation *generation);
 
+/* The same with an error, for one that is waiting. */
+void deliver_error(struct scheduler *scheduler, ud_generation *generation, const ud_error *error);
+
 /* Ends every sequence with this error. */
 void deliver_failure(struct scheduler *scheduler, const ud_error *error);
 

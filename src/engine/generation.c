@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "engine/vision/features.h"
 
 /* A salt keeps tenants apart, so nobody must be able to find another that gives the same scope. */
 static bool set_scope(struct cache_scope *scope, ud_text salt, ud_error *error) {
@@ -124,6 +125,7 @@ void generation_release(ud_generation *generation) {
     free(generation->keys);
     mailbox_free(generation->mailbox);
     stop_set_free(generation->stops);
+    features_release_all(generation->features, generation->request.prompt.picture_count);
     request_free(&generation->request);
     free(generation);
 }

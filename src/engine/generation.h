@@ -74,6 +74,8 @@ struct ud_generation {
     bool admitted;
     bool prompt_computed; /* by the first sample, which the others wait for */
     size_t cached_tokens;
+    struct features **features; /* for each picture, once it is wanted */
+    bool has_features;          /* all that it needed when last checked */
 
     struct sequence sequences[];
 };

@@ -5,6 +5,7 @@
 #include "engine/load/model_files.h"
 #include "engine/load/sizing.h"
 #include "engine/ranks/crew.h"
+#include "engine/vision/loading.h"
 
 /* A copy of the model, as rank 0 drives it. */
 struct replica {
@@ -35,6 +36,7 @@ struct ud_engine {
     struct fallback *fallback;
     struct model *model; /* this rank's share of each */
     struct model *draft; /* or NULL */
+    struct loaded_encoder encoder;
     struct arena arena;
 
     struct comm_world *world;

@@ -35,6 +35,7 @@ struct loop {
     /* The engine thread's own. */
     struct scheduler *schedulers; /* these two for each part */
     struct throughput *throughputs;
+    struct encoding_queue encoding;
     uint64_t delivered;
     bool flushed;   /* since the last step was planned */
     ud_error fault; /* once the audit, the device or a rank has failed, every request gets this */
@@ -134,6 +135,7 @@ static void take_in(struct loop *loop, struct news *news) {
     struct scheduler *schedulers = loop->schedulers;
     const int parts = loop->options.parts;
     for (int i = 0; news->inbox.flush && i < parts; i++) kv_pool_flush(schedulers[i].pool, NULL);
+    if (news->inbox.flush) feature_cache_clear(&loop->encoding.cache);
     loop->flushed |= news->inbox.flush;
     for (struct sequence *sequence; (sequence = TAILQ_FIRST(&news->inbox.arrivals));) {
         TAILQ_REMOVE(&news->inbox.arrivals, sequence, link);
@@ -145,6 +147,8 @@ static void take_in(struct loop *loop, struct news *news) {
         const struct step *step = step_at(loop, loop->delivered);
         if (step->failed && step->error.status == UD_ERR_DEVICE) set_fault(loop, &step->error);
         deliver_step(schedulers, step);
+        const ud_error *fault = encoding_queue_deliver(&loop->encoding, step, &schedulers->totals);
+        if (fault) set_fault(loop, fault);
         totals_add_step(&schedulers->totals, step->in_flight);
         audit(loop);
     }
@@ -164,9 +168,10 @@ static uint64_t queue_steps(struct loop *loop, uint64_t queued) {
     for (; queued - loop->delivered < loop->depth; queued++) {
         struct step *step = step_at(loop, queued);
         step_clear(step);
+        encoding_queue_plan(&loop->encoding, loop->schedulers, loop->options.parts, step);
         for (int i = 0; i < loop->options.parts; i++) scheduler_plan(&loop->schedulers[i], step);
         audit(loop);
-        if (step->entry_count == 0) break;
+        if (step->entry_count == 0 && !step->encodes) break;
         step->cache_flushed = loop->flushed;
         loop->flushed = false;
         pthread_mutex_lock(&loop->mutex);
@@ -249,8 +254,10 @@ struct loop *loop_start(const struct loop_options *options, ud_error *error) {
     pthread_cond_init(&loop->runner_wake, NULL);
     TAILQ_INIT(&loop->inbox.arrivals);
 
-    loop->runner_started =
-        reserve(loop, error) && thread_start(&loop->runner_thread, "runner", runner_main, loop, error);
+    loop->runner_started = reserve(loop, error) &&
+                           encoding_queue_init(&loop->encoding, &options->encoding, loop->steps, loop->depth,
+                                               &loop->arena, error) &&
+                           thread_start(&loop->runner_thread, "runner", runner_main, loop, error);
     loop->engine_started =
         loop->runner_started && thread_start(&loop->engine_thread, "engine", engine_main, loop, error);
     if (loop->engine_started) return loop;
@@ -272,6 +279,7 @@ void loop_stop(struct loop *loop) {
     raise_flag(loop, &loop->runner_stopping, &loop->runner_wake);
     if (loop->runner_started) pthread_join(loop->runner_thread, NULL);
     for (int i = 0; loop->schedulers && i < loop->options.parts; i++) scheduler_free(&loop->schedulers[i]);
+    encoding_queue_free(&loop->encoding);
     arena_free(&loop->arena);
     pthread_mutex_destroy(&loop->mutex);
     pthread_cond_destroy(&loop->engine_wake);

@@ -15,6 +15,7 @@
 #include "engine/engine.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
+#include "engine/vision/queue.h"
 
 struct loop;
 
@@ -24,6 +25,7 @@ struct loop_options {
     int first_dp_rank;                  /* for the log; -1 if the engine has only one */
     struct step_bounds bounds;
     struct runner *runner;
+    struct encoding_options encoding;
     const struct logger *logger;
     int64_t max_queued; /* -1: no limit */
     bool overlap;

@@ -3,6 +3,8 @@
  * and so on down. */
 #include "engine/runner.h"
 
+#include "engine/vision/rows.h"
+
 /* A row of logits that is used. */
 struct logits_task {
     struct step_entry *entry;
@@ -14,6 +16,7 @@ struct runner {
     int vocab_size;
     struct sampler *samplers; /* one for each thread */
     struct input_builder builder;
+    struct picture_rows pictures;
 
     struct round *rounds; /* with a draft: one for each entry that runs */
     struct draft_node *nodes;
@@ -42,6 +45,8 @@ struct runner *runner_new(const struct runner_options *options, struct arena *ar
     *runner = (struct runner){.options = *options, .vocab_size = vocab_size};
     bool reserved =
         input_reserve(&runner->builder, input, arena, error) &&
+        picture_rows_reserve(&runner->pictures, options->encoders.count ? options->encoders.config : NULL,
+                             bounds->rows, arena, error) &&
         (runner->rounds = arena_alloc(arena, bounds->sequences, sizeof *runner->rounds, "a step", error)) &&
         (runner->nodes = arena_alloc(arena, bounds->sequences, options->shape.nodes * sizeof *runner->nodes,
                                      "a step", error)) &&
@@ -162,15 +167,18 @@ bool runner_launch(struct runner *runner, struct step *step) {
     struct model_input *input = &runner->builder.input;
     begin_entries(runner, step);
     input_clear(&runner->builder);
-    for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
-        if (!entry->skipped) add_entry(&runner->builder, entry);
+    for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++) {
+        if (entry->skipped) continue;
+        add_entry(&runner->builder, entry);
+        picture_rows_add(&runner->pictures, entry->sequence->generation, input);
+    }
     step->computed_count = input->output_count;
     step->launched = input->batch.row_count > 0;
     const struct launch launch = step->launched ? launch_pass(runner, step) : (struct launch){0};
     step->picked = launch.gives_tokens;
 
-    /* The next round depends on how much of this one is accepted. */
-    if (runner->options.speculator) return false;
+    /* The next round depends on how much of this one is accepted, and encoders need every rank idle. */
+    if (runner->options.speculator || step->encodes) return false;
     for (struct step_entry *entry = step->entries; launch.chains && entry < step->entries + step->entry_count;
          entry++) {
         if (entry->skipped || entry->output_count == 0) continue;
@@ -326,4 +334,5 @@ void runner_finish(struct runner *runner, struct step *step) {
     if (step->failed && step->error.status == UD_ERR_UNSUPPORTED) step->error.status = UD_ERR_INTERNAL;
     for (int i = 0; step->failed && i < step->entry_count; i++)
         atomic_store(&step->entries[i].sequence->over, true);
+    if (step->encodes) encoders_run(&runner->options.encoders, step->tasks);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/step.h"
+#include "engine/vision/encoders.h"
 #include "speculate/speculator.h"
 
 struct runner;
@@ -13,6 +14,7 @@ struct runner_options {
     struct speculator *speculator; /* or NULL */
     struct draft_shape shape;
     struct step_bounds bounds;
+    struct encoders encoders;
 };
 
 /* Bytes that a runner needs, apart from those that grow with the step's size. */

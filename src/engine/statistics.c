@@ -39,6 +39,7 @@ void totals_add(struct engine_totals *totals, const struct engine_totals *more) 
     totals->accepted_drafts += more->accepted_drafts;
     totals->admitted_tokens += more->admitted_tokens;
     totals->cached_tokens += more->cached_tokens;
+    totals->encoded_pictures += more->encoded_pictures;
     add_histogram(&totals->queue_latency, &more->queue_latency);
     add_histogram(&totals->inter_token_latency, &more->inter_token_latency);
 }

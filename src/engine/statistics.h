@@ -25,6 +25,7 @@ struct engine_totals {
     uint64_t overlapped_steps, most_steps_in_flight; /* the first began before an earlier one had ended */
     uint64_t draft_rounds, proposed_drafts, accepted_drafts;
     uint64_t admitted_tokens, cached_tokens; /* of prompts, counted as each starts to run */
+    uint64_t encoded_pictures;
     struct latency_histogram queue_latency, inter_token_latency;
 };
 

@@ -45,6 +45,9 @@ struct step {
 
     bool cache_flushed; /* since the step before */
 
+    struct encoding_task *tasks; /* one for each image encoder; see vision/queue.h */
+    bool encodes;                /* some of them are set, so the step may have no entries */
+
     /* The runner's. */
     int computed_count; /* outputs of the batch */
     bool launched;      /* some entry was not skipped */

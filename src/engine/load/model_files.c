@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "checkpoint/gguf/gguf.h"
 #include "checkpoint/hub.h"
+#include "checkpoint/vision/parts.h"
 
 static bool format_is(const struct model_files *files, const char *format) {
     return strcmp(files->settings->load_format, format) == 0;
@@ -46,7 +47,8 @@ void model_files_close(struct model_files *files) {
 
 struct checkpoint *model_files_open_checkpoint(struct model_files *files, const struct model_config *config,
                                                ud_error *error) {
-    if (format_is(files, "dummy")) return checkpoint_open_dummy(config->dtype, error);
+    if (format_is(files, "dummy"))
+        return checkpoint_decoder_part(checkpoint_open_dummy(config->dtype, error), &config->vision, error);
     if (files->gguf) {
         struct gguf *gguf = files->gguf;
         files->gguf = NULL;
@@ -55,7 +57,7 @@ struct checkpoint *model_files_open_checkpoint(struct model_files *files, const 
     char *folder = locate(files, files->settings->model_path, HUB_CONFIG | HUB_WEIGHTS | HUB_NO_GGUF, error);
     struct checkpoint *checkpoint = folder ? checkpoint_open(folder, error) : NULL;
     free(folder);
-    return checkpoint;
+    return checkpoint_decoder_part(checkpoint, &config->vision, error);
 }
 
 bool model_files_start_text(const struct model_files *files, struct model_text *text, ud_error *error) {

@@ -55,7 +55,8 @@ static bool place_model(ud_engine *engine, ud_error *error) {
     sizes->memory_of_others = 1 - comm_host_share(engine->world)->memory;
     const bool placed =
         sizes_choose_types(&sizes->kv, settings, facts, engine->device, error) &&
-        joining_connect(engine, error) && model_list_cases(engine->model, &cases, error) &&
+        joining_connect(engine, error) && encoder_place(engine, &options, error) &&
+        model_list_cases(engine->model, &cases, error) &&
         list_tree_cases(&cases, speculation_shape(settings), error) &&
         (engine->fallback = fallback_plan(engine->device, &options, &cases, &sizes->kv, error)) &&
         sizes_choose(sizes, settings, &engine->config, facts, engine->fallback,
@@ -94,7 +95,8 @@ static bool load_model(ud_engine *engine, ud_error *error) {
                   plan_draft(engine, error) && place_model(engine, error) &&
                   (!reads_text || model_files_start_text(&engine->files, &engine->text, error)) &&
                   check_draft_text(engine, error) &&
-                  quantizing_prepare(engine, source.checkpoint, NULL, error) && load_weights(engine, error);
+                  quantizing_prepare(engine, source.checkpoint, NULL, error) && load_weights(engine, error) &&
+                  encoder_finish_loading(engine, error);
     draft_files_close_weights(&engine->draft_files);
     checkpoint_close(source.checkpoint);
     if (!is_first_rank(engine)) return loaded;
@@ -165,7 +167,9 @@ ud_engine *engine_open(const struct settings *settings, ud_error *error) {
 static bool follow(ud_engine *engine, ud_error *error) {
     const struct rank_share_options options =
         joining_share_options(engine, comm_place(engine->world)->along[AXIS_REPLICA].index);
-    struct follower *follower = follower_new(&options, &engine->arena, error);
+    const struct encoders encoders =
+        encoders_of(engine, comm_place(engine->world)->along[AXIS_REPLICA].index);
+    struct follower *follower = follower_new(&options, &encoders, &engine->arena, error);
     return follower && comm_ready(engine->world, error) && follower_run(follower, error);
 }
 
@@ -190,6 +194,7 @@ void ud_engine_close(ud_engine *engine) {
     model_free(engine->draft);
     draft_files_close(&engine->draft_files);
     model_free(engine->model);
+    encoder_unload(&engine->encoder);
     fallback_free(engine->fallback);
     device_close(engine->device);
     thread_pool_free(engine->pool);

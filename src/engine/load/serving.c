@@ -36,6 +36,7 @@ static bool start_loop(ud_engine *engine, int number, ud_error *error) {
         .speculator = replica->speculator,
         .shape = speculation_shape(settings),
         .bounds = step_bounds_times(sizes->bounds, fleet->parts),
+        .encoders = encoders_of(engine, number),
     };
     const struct loop_options options = {
         .scheduler = {.pages = sizes->pages,
@@ -52,6 +53,7 @@ static bool start_loop(ud_engine *engine, int number, ud_error *error) {
         .first_dp_rank = fleet->replicas * fleet->parts > 1 ? number * fleet->parts : -1,
         .bounds = runner.bounds,
         .runner = runner_new(&runner, &engine->arena, error),
+        .encoding = encoding_options_of(engine),
         .logger = &engine->logger,
         .max_queued = settings->max_queued_requests,
         .overlap = !settings->disable_overlap_schedule,

@@ -17,6 +17,7 @@ struct command_copy {
 
 struct command_head {
     bool stops, runs_pass;
+    bool encodes;         /* and nothing else; see vision/encoders.h */
     bool reports_earlier; /* the tokens of the pass before, which were left on the device */
     int model;
     enum yield report;   /* of this pass; with no pass, logits of no outputs are a way to await */
@@ -58,6 +59,11 @@ struct command_reader {
 
 bool command_reader_init(struct command_reader *reader, const struct command_format *format, int sequences,
                          int rows, struct arena *arena, ud_error *error);
+
+/* A message begins with its head. One that encodes has nothing more. */
+static inline const struct command_head *command_head_of(const struct buffer *message) {
+    return (const struct command_head *)message->data;
+}
 
 /* The result points into the message and the reader. */
 struct command command_read(struct command_reader *reader, const struct buffer *message);

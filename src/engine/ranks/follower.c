@@ -9,14 +9,15 @@ struct status_slot {
 struct follower {
     struct rank_share_options options;
     struct rank_share *share;
+    struct encoders encoders;
     int source;   /* the member that commands come from */
     void *window; /* what is being reported */
     struct status_slot *slots;
     int slot_count, turn;
 };
 
-struct follower *follower_new(const struct rank_share_options *options, struct arena *arena,
-                              ud_error *error) {
+struct follower *follower_new(const struct rank_share_options *options, const struct encoders *encoders,
+                              struct arena *arena, ud_error *error) {
     const struct rank_layout *layout = options->layout;
     const struct rank_position *along = comm_place(options->world)->along;
     const int before = along[AXIS_IN_REPLICA].index - layout->stage_ranks;
@@ -24,6 +25,7 @@ struct follower *follower_new(const struct rank_share_options *options, struct a
     if (!follower) return NULL;
     *follower = (struct follower){
         .options = *options,
+        .encoders = *encoders,
         .source = before < 0 ? 0 : channel_member(along[AXIS_REPLICA].index, before),
         .slot_count = layout->stages + 1,
     };
@@ -76,10 +78,15 @@ static bool report(struct follower *follower, const struct command_head *head, u
 
 bool follower_run(struct follower *follower, ud_error *error) {
     struct buffer message = {0};
+    struct remote_view view = {0};
     bool sound = true;
     for (bool stops = false; sound && !stops;) {
         sound = comm_receive_message(follower->options.channel, follower->source, &message, COMM_IDLE, error);
         if (!sound) break;
+        if (command_head_of(&message)->encodes) {
+            sound = encoders_follow(&follower->encoders, &view, error);
+            continue;
+        }
         const struct command_head *head = rank_share_run(follower->share, &message);
         stops = head->stops;
         sound = report(follower, head, error);
@@ -87,5 +94,6 @@ bool follower_run(struct follower *follower, ud_error *error) {
     for (int i = 0; sound && i < follower->slot_count; i++)
         sound = comm_finish(follower->slots[i].request, COMM_PROMPT, error);
     buffer_free(&message);
+    remote_view_free(&view);
     return sound;
 }

@@ -3,11 +3,13 @@
 #pragma once
 
 #include "engine/ranks/rank_share.h"
+#include "engine/vision/encoders.h"
 
 struct follower;
 
 /* Lives in the arena. */
-struct follower *follower_new(const struct rank_share_options *options, struct arena *arena, ud_error *error);
+struct follower *follower_new(const struct rank_share_options *options, const struct encoders *encoders,
+                              struct arena *arena, ud_error *error);
 
 /* Returns true when it is told to stop, and false once the world has failed. */
 bool follower_run(struct follower *follower, ud_error *error);
