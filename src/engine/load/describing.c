@@ -27,7 +27,9 @@ static void describe_draft(const ud_engine *engine) {
 static void describe_ranks(const ud_engine *engine) {
     const struct engine_info *info = &engine->info;
     const struct model_facts *facts = model_facts(engine->model);
-    const double whole = facts->whole_weight_bytes + (facts->draft ? facts->draft->whole_weight_bytes : 0);
+    const struct encoder *encoder = engine->encoder.encoder;
+    const double whole = facts->whole_weight_bytes + (facts->draft ? facts->draft->whole_weight_bytes : 0) +
+                         (encoder ? encoder_facts(encoder)->weight_bytes : 0);
     for (int rank = 0; rank < info->ranks; rank++) {
         const struct rank_place place = parallel_place(&engine->settings, rank);
         log_line(

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/machine.h"
 #include "engine/load/describing.h"
 #include "engine/load/joining.h"
 #include "engine/load/quantizing.h"
@@ -31,6 +32,10 @@ static bool open_device(ud_engine *engine, ud_error *error) {
     engine->pool = thread_pool_new(comm_host_share(engine->world)->threads, error);
     const struct device_options options = own_device_options(engine);
     if (!engine->pool || !(engine->device = device_open(&options, error))) return false;
+    const size_t host_memory =
+        strcmp(engine->device->name, "cpu") == 0 ? engine->device->free_memory : machine_free_memory("");
+    engine->sizes.memory_of_others =
+        (size_t)((1 - comm_host_share(engine->world)->memory) * (double)host_memory);
     if (is_first_rank(engine)) warn_of_missing_card(engine);
     return true;
 }
@@ -52,7 +57,6 @@ static bool place_model(ud_engine *engine, ud_error *error) {
     const struct model_facts *facts = model_facts(engine->model);
     struct sizes *sizes = &engine->sizes;
     struct case_list cases = {0};
-    sizes->memory_of_others = 1 - comm_host_share(engine->world)->memory;
     const bool placed =
         sizes_choose_types(&sizes->kv, settings, facts, engine->device, error) &&
         joining_connect(engine, error) && encoder_place(engine, &options, error) &&
@@ -165,10 +169,9 @@ ud_engine *engine_open(const struct settings *settings, ud_error *error) {
 }
 
 static bool follow(ud_engine *engine, ud_error *error) {
-    const struct rank_share_options options =
-        joining_share_options(engine, comm_place(engine->world)->along[AXIS_REPLICA].index);
-    const struct encoders encoders =
-        encoders_of(engine, comm_place(engine->world)->along[AXIS_REPLICA].index);
+    const int replica = comm_place(engine->world)->along[AXIS_REPLICA].index;
+    const struct rank_share_options options = joining_share_options(engine, replica);
+    const struct encoders encoders = encoders_of(engine, replica);
     struct follower *follower = follower_new(&options, &encoders, &engine->arena, error);
     return follower && comm_ready(engine->world, error) && follower_run(follower, error);
 }

@@ -110,7 +110,7 @@ static bool choose_pool(struct sizes *sizes, const struct settings *settings,
     const double on_host = sizes->weight_bytes - memory->accelerator_bytes + runner_bytes +
                            (memory->host_computes ? activation_bytes : 0);
     struct device own_host = *memory->host;
-    own_host.free_memory -= (size_t)(sizes->memory_of_others * (double)own_host.free_memory);
+    own_host.free_memory -= MIN(sizes->memory_of_others, own_host.free_memory);
     const struct device *accelerator = memory->accelerator, *host = &own_host;
     if (accelerator && !memory->cache_on_host)
         return check_fit(on_host, host, error) &&

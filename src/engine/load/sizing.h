@@ -8,7 +8,7 @@
 
 /* All are those of one attention group. */
 struct sizes {
-    double memory_of_others; /* the share of the host's memory that is left to its other ranks */
+    size_t memory_of_others; /* of the host's free memory, what is left to its other ranks */
     int context_length;
     struct kv_layout kv;
     int pages;
