@@ -50,13 +50,13 @@ class Trace:
 
 
 @contextlib.contextmanager
-def on_npu(model, *flags, sizes=SMALL, violations=0, env=None, **variables):
+def on_npu(model, *flags, device=("--device", "npu"), sizes=SMALL, violations=0, env=None, **variables):
     """A server with a `trace` that starts once it is ready, and at the end with `counts`. It must have broken
     no rule and leaked nothing."""
     with tempfile.TemporaryDirectory() as folder:
         counts, trace = pathlib.Path(folder, "counts"), pathlib.Path(folder, "trace")
         environment = double(counts=counts, trace=trace, **variables) | (env or {})
-        with serve(model, "--device", "npu", *sizes, *flags, env=environment) as server, trace.open() as file:
+        with serve(model, *device, *sizes, *flags, env=environment) as server, trace.open() as file:
             server.trace = Trace(file)
             server.trace.read()
             yield server

@@ -1,7 +1,11 @@
 """Ranks on the Ascend back end: a process and a card of the double for each, joined by its HCCL."""
 
 import collections
+import contextlib
+import os
+import pathlib
 import re
+import signal
 
 import pytest
 from ascend_kit import Case, double, on_npu
@@ -13,7 +17,8 @@ from card_kit import (
     generate_together,
     greedy,
 )
-from harness import BUILD, failure, run
+from harness import BUILD, failure, run, serve
+from serving import refusal
 from tiny_drafts import ACCURATE
 from tiny_register import continuation
 
@@ -187,3 +192,32 @@ def test_a_graph_that_fails_on_one_rank_is_dropped_by_both(folder, start_up, ans
     with on_npu(folder, "--tp", 2, fault=fault, faulty_card=1) as server:
         assert [greedy(server, PROMPT, STEPS) for _ in range(2)] == [answer] * 2
         assert "without graphs: another rank cannot use its graph" in server.log()
+
+
+def check_the_end(server, words):
+    assert re.search(words, refusal(server, "/generate", REQUEST, 503))
+    server.process.wait(60)
+
+
+def test_a_rank_that_leaves_out_a_collective_ends_the_server(folder, start_up):
+    environment = double(fault=f"aclnnSwiGlu:refuse:{start_up['aclnnSwiGlu'] + 2}", faulty_card=1)
+    with serve(folder, "--device", "npu", "--tp", 2, *SMALL, env=environment, status=1) as server:
+        check_the_end(server, "rank 1: card 1 has failed where other ranks wait for it: aclnnSwiGlu failed")
+
+
+def second_rank(mark):
+    """The process of rank 1 among those that have this variable."""
+    for file in pathlib.Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if {mark.encode(), b"PMI_RANK=1"} <= set(file.read_bytes().split(b"\0")):
+                return int(file.parent.name)
+    raise AssertionError("there is no second rank")
+
+
+def test_a_wait_in_a_collective_ends_with_the_watchdogs_time(folder, tmp_path):
+    """Without graphs the ranks need not agree on a step, so nothing on the host notices the hung one."""
+    flags = ("--device", "npu", "--tp", 2, "--disable-cuda-graph", "--watchdog-timeout", 2, *SMALL)
+    with serve(folder, *flags, env=double(trace=tmp_path / "trace"), status=1) as server:
+        server.call("/generate", REQUEST)
+        os.kill(second_rank(f"CANN_DOUBLE_TRACE={tmp_path / 'trace'}"), signal.SIGSTOP)
+        check_the_end(server, "card 0 has waited .* longer than --watchdog-timeout")
