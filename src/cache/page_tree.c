@@ -19,7 +19,7 @@ static struct page_key key_of(const struct page_tree *tree, int32_t page) {
 }
 
 static int64_t key_at(const struct page_key *key, int index) {
-    return index < key->key_count ? key->keys[index] : key->tokens[index];
+    return index < key->key_count || !key->tokens ? key->keys[index] : key->tokens[index];
 }
 
 /* Negative if the key sorts before the page, and 0 if they are equal. */

@@ -40,7 +40,7 @@ struct page_key {
     const struct cache_scope *scope;
     const int32_t *tokens;
     int count;
-    const int64_t *keys; /* these stand in for the first tokens */
+    const int64_t *keys; /* these stand in for the first tokens, or for all if those are NULL */
     int key_count;
 };
 

@@ -182,7 +182,8 @@ static bool run_ocr(const struct invocation *invocation, ud_error *error) {
                           .count = json_array_size(options->files),
                           .meter = {.logger = settings_logger(&invocation->settings),
                                     .activity = "reading",
-                                    .unit = "pages"}};
+                                    .unit = "pages",
+                                    .bar = true}};
     const bool ran =
         settle_settings(&run.settings, &invocation->settings, error) &&
         (run.documents = allocate_zeroed(run.count, sizeof *run.documents, "the files", error)) &&

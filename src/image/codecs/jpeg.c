@@ -98,7 +98,7 @@ static bool read_file(ud_text bytes, struct raster *raster, struct image_notes *
     reader.errors.emit_message = on_message;
     const bool read = read_guarded(&reader, bytes, raster, pixels);
     jpeg_destroy_decompress(&reader.jpeg);
-    if (notes) *notes = reader.notes;
+    *notes = reader.notes;
     return read;
 }
 
@@ -108,7 +108,7 @@ static bool read_header(ud_text bytes, struct raster *raster, struct image_notes
 
 static bool read_pixels(ud_text bytes, const struct raster *raster, uint8_t *pixels, ud_error *error) {
     struct raster again = *raster;
-    return read_file(bytes, &again, NULL, pixels, error);
+    return read_file(bytes, &again, &(struct image_notes){0}, pixels, error);
 }
 
 const struct codec jpeg_codec = {read_header, read_pixels};

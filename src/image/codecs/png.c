@@ -91,7 +91,7 @@ static bool read_header(ud_text bytes, struct raster *raster, struct image_notes
 
 static bool read_pixels(ud_text bytes, const struct raster *raster, uint8_t *pixels, ud_error *error) {
     struct raster again = *raster;
-    return read_file(bytes, &again, NULL, pixels, error);
+    return read_file(bytes, &again, &(struct image_notes){0}, pixels, error);
 }
 
 const struct codec png_codec = {read_header, read_pixels};
