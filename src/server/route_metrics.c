@@ -99,6 +99,8 @@ static size_t list_metrics(const struct engine_info *info, const struct engine_l
         {"spec_proposed_drafts_total", "", "Guesses that were verified.",
          COUNTER_OF(totals->proposed_drafts)},
         {"spec_correct_drafts_total", "", "Guesses that were accepted.", COUNTER_OF(totals->accepted_drafts)},
+        {"encoded_pictures_total", "", "Images and pairs of frames that an encoder has run on.",
+         COUNTER_OF(totals->encoded_pictures)},
         {"steps_total", "", "Forward passes of the target.", COUNTER_OF(totals->steps)},
         {"overlapped_steps_total", "", "Those that began before an earlier one had ended.",
          COUNTER_OF(totals->overlapped_steps)},

@@ -1,4 +1,4 @@
-"""Image files for the tests."""
+"""Image files, and requests that carry them."""
 
 import base64
 import io
@@ -6,7 +6,13 @@ import struct
 import zlib
 
 import numpy as np
+import tiny_vision
 from PIL import Image
+
+QWEN_IMAGE = "<|vision_start|><|image_pad|><|vision_end|>"
+QWEN_VIDEO = "<|vision_start|><|video_pad|><|vision_end|>"
+OCR_IMAGE = "<image>"
+GREEDY = {"temperature": 0, "max_new_tokens": 4, "ignore_eos": True}
 
 
 def noise(width, height, mode="RGB", seed=0):
@@ -45,3 +51,19 @@ def png_file(width, height, depth, colour_type, rows, interlaced=False, before=b
     return (
         b"\x89PNG\r\n\x1a\n" + png_chunk(b"IHDR", header) + before + pixels + after + png_chunk(b"IEND", b"")
     )
+
+
+def write_model(name, tmp_path_factory):
+    return tiny_vision.write(name, tmp_path_factory.mktemp(name))
+
+
+def image_request(text, images, sampling=GREEDY, **fields):
+    return {"text": text, "image_data": images, "sampling_params": sampling, "return_logprob": True, **fields}
+
+
+def scores(reply):
+    return reply["meta_info"]["output_token_logprobs"]
+
+
+def answer(server, request):
+    return scores(server.call("/generate", request))

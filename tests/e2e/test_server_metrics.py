@@ -35,7 +35,9 @@ FAMILIES = {
     "num_retracted_requests": ("counter", RANKS),
     **dict.fromkeys(["spec_accept_length", "spec_accept_rate"], ("gauge", RANKS)),
     **dict.fromkeys(["spec_verify_calls", "spec_proposed_drafts", "spec_correct_drafts"], ("counter", set())),
-    **dict.fromkeys(["steps", "overlapped_steps"], ("counter", set())),  # these three are Updraft's own
+    **dict.fromkeys(
+        ["steps", "overlapped_steps", "encoded_pictures"], ("counter", set())
+    ),  # these four are Updraft's own
     "max_steps_in_flight": ("gauge", set()),
     "e2e_request_latency_seconds": ("histogram", {"is_streaming"}),
     "time_to_first_token_seconds": ("histogram", {"is_streaming"}),
