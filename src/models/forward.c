@@ -92,7 +92,9 @@ static void run_blocks(struct model *model, const struct model_input *input) {
         given_rows_add(&model->given, pass, i, &model->final_norm);
     }
     if (!is_last_stage(model)) {
-        stage_send(model);
+        /* The last block's output is added, so that one buffer travels and not two. A device adds only while
+         * it normalizes, so any weights will do. */
+        pass_add_norm(pass, &model->final_norm, 1);
         return;
     }
     const struct device_buffer *outputs = end_blocks(model);
@@ -146,9 +148,11 @@ void model_forward(struct model *model, const struct model_input *input) {
     begin_pass(model, input);
     const bool repeats = model->can.repeats && !input->features &&
                          batch->row_count == batch->sequence_count && input->output_count == batch->row_count;
-    if (repeats && device->ops->begin_repeat(device, model->pass.batch)) return;
-    run_blocks(model, input);
-    if (repeats && !device->ops->end_repeat(device)) run_blocks(model, input);
+    if (!repeats || !device->ops->begin_repeat(device, model->pass.batch)) {
+        run_blocks(model, input);
+        if (repeats && !device->ops->end_repeat(device)) run_blocks(model, input);
+    }
+    if (!is_last_stage(model)) stage_send(model);
 }
 
 /* What failed on the host, in the middle of a step, comes before what the device made of it. */

@@ -9,7 +9,7 @@ static struct model_abilities abilities_of(const struct model *model) {
     const bool picks = ops->new_picks && !model->target && is_last_stage(model);
     /* A recording cannot hold the host's work, nor sizes that depend on routing or on other ranks' batches.
      */
-    const bool fixed = ranks->stages == 1 && ranks->attention_groups == 1 &&
+    const bool fixed = ranks->attention_groups == 1 &&
                        (ranks->expert_groups == 1 || model->pass.config->experts.routing.experts == 0) &&
                        (!model->links.stage || link_is_on_device(model->links.stage));
     return (struct model_abilities){picks, picks && ops->draw_tokens,

@@ -123,10 +123,6 @@ void stage_receive(struct model *model) {
     hand_over_all(model, false, model->pass.layers.first);
 }
 
-/* The last block's output is added first, so that one buffer travels and not two. A device adds only while it
- * normalizes, so any weights will do. */
 void stage_send(struct model *model) {
-    struct pass *pass = &model->pass;
-    pass_add_norm(pass, &model->final_norm, 1);
-    hand_over_all(model, true, pass->layers.first + pass->layers.count);
+    hand_over_all(model, true, model->pass.layers.first + model->pass.layers.count);
 }

@@ -97,7 +97,7 @@ MODES = {
         False,
     ),
     Case("mixtral-sharded", "A2"): (f"--tp 2 {DP_ATTENTION}", "AllGather", False),
-    Case("qwen3-tied", "A3"): ("--tp 2 --pp 2", "Send Recv AllGather", False),
+    Case("qwen3-tied", "A3"): ("--tp 2 --pp 2", "Send Recv AllGather", True),
     Case("llama-tied", "A2"): ("--dp-size 2", "", True),
 }
 
