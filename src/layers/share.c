@@ -60,8 +60,9 @@ struct share cut_kept(struct cut cut, int rank) {
 
 struct head_share share_heads(const struct model_ranks *ranks, struct head_shape shape) {
     const struct share heads = cut_kept(cut_heads(ranks, shape, 1), ranks->rank);
-    const int group = shape.heads / shape.kv_heads;
-    return (struct head_share){heads, {heads.first / group, DIV_UP(heads.count, group)}};
+    const int first_kv = (int)((int64_t)heads.first * shape.kv_heads / shape.heads),
+              end_kv = (int)DIV_UP((int64_t)(heads.first + heads.count) * shape.kv_heads, shape.heads);
+    return (struct head_share){heads, {first_kv, end_kv - first_kv}};
 }
 
 struct share experts_of_group(const struct model_ranks *ranks, int experts, int group) {
