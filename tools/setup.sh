@@ -8,7 +8,8 @@
 set -euf
 
 # A row is missing when its probe fails, however it was installed. The tests of other processors' kernels
-# use the "cross" rows, on x86-64, and skip without them. A dash means that there is no such package.
+# use the "cross" rows, on x86-64, and those of more than one rank the "ranks" rows. They skip without them.
+# A dash means that there is no such package.
 PACKAGES='
 #for  probe                             Debian,Ubuntu         Fedora,openEuler   Arch            Alpine
 build compiler:cc                       gcc                   gcc                gcc             gcc
@@ -32,6 +33,9 @@ test  library:cmocka                    libcmocka-dev         libcmocka-devel   
 test  python:ensurepip                  python3-venv          python3            python          python3
 test  program:openssl                   openssl               openssl            openssl         openssl
 test  program:pdftoppm                  poppler-utils         poppler-utils      poppler         poppler-utils
+ranks mpich:mpicc                       libmpich-dev          mpich-devel        -               mpich-dev
+ranks mpich:mpiexec.hydra               mpich                 mpich              -               mpich
+ranks program:ip                        iproute2              iproute            iproute2        iproute2
 cross header:simde/simde-common.h       libsimde-dev          simde-devel        simde           -
 cross program:aarch64-linux-gnu-gcc     gcc-aarch64-linux-gnu -                  aarch64-linux-gnu-gcc   -
 cross arm_header:stdio.h                libc6-dev-arm64-cross -                  aarch64-linux-gnu-glibc -
@@ -43,6 +47,11 @@ ci    program:ccache                    ccache                ccache            
 
 has_program() { command -v "$1"; }
 has_library() { "${PKG_CONFIG:-pkg-config}" --exists "$1"; }
+# Fedora and openEuler keep MPICH out of the usual paths.
+has_mpich() {
+    [ -e "/usr/lib64/mpich/bin/$1" ] && return
+    if [ "$1" = mpicc ]; then has_library mpich; else has_program "$1"; fi
+}
 has_python() { python3 -c "import $1"; }
 has_arm_header() { echo "#include <$1>" | aarch64-linux-gnu-gcc -E -; }
 # shellcheck disable=SC2086 # CC may hold several words.
@@ -74,8 +83,8 @@ find_missing() {
         *) name=- ;;
         esac
         case $group,$name in
-        cross,-) ;;
-        cross,*) optional="$optional $name" ;;
+        cross,- | ranks,-) ;;
+        cross,* | ranks,*) optional="$optional $name" ;;
         *,-) required="$required ${probe#*:}" ;;
         *) required="$required $name" ;;
         esac
@@ -123,9 +132,9 @@ cross=''
 if [ "$(uname -m)" = x86_64 ]; then cross=cross; fi
 case ${1-} in
 build) groups="build" ;;
-test) groups="build test $cross" ;;
-lint) groups="build test $cross lint" ;;
-ci) groups="build test $cross lint ci" ;;
+test) groups="build test ranks $cross" ;;
+lint) groups="build test ranks $cross lint" ;;
+ci) groups="build test ranks $cross lint ci" ;;
 *) fail "Cannot set up for '${1-}'; choose build, test, lint or ci" ;;
 esac
 
@@ -151,7 +160,7 @@ if [ "$manager" = apt-get ] && can_be_root; then
     find_missing
 fi
 
-[ -z "$optional" ] || say "Some kernel tests will be skipped. For them, run as root: $(install_command)$optional"
+[ -z "$optional" ] || say "Some tests will be skipped. For them, run as root: $(install_command)$optional"
 [ -n "$required" ] || exit 0
 [ -n "$manager" ] || fail "Missing:$required; install them, with their development files"
 fail "Packages are missing. Run as root: $(install_command)$required"

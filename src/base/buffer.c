@@ -63,6 +63,13 @@ void buffer_truncate(struct buffer *buffer, size_t length) {
     buffer->data[length] = '\0';
 }
 
+bool buffer_resize(struct buffer *buffer, size_t length) {
+    if (!buffer_reserve(buffer, length > buffer->length ? length - buffer->length : 0)) return false;
+    buffer->length = length;
+    buffer->data[length] = '\0';
+    return true;
+}
+
 char *buffer_release(struct buffer *buffer) {
     char *data = NULL;
     if (buffer_reserve(buffer, 0)) {

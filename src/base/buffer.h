@@ -24,6 +24,9 @@ void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2
 /* Shortens the contents and keeps the memory. */
 void buffer_truncate(struct buffer *buffer, size_t length);
 
+/* Sets the length. The caller fills in any new bytes. */
+bool buffer_resize(struct buffer *buffer, size_t length);
+
 /* Hands the contents to the caller, who frees them, and empties the buffer. NULL if it had failed. */
 char *buffer_release(struct buffer *buffer);
 

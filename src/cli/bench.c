@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "cli/command.h"
+#include "comm/comm.h"
 #include "engine/engine.h"
 
 enum { MAX_RUNS = 1000, MAX_BATCH = 4096, WARM_UP_TOKENS = 16 };
@@ -41,6 +42,7 @@ struct bench {
     ud_engine *engine;
     struct bench_options options;
     int32_t *prompt;
+    struct comm_counters traffic; /* rank 0's, in all the steps of one decode but the first */
     ud_generation *generations[MAX_BATCH];
 };
 
@@ -109,6 +111,60 @@ static bool time_decode(struct bench *bench, double *rate, ud_error *error) {
     return ran;
 }
 
+static uint64_t less(uint64_t a, uint64_t b) {
+    return a > b ? a - b : 0;
+}
+
+static struct comm_counters counters_less(struct comm_counters a, struct comm_counters b) {
+    return (struct comm_counters){less(a.collectives, b.collectives),
+                                  less(a.collective_bytes, b.collective_bytes), less(a.messages, b.messages),
+                                  less(a.message_bytes, b.message_bytes)};
+}
+
+static bool count_traffic(struct bench *bench, int output_len, struct comm_counters *sent, ud_error *error) {
+    struct comm_world *world = engine_world(bench->engine);
+    const struct comm_counters before = comm_world_counters(world);
+    const bool ran = submit_batch(bench, (int)bench->options.input_len, output_len, error) &&
+                     await_batch(bench, true, error);
+    *sent = counters_less(comm_world_counters(world), before);
+    free_batch(bench);
+    return ran;
+}
+
+static bool has_traffic(const struct bench *bench) {
+    return engine_info(bench->engine)->ranks > 1 && bench->options.output_len > 1;
+}
+
+static bool measure_traffic(struct bench *bench, ud_error *error) {
+    struct comm_counters first, all;
+    if (!count_traffic(bench, 1, &first, error) ||
+        !count_traffic(bench, (int)bench->options.output_len, &all, error))
+        return false;
+    bench->traffic = counters_less(all, first);
+    return true;
+}
+
+static void print_ranks(const struct bench *bench) {
+    const struct engine_info *info = engine_info(bench->engine);
+    const bool json = bench->options.json;
+    fputs(json ? ", \"rank_weight_bytes\": [" : "\nMB of weights on each rank: ", stdout);
+    for (int rank = 0; rank < info->ranks; rank++)
+        printf("%s%.0f", rank ? ", " : "", info->rank_weight_bytes[rank] / (json ? 1 : 1e6));
+    fputs(json ? "]" : "\n", stdout);
+    if (!has_traffic(bench)) return;
+    const double tokens = (double)(bench->options.batch_size * (bench->options.output_len - 1));
+    const struct comm_counters *sent = &bench->traffic;
+    printf(
+        json
+            ? ", \"sent_per_token\": {\"collectives\": %.2f, \"collective_bytes\": %.2f, \"messages\": %.2f, "
+              "\"message_bytes\": %.2f}"
+            : "rank 0 sends, for each decoded token: %.1f collectives of %.0f bytes in all, and %.1f "
+              "messages "
+              "of %.0f\n",
+        (double)sent->collectives / tokens, (double)sent->collective_bytes / tokens,
+        (double)sent->messages / tokens, (double)sent->message_bytes / tokens);
+}
+
 static int compare_rates(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
@@ -146,6 +202,7 @@ static void print_report(const struct bench *bench, struct engine_work per_secon
         printf("%-8s %9s %9s %9s %9s %9s\n", "tokens/s", "median", "min", "max", "limit", "share");
     }
     for (int i = 0; i < 2; i++) print_phase(options, per_second, &phases[i]);
+    if (info->ranks > 1) print_ranks(bench);
     if (options->json) puts("}");
 }
 
@@ -184,6 +241,7 @@ static bool measure(struct bench *bench, ud_error *error) {
     for (int run = 0; ran && run < options->runs; run++)
         ran = time_prefill(bench, input_len, &phases[0].rates[run], error) &&
               time_decode(bench, &phases[1].rates[run], error);
+    ran = ran && (!has_traffic(bench) || measure_traffic(bench, error));
     if (ran) print_report(bench, per_second, phases);
     return ran;
 }

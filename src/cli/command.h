@@ -29,7 +29,7 @@ struct command {
     bool one_rank;       /* it refuses more */
 
     /* Optional. Changes the settings, on every rank. What follows runs on the first alone. */
-    void (*adjust)(struct invocation *invocation);
+    bool (*adjust)(struct invocation *invocation, ud_error *error);
 
     /* Optional. A failure here is a usage error. */
     bool (*check)(const struct invocation *invocation, ud_error *error);

@@ -99,13 +99,13 @@ static int launch_run(struct launch *launch, char *const *arguments, ud_error *e
         help_print(command, launch->sets, launch->set_count, launch->general.help_all);
         return EXIT_SUCCESS;
     }
+    if (command->adjust && !command->adjust(&launch->invocation, error)) return EXIT_FAILURE;
     if ((settings->model_path || !command->model_optional) && !settings_check(settings, error))
         return EXIT_USAGE;
-    if (!check_ranks(command, settings, error)) return EXIT_USAGE;
+    if (!parallel_check(settings, error) || !check_ranks(command, settings, error)) return EXIT_USAGE;
     if (!settings_read_environment(settings, environ, error)) return EXIT_FAILURE;
     if (parallel_is_launched(settings) && pmi_line() >= 0 && !pmi_greet(pmi_line(), error))
         return EXIT_FAILURE;
-    if (command->adjust) command->adjust(&launch->invocation);
     if (parallel_is_follower(settings)) return follow(settings, error);
     if (command->check && !command->check(&launch->invocation, error)) return EXIT_USAGE;
     settings_log_inert(settings);

@@ -69,9 +69,11 @@ static bool read_text(const char *path, struct buffer *text, ud_error *error) {
 }
 
 /* One window at a time needs little of the KV pool, which leaves room for a second model. */
-static void adjust(struct invocation *invocation) {
+static bool adjust(struct invocation *invocation, ud_error *error) {
+    (void)error;
     invocation->settings.max_total_tokens = ((const struct perplexity_options *)invocation->options)->window;
     invocation->settings.max_running_requests = 1;
+    return true;
 }
 
 /* The reference is spared the flags whose cost is being measured, and those that are about other files. It

@@ -51,7 +51,7 @@ void comm_fail(struct comm_world *world, const ud_error *reason);
 /* False, with the reason, once the world has failed. From any thread. */
 bool comm_is_sound(struct comm_world *world, ud_error *error);
 
-/* The same for a rank that waits somewhere else: it first looks for news, and moves messages along. */
+/* The same for a rank that waits somewhere else: it first looks for news, and moves transfers along. */
 bool comm_poll(struct comm_world *world, ud_error *error);
 
 /* How many seconds a prompt wait may last now. 0: no limit. */
@@ -81,17 +81,13 @@ int comm_rank(const struct comm_group *group);
 int comm_size(const struct comm_group *group);
 int comm_world_rank(const struct comm_group *group, int member);
 
-/* Whether a member is on this host. */
-bool comm_is_near(const struct comm_group *group, int member);
-
 /* What this rank has started. What it keeps for itself, as in a group of one, does not count. */
 struct comm_counters {
-    uint64_t collectives, messages; /* messages: sends outside collectives */
-    uint64_t bytes_sent;            /* in both, to each receiver */
+    uint64_t collectives, collective_bytes; /* bytes are those sent, to each receiver */
+    uint64_t messages, message_bytes;       /* sends outside collectives */
 };
 
 /* From any thread. */
-struct comm_counters comm_group_counters(const struct comm_group *group);
 struct comm_counters comm_world_counters(struct comm_world *world);
 
 /* ---- Exchanges (exchange.c). Ranks are the group's. ---- */
@@ -102,7 +98,6 @@ struct comm_span {
     size_t offset, bytes;
 };
 
-bool comm_barrier(struct comm_group *group, ud_error *error);
 bool comm_broadcast(struct comm_group *group, int root, void *data, size_t bytes, ud_error *error);
 
 /* Puts member m's `mine` at parts[m] of everyone's `all`. `mine` may be in its place already. */
@@ -112,10 +107,6 @@ bool comm_all_gather(struct comm_group *group, const void *mine, void *all, cons
 /* The same for parts of one size, which lie end to end. */
 bool comm_all_gather_even(struct comm_group *group, const void *mine, void *all, size_t bytes_each,
                           ud_error *error);
-
-/* Sends sent[m] of `from` to member m, and puts what m sends at received[m] of `to`. */
-bool comm_all_to_all(struct comm_group *group, const void *from, const struct comm_span *sent, void *to,
-                     const struct comm_span *received, ud_error *error);
 
 /* Replaces each value with the least that any member has for it. For start-up: it allocates. */
 bool comm_minimum(struct comm_group *group, int64_t *values, size_t count, ud_error *error);
@@ -127,50 +118,29 @@ bool comm_receive(struct comm_group *group, int peer, void *data, size_t bytes, 
 /* An idle wait has no time limit, and sleeps. It is for a rank that awaits its next command. */
 enum comm_patience { COMM_PROMPT, COMM_IDLE };
 
-/* For bytes whose length only the sender knows. They replace a receiver's `message`, which grows if it must.
- */
-bool comm_broadcast_message(struct comm_group *group, int root, struct buffer *message,
-                            enum comm_patience patience, ud_error *error);
-bool comm_send_message(struct comm_group *group, int peer, const void *data, size_t bytes, ud_error *error);
-
-/* Sends a copy, and never waits. A large one moves on in this rank's later waits. */
-bool comm_post_message(struct comm_group *group, int peer, const void *data, size_t bytes, ud_error *error);
+/* For bytes whose length only the sender knows. They replace `message`, which grows if it must. */
 bool comm_receive_message(struct comm_group *group, int peer, struct buffer *message,
                           enum comm_patience patience, ud_error *error);
 
-/* ---- The same without waiting ----
+/* ---- Exchanges that go on meanwhile ----
  *
  * A request holds one exchange at a time, from comm_start_* to comm_finish, and a group may have any number
  * under way. The data is borrowed until then; the spans are not. Small parts leave at once. Large ones
- * move while both ranks are in any wait, comm_is_done or comm_poll. */
+ * move while both ranks are in any wait, or in comm_poll. */
 
 /* It lasts as long as the world. */
 struct comm_request *comm_request_new(struct comm_group *group, ud_error *error);
 
-void comm_start_broadcast(struct comm_request *request, int root, void *data, size_t bytes);
-void comm_start_all_gather(struct comm_request *request, const void *mine, void *all,
-                           const struct comm_span *parts);
+/* Sends sent[m] of `from` to member m, and puts what m sends at received[m] of `to`. */
 void comm_start_all_to_all(struct comm_request *request, const void *from, const struct comm_span *sent,
                            void *to, const struct comm_span *received);
+
+/* A request may hold one send to and one receive from each member. */
 void comm_start_send(struct comm_request *request, int peer, const void *data, size_t bytes);
 void comm_start_receive(struct comm_request *request, int peer, void *data, size_t bytes);
 
-/* A collective in which only the members that have blocks for one another take part. Between two of them,
- * blocks match in order. */
-enum { COMM_BLOCKS_PER_PEER = 2 }; /* at most, each way */
-struct comm_block {
-    int peer; /* not this rank */
-    void *data;
-    size_t bytes;
-};
-void comm_start_exchange(struct comm_request *request, const struct comm_block *sent, int sent_count,
-                         const struct comm_block *received, int received_count);
-
 /* Pairs with comm_receive_message. */
 void comm_start_send_message(struct comm_request *request, int peer, const void *data, size_t bytes);
-
-/* Whether comm_finish would return at once. */
-bool comm_is_done(struct comm_request *request);
 
 /* A request with nothing under way is finished already. */
 bool comm_finish(struct comm_request *request, enum comm_patience patience, ud_error *error);

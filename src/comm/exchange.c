@@ -5,13 +5,13 @@
 #include "comm/internal.h"
 
 static struct transfer *next_transfer(struct comm_request *request) {
-    assert(request->count < request->group->size * 2 * COMM_BLOCKS_PER_PEER);
+    assert(request->count < request->capacity);
     return &request->transfers[request->count++];
 }
 
 static void begin_collective(struct comm_request *request) {
     assert(request->count == 0);
-    if (request->group->size > 1) atomic_fetch_add(&request->group->collectives, 1);
+    if (request->group->size > 1) atomic_fetch_add(&request->group->world->collectives, 1);
 }
 
 static void add_part(struct comm_request *request, int member, const void *base, struct comm_span span,
@@ -22,7 +22,7 @@ static void add_part(struct comm_request *request, int member, const void *base,
     *transfer = (struct transfer){
         .peer = group->members[member], .tag = group->tag, .bytes = span.bytes, .sends = sends};
     transfer_start(group->world, transfer, (const char *)base + span.offset);
-    if (sends) atomic_fetch_add(&group->bytes_sent, span.bytes);
+    if (sends) atomic_fetch_add(&group->world->collective_bytes, span.bytes);
 }
 
 static void keep_part(void *to, size_t to_offset, const void *from, struct comm_span span) {
@@ -33,15 +33,6 @@ static void keep_part(void *to, size_t to_offset, const void *from, struct comm_
 /* Each member starts with another peer, so that they do not all send to one at once. */
 static int member_after(const struct comm_group *group, int distance) {
     return (group->rank + distance) % group->size;
-}
-
-void comm_start_broadcast(struct comm_request *request, int root, void *data, size_t bytes) {
-    const struct comm_group *group = request->group;
-    const struct comm_span whole = {0, bytes};
-    begin_collective(request);
-    if (group->rank != root) add_part(request, root, data, whole, false);
-    for (int i = 1; group->rank == root && i < group->size; i++)
-        add_part(request, member_after(group, i), data, whole, true);
 }
 
 static struct comm_span part_of(const struct comm_span *parts, size_t bytes_each, int member) {
@@ -61,11 +52,6 @@ static void start_gather(struct comm_request *request, const void *mine, void *a
     keep_part(all, place.offset, mine, own);
 }
 
-void comm_start_all_gather(struct comm_request *request, const void *mine, void *all,
-                           const struct comm_span *parts) {
-    start_gather(request, mine, all, parts, 0);
-}
-
 void comm_start_all_to_all(struct comm_request *request, const void *from, const struct comm_span *sent,
                            void *to, const struct comm_span *received) {
     const struct comm_group *group = request->group;
@@ -77,14 +63,14 @@ void comm_start_all_to_all(struct comm_request *request, const void *from, const
     keep_part(to, received[group->rank].offset, from, sent[group->rank]);
 }
 
-void comm_start_exchange(struct comm_request *request, const struct comm_block *sent, int sent_count,
-                         const struct comm_block *received, int received_count) {
-    begin_collective(request);
-    for (int i = 0; i < sent_count; i++)
-        add_part(request, sent[i].peer, sent[i].data, (struct comm_span){0, sent[i].bytes}, true);
-    for (int i = 0; i < received_count; i++)
-        add_part(request, received[i].peer, received[i].data, (struct comm_span){0, received[i].bytes},
-                 false);
+static struct transfer message_transfer(const struct comm_group *group, int peer, size_t bytes, bool sends) {
+    return (struct transfer){
+        .peer = group->members[peer], .tag = group->tag + 1, .bytes = bytes, .sends = sends};
+}
+
+static void count_message(const struct comm_group *group, size_t bytes) {
+    atomic_fetch_add(&group->world->messages, 1);
+    atomic_fetch_add(&group->world->message_bytes, bytes);
 }
 
 static void add_message(struct comm_request *request, int peer, const void *data, size_t bytes, bool sends) {
@@ -95,7 +81,7 @@ static void add_message(struct comm_request *request, int peer, const void *data
 }
 
 void comm_start_send(struct comm_request *request, int peer, const void *data, size_t bytes) {
-    group_count_message(request->group, bytes);
+    count_message(request->group, bytes);
     add_message(request, peer, data, bytes, true);
 }
 
@@ -106,24 +92,28 @@ void comm_start_receive(struct comm_request *request, int peer, void *data, size
 void comm_start_send_message(struct comm_request *request, int peer, const void *data, size_t bytes) {
     assert(request->count == 0);
     request->length = bytes;
-    group_count_message(request->group, sizeof request->length + bytes);
+    count_message(request->group, sizeof request->length + bytes);
     add_message(request, peer, &request->length, sizeof request->length, true);
     add_message(request, peer, data, bytes, true);
 }
 
-bool comm_is_done(struct comm_request *request) {
-    return !transfers_poll(request->group->world, request->transfers, request->count);
+static double limit_of(struct comm_world *world, enum comm_patience patience) {
+    return patience == COMM_IDLE ? 0 : comm_time_limit(world);
 }
 
 bool comm_finish(struct comm_request *request, enum comm_patience patience, ud_error *error) {
     struct comm_world *world = request->group->world;
     const int count = request->count;
     request->count = 0;
-    return transfers_await(world, request->transfers, count, wait_rule_of(world, patience), error);
+    return transfers_await(world, request->transfers, count, limit_of(world, patience), error);
 }
 
 bool comm_broadcast(struct comm_group *group, int root, void *data, size_t bytes, ud_error *error) {
-    comm_start_broadcast(group->own, root, data, bytes);
+    const struct comm_span whole = {0, bytes};
+    begin_collective(group->own);
+    if (group->rank != root) add_part(group->own, root, data, whole, false);
+    for (int i = 1; group->rank == root && i < group->size; i++)
+        add_part(group->own, member_after(group, i), data, whole, true);
     return comm_finish(group->own, COMM_PROMPT, error);
 }
 
@@ -139,17 +129,6 @@ bool comm_all_gather_even(struct comm_group *group, const void *mine, void *all,
     return comm_finish(group->own, COMM_PROMPT, error);
 }
 
-bool comm_all_to_all(struct comm_group *group, const void *from, const struct comm_span *sent, void *to,
-                     const struct comm_span *received, ud_error *error) {
-    comm_start_all_to_all(group->own, from, sent, to, received);
-    return comm_finish(group->own, COMM_PROMPT, error);
-}
-
-bool comm_barrier(struct comm_group *group, ud_error *error) {
-    char all[MAX_RANKS];
-    return comm_all_gather_even(group, "", all, 1, error);
-}
-
 bool comm_minimum(struct comm_group *group, int64_t *values, size_t count, ud_error *error) {
     int64_t *all = allocate_zeroed(group->size * count, sizeof *all, "the ranks' values", error);
     const bool gathered = all && comm_all_gather_even(group, values, all, count * sizeof *values, error);
@@ -161,57 +140,29 @@ bool comm_minimum(struct comm_group *group, int64_t *values, size_t count, ud_er
 
 /* It uses nothing of the group's, so threads may do this with different peers at once. */
 static bool move(struct comm_group *group, int peer, const void *data, size_t bytes, bool sends,
-                 struct wait_rule rule, ud_error *error) {
+                 enum comm_patience patience, ud_error *error) {
     struct transfer transfer = message_transfer(group, peer, bytes, sends);
     if (bytes) transfer_start(group->world, &transfer, data);
-    return transfers_await(group->world, &transfer, 1, rule, error);
+    return transfers_await(group->world, &transfer, 1, limit_of(group->world, patience), error);
 }
 
 bool comm_send(struct comm_group *group, int peer, const void *data, size_t bytes, ud_error *error) {
-    group_count_message(group, bytes);
-    return move(group, peer, data, bytes, true, wait_rule_of(group->world, COMM_PROMPT), error);
+    count_message(group, bytes);
+    return move(group, peer, data, bytes, true, COMM_PROMPT, error);
 }
 
 bool comm_receive(struct comm_group *group, int peer, void *data, size_t bytes, ud_error *error) {
-    return move(group, peer, data, bytes, false, wait_rule_of(group->world, COMM_PROMPT), error);
-}
-
-bool comm_send_message(struct comm_group *group, int peer, const void *data, size_t bytes, ud_error *error) {
-    const struct wait_rule rule = wait_rule_of(group->world, COMM_PROMPT);
-    const uint64_t length = bytes;
-    group_count_message(group, sizeof length + bytes);
-    return move(group, peer, &length, sizeof length, true, rule, error) &&
-           move(group, peer, data, bytes, true, rule, error);
-}
-
-/* The rest of the message is on its way, so a rank without room for it cannot go on. */
-static bool resize_message(struct comm_world *world, struct buffer *message, size_t length, ud_error *error) {
-    buffer_truncate(message, 0);
-    if (!buffer_reserve(message, length)) {
-        error_set_memory(error, "a message from another rank");
-        comm_fail(world, error);
-        return false;
-    }
-    message->length = length;
-    message->data[length] = '\0';
-    return true;
+    return move(group, peer, data, bytes, false, COMM_PROMPT, error);
 }
 
 bool comm_receive_message(struct comm_group *group, int peer, struct buffer *message,
                           enum comm_patience patience, ud_error *error) {
-    struct wait_rule rule = wait_rule_of(group->world, patience);
-    rule.brief = patience == COMM_PROMPT && group->world->place.along[AXIS_REPLICA].size > 1;
     uint64_t length = 0;
-    return move(group, peer, &length, sizeof length, false, rule, error) &&
-           resize_message(group->world, message, length, error) &&
-           comm_receive(group, peer, message->data, length, error);
-}
+    if (!move(group, peer, &length, sizeof length, false, patience, error)) return false;
+    if (buffer_resize(message, length)) return comm_receive(group, peer, message->data, length, error);
 
-bool comm_broadcast_message(struct comm_group *group, int root, struct buffer *message,
-                            enum comm_patience patience, ud_error *error) {
-    uint64_t length = message->length;
-    comm_start_broadcast(group->own, root, &length, sizeof length);
-    return comm_finish(group->own, patience, error) &&
-           (group->rank == root || resize_message(group->world, message, length, error)) &&
-           comm_broadcast(group, root, message->data, length, error);
+    /* The rest is on its way, so this rank cannot go on. */
+    error_set_memory(error, "a message from another rank");
+    comm_fail(group->world, error);
+    return false;
 }

@@ -3,11 +3,12 @@
 #include "comm/internal.h"
 
 struct comm_request *comm_request_new(struct comm_group *group, ud_error *error) {
-    const size_t transfers = (size_t)group->size * 2 * COMM_BLOCKS_PER_PEER;
-    struct comm_request *request = allocate_zeroed(1, sizeof *request + transfers * sizeof(struct transfer),
+    const int capacity = 2 * group->size;
+    struct comm_request *request = allocate_zeroed(1, sizeof *request + capacity * sizeof(struct transfer),
                                                    "an exchange between ranks", error);
     if (!request) return NULL;
     request->group = group;
+    request->capacity = capacity;
     pthread_mutex_lock(&group->world->mutex);
     request->next = group->requests;
     group->requests = request;
@@ -106,28 +107,4 @@ int comm_size(const struct comm_group *group) {
 
 int comm_world_rank(const struct comm_group *group, int member) {
     return group->members[member];
-}
-
-bool comm_is_near(const struct comm_group *group, int member) {
-    const struct transport *transport = group->world->transport;
-    return !transport || transport->bells[group->members[member]];
-}
-
-struct comm_counters comm_group_counters(const struct comm_group *group) {
-    return (struct comm_counters){atomic_load(&group->collectives), atomic_load(&group->messages),
-                                  atomic_load(&group->bytes_sent)};
-}
-
-struct comm_counters comm_world_counters(struct comm_world *world) {
-    struct comm_counters total = {0};
-    pthread_mutex_lock(&world->mutex);
-    const struct comm_group *group = world->groups;
-    pthread_mutex_unlock(&world->mutex);
-    for (; group; group = group->next) {
-        const struct comm_counters counters = comm_group_counters(group);
-        total.collectives += counters.collectives;
-        total.messages += counters.messages;
-        total.bytes_sent += counters.bytes_sent;
-    }
-    return total;
 }

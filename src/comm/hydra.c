@@ -159,7 +159,7 @@ static bool start_proxy(struct hydra *hydra, ud_error *error) {
     const char *const arguments[] = {
         hydra->proxy_path, "--control-port", given->node_rank ? given->address : own_address,
         "--rmk", "user", "--launcher", "manual", "--demux", "poll", "--pgid", "0", "--retries", "0",
-        "--usize", "-2", "--proxy-id", node, NULL};
+        "--usize", "-2", "--pmi-port", "0", "--proxy-id", node, NULL};
     /* clang-format on */
     return run(hydra, &hydra->proxy, arguments, error);
 }

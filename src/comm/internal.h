@@ -15,14 +15,6 @@ struct transfer {
     bool sends, pending;
 };
 
-/* The copy that comm_post_message sends. It is used again once it has left. */
-struct post {
-    struct post *next;
-    uint64_t length;
-    struct buffer bytes;
-    struct transfer transfers[2];
-};
-
 /* Rank 0 and each other rank tell one another once how the world ends: with UD_OK, or with a reason. */
 struct verdict_line {
     ud_error heard;
@@ -45,13 +37,13 @@ struct comm_world {
     bool launched;
     atomic_bool ready, failed;
     struct comm_group *along[AXIS_COUNT];
+    _Atomic uint64_t collectives, collective_bytes, messages, message_bytes;
 
     pthread_mutex_t mutex; /* guards the transport and what follows */
     ud_error reason;
     struct verdict_line *lines; /* rank 0 has one to each other rank, and they have one to it */
     int line_count;
     bool verdict_sent;
-    struct post *posts, *spare_posts;
     struct comm_group *groups;
     int next_tag;
 
@@ -64,7 +56,7 @@ struct comm_request {
     struct comm_group *group;
     struct comm_request *next;
     uint64_t length; /* of a message */
-    int count;
+    int count, capacity;
     struct transfer transfers[];
 };
 
@@ -74,23 +66,11 @@ struct comm_group {
     int rank, size, tag;
     struct comm_request *own; /* for the collectives that wait */
     struct comm_request *requests;
-    _Atomic uint64_t collectives, messages, bytes_sent;
     int members[];
 };
 
 static inline int world_rank_of(const struct comm_world *world) {
     return world->place.along[AXIS_WORLD].index;
-}
-
-static inline struct transfer message_transfer(const struct comm_group *group, int peer, size_t bytes,
-                                               bool sends) {
-    return (struct transfer){
-        .peer = group->members[peer], .tag = group->tag + 1, .bytes = bytes, .sends = sends};
-}
-
-static inline void group_count_message(struct comm_group *group, size_t bytes) {
-    atomic_fetch_add(&group->messages, 1);
-    atomic_fetch_add(&group->bytes_sent, bytes);
 }
 
 /* ---- world.c ---- */
@@ -119,26 +99,9 @@ bool transfer_test_locked(struct comm_world *world, struct transfer *transfer, u
 /* A failure shows at the wait. */
 void transfer_start(struct comm_world *world, struct transfer *transfer, const void *data);
 
-/* The first that is still pending. NULL if there is none, or if the world has failed. */
-struct transfer *transfers_poll(struct comm_world *world, struct transfer *transfers, int count);
-
-struct wait_rule {
-    double limit; /* seconds; 0: none */
-    bool brief;   /* hardly spins, since other threads of this rank may be at work */
-};
-struct wait_rule wait_rule_of(struct comm_world *world, enum comm_patience patience);
-
-bool transfers_await(struct comm_world *world, struct transfer *transfers, int count, struct wait_rule rule,
+/* `limit` is in seconds, and 0 for none. */
+bool transfers_await(struct comm_world *world, struct transfer *transfers, int count, double limit,
                      ud_error *error);
 
 /* Wakes every thread of a rank that is on this host. */
 void rank_wake(struct comm_world *world, int rank);
-
-/* ---- post.c ---- */
-
-/* Needs the world's mutex. */
-bool posts_test_locked(struct comm_world *world, ud_error *error);
-
-/* These two are for when no other thread uses the world. */
-bool posts_await(struct comm_world *world, struct wait_rule rule, ud_error *error);
-void posts_free(struct comm_world *world);

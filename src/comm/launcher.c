@@ -98,7 +98,7 @@ static void note_loss(struct launcher *launcher, const struct roll_call_answer *
                   (int)rank->process);
     else
         error_set(&launcher->loss, UD_ERR_DEVICE, "%s has ended",
-                  launcher->settings->parallel.nodes > 1 ? "a rank on another host" : "a process of mpiexec");
+                  launcher->settings->parallel.nodes > 1 ? "a rank on another host" : "a rank, or mpiexec,");
     if (launcher->world) world_fail(launcher->world, &launcher->loss);
     pthread_mutex_unlock(&launcher->mutex);
 }

@@ -1,6 +1,7 @@
 #include "comm/spawned.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -31,9 +32,14 @@ static bool answer_roll_call(struct roll_call_answer answer, int *lifeline, ud_e
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return FAIL_ERRNO(error, errno, "cannot make a socket");
-    *lifeline = ends[0];
+
+    /* Linux lets go of a dying process's highest descriptor first. So this is seen before Hydra, which then
+     * kills the other ranks, sees its own line end. */
+    *lifeline = fcntl(ends[0], F_DUPFD_CLOEXEC, pmi_line() + 1);
+    close(ends[0]);
     answer.lifeline = ends[1];
-    const bool sent = roll_call_send(ROLL_CALL_FD, &answer, error);
+    const bool sent = *lifeline >= 0 ? roll_call_send(ROLL_CALL_FD, &answer, error)
+                                     : FAIL(error, UD_ERR_IO, "too many files are open");
     close(ends[1]);
     close(ROLL_CALL_FD);
     return sent;

@@ -83,14 +83,22 @@ static bool join(struct startup *startup, const struct settings *settings, ud_er
                 startup->transport->size, parallel_world_size(settings));
 }
 
+static bool broadcast_settings(struct comm_group *all, const struct settings *settings, struct buffer *bytes,
+                               ud_error *error) {
+    if (all->rank == 0 && !settings_pack(settings, false, bytes, error)) return false;
+    size_t length = bytes->length;
+    if (!comm_broadcast(all, 0, &length, sizeof length, error)) return false;
+    if (!buffer_resize(bytes, length)) return FAIL_MEMORY(error, "the settings");
+    return comm_broadcast(all, 0, bytes->data, length, error);
+}
+
 static bool check_same_flags(struct comm_world *world, const struct settings *settings, ud_error *error) {
-    const bool leads = world_rank_of(world) == 0;
     struct settings first;
     struct buffer bytes = {0};
-    const bool same =
-        settings_init(&first, error) && (!leads || settings_pack(settings, false, &bytes, error)) &&
-        comm_broadcast_message(comm_along(world, AXIS_WORLD), 0, &bytes, COMM_PROMPT, error) &&
-        settings_unpack(&first, &bytes, error) && parallel_check_agreement(settings, &first, error);
+    const bool same = settings_init(&first, error) &&
+                      broadcast_settings(comm_along(world, AXIS_WORLD), settings, &bytes, error) &&
+                      settings_unpack(&first, &bytes, error) &&
+                      parallel_check_agreement(settings, &first, error);
     buffer_free(&bytes);
     settings_free(&first);
     return same;
@@ -103,7 +111,7 @@ static bool find_neighbours(struct comm_world *world, const cpu_set_t *allowed, 
     cpu_set_t *masks = allocate_zeroed(all->size, sizeof *masks, "the ranks' processors", error);
     const bool gathered = masks && comm_all_gather_even(all, allowed, masks, sizeof *masks, error);
     for (int rank = 0; gathered && rank < all->size; rank++) {
-        if (!comm_is_near(all, rank)) continue;
+        if (world->transport && !world->transport->bells[rank]) continue;
         if (rank == all->rank) {
             world->share.index = request->host_ranks;
             request->index = request->ranks;
@@ -138,7 +146,7 @@ static bool take_share(struct comm_world *world, struct startup *startup, const 
     share->memory = 1.0 / share->ranks;
     share->crowded = placement.crowded;
 
-    if (CPU_EQUAL(&placement.processors, &startup->topology.allowed)) return true;
+    if (given->unbound || CPU_EQUAL(&placement.processors, &startup->topology.allowed)) return true;
     startup->bound_thread = gettid();
     startup->to_unbind = world_rank_of(world) == 0;
     return sched_setaffinity(0, sizeof placement.processors, &placement.processors) == 0 ||

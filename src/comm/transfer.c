@@ -84,39 +84,37 @@ void transfer_start(struct comm_world *world, struct transfer *transfer, const v
     if (!fine) comm_fail(world, &error);
 }
 
-struct transfer *transfers_poll(struct comm_world *world, struct transfer *transfers, int count) {
+/* The first that is still pending. NULL if there is none, or if the world has failed. */
+static struct transfer *first_pending(struct comm_world *world, struct transfer *transfers, int count) {
     ud_error error;
     struct transfer *pending = NULL;
-    pthread_mutex_lock(&world->mutex);
     bool fine = true;
-    if (!atomic_load(&world->failed)) {
-        fine = posts_test_locked(world, &error);
-        for (int i = 0; fine && !pending && i < count; i++) {
-            fine = transfer_test_locked(world, &transfers[i], &error);
-            if (fine && transfers[i].pending) pending = &transfers[i];
-        }
+    pthread_mutex_lock(&world->mutex);
+    for (int i = 0; fine && !pending && i < count && !atomic_load(&world->failed); i++) {
+        fine = transfer_test_locked(world, &transfers[i], &error);
+        if (fine && transfers[i].pending) pending = &transfers[i];
     }
     pthread_mutex_unlock(&world->mutex);
     if (!fine) comm_fail(world, &error);
     return pending;
 }
 
-struct wait_rule wait_rule_of(struct comm_world *world, enum comm_patience patience) {
-    return (struct wait_rule){.limit = patience == COMM_IDLE ? 0 : comm_time_limit(world)};
-}
-
 /* One wait, and the transfer that it has got to. */
 struct waiting {
     struct comm_world *world;
-    struct wait_rule rule;
+    double limit;
     double start, last_news;
     const struct transfer *transfer;
     struct bell *bell;
     uint32_t rings; /* as they were before the last poll */
 };
 
+/* Rank 0 awaits the other replicas while its own threads are at work. */
 static double spin_seconds(const struct waiting *waiting) {
-    if (waiting->world->share.crowded || waiting->rule.brief) return BRIEF_SPIN_SECONDS;
+    const struct comm_world *world = waiting->world;
+    const bool beside_work =
+        world_rank_of(world) == 0 && waiting->transfer->peer >= world->place.along[AXIS_IN_REPLICA].size;
+    if (world->share.crowded || beside_work) return BRIEF_SPIN_SECONDS;
     return SPIN_SECONDS + (double)waiting->transfer->bytes / SLOWEST_COPY_RATE;
 }
 
@@ -124,7 +122,7 @@ static void nap(const struct waiting *waiting, double now) {
     const struct transfer *transfer = waiting->transfer;
     const struct nap_rule *rule = waiting->world->transport->bells[transfer->peer] ? &NEAR : &FAR;
     double seconds = fmin((now - waiting->last_news) * rule->share_of_wait, rule->longest);
-    if (waiting->rule.limit) seconds = fmin(seconds, waiting->start + waiting->rule.limit - now);
+    if (waiting->limit) seconds = fmin(seconds, waiting->start + waiting->limit - now);
     if (peer_may_wait_for(transfer)) ring_peer(waiting->world, transfer);
     bell_await(waiting->bell, waiting->rings, fmax(seconds, SHORTEST_NAP));
 }
@@ -133,7 +131,7 @@ static void give_up(const struct waiting *waiting) {
     ud_error reason;
     error_set(&reason, UD_ERR_DEVICE,
               "rank %d has kept rank %d waiting for %g s, which is all that --watchdog-timeout allows",
-              waiting->transfer->peer, world_rank_of(waiting->world), waiting->rule.limit);
+              waiting->transfer->peer, world_rank_of(waiting->world), waiting->limit);
     world_fail(waiting->world, &reason);
 }
 
@@ -146,7 +144,7 @@ static void pause_for(struct waiting *waiting, const struct transfer *pending) {
         waiting->transfer = pending;
         waiting->bell = bell_of(world, world_rank_of(world), pending->peer, pending->tag);
         waiting->last_news = now;
-    } else if (waiting->rule.limit && now - waiting->start > waiting->rule.limit) {
+    } else if (waiting->limit && now - waiting->start > waiting->limit) {
         give_up(waiting);
     } else if (now - waiting->last_news > spin_seconds(waiting)) {
         world_listen(world);
@@ -157,10 +155,10 @@ static void pause_for(struct waiting *waiting, const struct transfer *pending) {
     waiting->rings = rings;
 }
 
-bool transfers_await(struct comm_world *world, struct transfer *transfers, int count, struct wait_rule rule,
+bool transfers_await(struct comm_world *world, struct transfer *transfers, int count, double limit,
                      ud_error *error) {
-    struct waiting waiting = {.world = world, .rule = rule};
-    for (const struct transfer *pending; count && (pending = transfers_poll(world, transfers, count));)
+    struct waiting waiting = {.world = world, .limit = limit};
+    for (const struct transfer *pending; count && (pending = first_pending(world, transfers, count));)
         pause_for(&waiting, pending);
     return comm_is_sound(world, error);
 }

@@ -101,7 +101,6 @@ bool comm_is_sound(struct comm_world *world, ud_error *error) {
 }
 
 bool comm_poll(struct comm_world *world, ud_error *error) {
-    transfers_poll(world, NULL, 0);
     world_listen(world);
     return comm_is_sound(world, error);
 }
@@ -147,14 +146,13 @@ bool world_meet(struct comm_world *world, ud_error *error) {
             struct transfer transfer = {
                 .peer = world->lines[i].in.peer, .tag = TAG_READY, .bytes = 1, .sends = leads == answer};
             transfer_start(world, &transfer, &byte);
-            if (!transfers_await(world, &transfer, 1, (struct wait_rule){0}, error)) return false;
+            if (!transfers_await(world, &transfer, 1, 0, error)) return false;
         }
     return comm_is_sound(world, error);
 }
 
 static void world_free(struct comm_world *world) {
     groups_free(world);
-    posts_free(world);
     free(world->lines);
     pthread_mutex_destroy(&world->mutex);
     pthread_mutex_destroy(&world->watch_mutex);
@@ -184,9 +182,9 @@ bool comm_ready(struct comm_world *world, ud_error *error) {
     return true;
 }
 
-static bool await_verdicts(struct comm_world *world, bool ours, struct wait_rule rule, ud_error *error) {
+static bool await_verdicts(struct comm_world *world, bool ours, double limit, ud_error *error) {
     for (struct verdict_line *line = world->lines; line < world->lines + world->line_count; line++)
-        if (!transfers_await(world, ours ? &line->out : &line->in, 1, rule, error)) return false;
+        if (!transfers_await(world, ours ? &line->out : &line->in, 1, limit, error)) return false;
     return true;
 }
 
@@ -194,17 +192,15 @@ static bool await_verdicts(struct comm_world *world, bool ours, struct wait_rule
 static bool take_leave(struct comm_world *world) {
     static const ud_error all_is_well = {UD_OK, ""};
     const bool leads = world_rank_of(world) == 0;
-    const struct wait_rule rule = {.limit = leads ? MIN(world->watchdog_seconds, SECONDS_TO_CLOSE)
-                                                  : world->watchdog_seconds + SECONDS_TO_CLOSE};
+    const double limit =
+        leads ? MIN(world->watchdog_seconds, SECONDS_TO_CLOSE) : world->watchdog_seconds + SECONDS_TO_CLOSE;
     ud_error error;
-    if (!posts_await(world, rule, &error) || (leads && !await_verdicts(world, false, rule, &error)) ||
-        !comm_poll(world, &error))
-        return false;
+    if ((leads && !await_verdicts(world, false, limit, &error)) || !comm_poll(world, &error)) return false;
     if (world->owner) world->owner->leaving(world->owner);
     pthread_mutex_lock(&world->mutex);
     if (!atomic_load(&world->failed)) send_verdict(world, &all_is_well);
     pthread_mutex_unlock(&world->mutex);
-    return await_verdicts(world, true, rule, &error) && await_verdicts(world, false, rule, &error) &&
+    return await_verdicts(world, true, limit, &error) && await_verdicts(world, false, limit, &error) &&
            comm_poll(world, &error);
 }
 
@@ -226,4 +222,9 @@ const struct host_share *comm_host_share(const struct comm_world *world) {
 
 double comm_time_limit(struct comm_world *world) {
     return atomic_load(&world->ready) ? world->watchdog_seconds : 0;
+}
+
+struct comm_counters comm_world_counters(struct comm_world *world) {
+    return (struct comm_counters){atomic_load(&world->collectives), atomic_load(&world->collective_bytes),
+                                  atomic_load(&world->messages), atomic_load(&world->message_bytes)};
 }

@@ -167,9 +167,19 @@ static bool read_capacity(struct settings *settings, char *const *environment, u
            FAIL_IN(error, CAPACITY_VARIABLE);
 }
 
+#define AFFINITY_VARIABLE "SGLANG_SET_CPU_AFFINITY"
+
+static void read_binding(struct settings *settings, char *const *environment) {
+    const char *value = first_of(environment, AFFINITY_VARIABLE);
+    if (value && !json_object_get(settings->given, "disable-cpu-binding"))
+        settings->parallel.unbound = !is_true(value);
+}
+
 static bool is_inert(const char *variable) {
     static const char *const prefixes[] = {"SGLANG_", "STREAMS_PER_DEVICE=", "PYTORCH_NPU_ALLOC_CONF="};
-    if (strncmp(variable, CAPACITY_VARIABLE "=", sizeof CAPACITY_VARIABLE) == 0) return false;
+    if (strncmp(variable, CAPACITY_VARIABLE "=", sizeof CAPACITY_VARIABLE) == 0 ||
+        strncmp(variable, AFFINITY_VARIABLE "=", sizeof AFFINITY_VARIABLE) == 0)
+        return false;
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         if (strncmp(variable, prefixes[i], strlen(prefixes[i])) == 0) return true;
     return false;
@@ -188,6 +198,7 @@ static bool note_inert_variables(json_t *names, char *const *environment) {
 bool settings_read_environment(struct settings *settings, char *const *environment, ud_error *error) {
     if (!environment) return true;
     if (!read_capacity(settings, environment, error)) return false;
+    read_binding(settings, environment);
     read_launcher(&settings->parallel, environment);
     struct hub_settings *hub = &settings->hub;
     hub->offline = is_true(first_of(environment, "HF_HUB_OFFLINE TRANSFORMERS_OFFLINE"));

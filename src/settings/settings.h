@@ -49,6 +49,7 @@ struct parallel_settings {
     double join_timeout; /* seconds */
     int64_t card_step;
     json_t *numa_nodes;
+    bool unbound;
 
     int launched_rank, launched_size; /* from the variables of mpiexec or srun; else 0 */
     bool spawned;                     /* by another process of Updraft */

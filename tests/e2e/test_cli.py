@@ -64,7 +64,7 @@ def test_help_shows_what_a_command_uses(command, shown, hidden):
     result = run(command, "--help")
     assert (result.returncode, result.stderr) == (0, "")
     assert f"Usage: updraft {command}" in result.stdout
-    assert shown in result.stdout and hidden not in result.stdout and "--tp-size" not in result.stdout
+    assert shown in result.stdout and hidden not in result.stdout and "--enable-lora" not in result.stdout
     assert run(command, "-h").stdout == run("help", command).stdout == result.stdout
 
 
@@ -76,7 +76,7 @@ def test_help_shows_what_a_command_uses(command, shown, hidden):
         (["\x1b[2J\nx"], "'?[2J?x' is not a command"),
         (["--model-path", "m"], "a command comes before the flags"),
         (["serve"], "--model-path is required"),
-        (["serve", "m", "--tp", "2"], "--tp-size is refused"),
+        (["serve", "m", "--enable-lora"], "--enable-lora is refused"),
         (["serve", "m", "--temperature", "0"], "--temperature is not a supported flag"),
         (["serve", "m", "--config", "absent.yaml"], "cannot open absent.yaml"),
         (["generate", "m", "--temprature", "0"], "did you mean --temperature?"),

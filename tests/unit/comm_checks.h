@@ -74,38 +74,30 @@ static inline bool check_all_to_all(const struct comm_check *check) {
     return fine;
 }
 
-/* Every rank sends before it receives, which only a send that never waits can survive. */
-static inline bool check_posts(const struct comm_check *check) {
+/* Around a ring, with a broadcast passing between a send and its receive. */
+static inline bool check_messages(const struct comm_check *check) {
     static const size_t lengths[] = {CHECK_LARGEST_PART, 0, 17};
     const int rank = comm_rank(check->group), size = comm_size(check->group),
               before = (rank + size - 1) % size;
+    struct comm_request *request = comm_request_new(check->group, check->error);
     struct buffer message = {0};
-    bool fine = true;
+    bool fine = request;
     for (int i = 0; fine && i < (int)COUNT_OF(lengths); i++) {
         check_fill(check->out, lengths[i], rank, i);
-        fine = comm_post_message(check->group, (rank + 1) % size, check->out, lengths[i], check->error);
-    }
-    fine = fine && comm_barrier(check->group, check->error);
-    for (int i = 0; fine && i < (int)COUNT_OF(lengths); i++)
-        fine = comm_receive_message(check->group, before, &message, COMM_IDLE, check->error) &&
+        comm_start_send_message(request, (rank + 1) % size, check->out, lengths[i]);
+        fine = comm_broadcast(check->group, 0, check->in, sizeof(uint64_t), check->error) &&
+               comm_receive_message(check->group, before, &message, COMM_IDLE, check->error) &&
+               comm_finish(request, COMM_PROMPT, check->error) &&
                (message.length == lengths[i] || FAIL(check->error, UD_ERR_INTERNAL, "a length is wrong")) &&
-               check_holds(message.data, lengths[i], before, i, "post", check->error);
+               check_holds(message.data, lengths[i], before, i, "message", check->error);
+    }
     buffer_free(&message);
-    return fine && comm_barrier(check->group, check->error);
+    return fine;
 }
 
-static inline bool check_ring_of_blocks(const struct comm_check *check) {
-    const int rank = comm_rank(check->group), size = comm_size(check->group);
-    const int after = (rank + 1) % size, before = (rank + size - 1) % size;
-    const struct comm_block sent[] = {{after, check->out, 9}, {after, check->out + 9, CHECK_LARGEST_PART}};
-    const struct comm_block received[] = {{before, check->in, 9},
-                                          {before, check->in + 9, CHECK_LARGEST_PART}};
-    check_fill(check->out, 9 + CHECK_LARGEST_PART, rank, after);
-    struct comm_request *request = comm_request_new(check->group, check->error);
-    if (!request) return false;
-    comm_start_exchange(request, sent, 2, received, 2);
-    return comm_finish(request, COMM_PROMPT, check->error) &&
-           check_holds(check->in, 9 + CHECK_LARGEST_PART, before, rank, "blocks", check->error);
+static inline bool check_barrier(struct comm_group *group, ud_error *error) {
+    char all[CHECK_MOST_RANKS];
+    return comm_all_gather_even(group, "", all, 1, error);
 }
 
 static inline bool check_minimum(const struct comm_check *check) {
@@ -122,8 +114,7 @@ static inline void *check_group(void *group) {
     const struct comm_check check = {group, malloc(CHECK_ROOM), malloc(CHECK_ROOM), &error};
     if (!check.out || !check.in) abort();
     if (!check_all_gather(&check, false) || !check_all_gather(&check, true) || !check_all_to_all(&check) ||
-        !check_minimum(&check) ||
-        (comm_size(group) > 1 && (!check_posts(&check) || !check_ring_of_blocks(&check))))
+        !check_minimum(&check) || (comm_size(group) > 1 && !check_messages(&check)))
         comm_fail(comm_world_of(group), &error);
     free(check.out);
     free(check.in);
@@ -142,5 +133,5 @@ static inline bool check_world(struct comm_world *world, ud_error *error) {
     if (pthread_create(&thread, NULL, check_group, half) != 0) abort();
     check_group(all);
     pthread_join(thread, NULL);
-    return comm_barrier(all, error);
+    return check_barrier(all, error);
 }

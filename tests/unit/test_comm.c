@@ -51,7 +51,7 @@ static void gather_and_send(struct comm_world *world, void *context) {
     ud_error *error = &outcome->errors[rank];
     char mine[100] = "", all[300];
     outcome->fine[rank] = comm_ready(world, error) && comm_all_gather_even(group, mine, all, 100, error) &&
-                          comm_barrier(comm_along(world, AXIS_STAGE), error) &&
+                          check_barrier(comm_along(world, AXIS_STAGE), error) &&
                           (rank != 0 || comm_send(group, 2, mine, 7, error)) &&
                           (rank != 2 || comm_receive(group, 0, mine, 7, error));
     outcome->counters[rank] = comm_world_counters(world);
@@ -65,7 +65,8 @@ static void counters_hold_what_leaves_a_rank(void **state) {
         assert_true(outcome.fine[rank]);
         assert_int_equal(outcome.counters[rank].collectives, 1);
         assert_int_equal(outcome.counters[rank].messages, rank == 0);
-        assert_int_equal(outcome.counters[rank].bytes_sent, rank == 0 ? 207 : 200);
+        assert_int_equal(outcome.counters[rank].collective_bytes, 200);
+        assert_int_equal(outcome.counters[rank].message_bytes, rank == 0 ? 7 : 0);
     }
 }
 
@@ -80,7 +81,7 @@ static void fail_at_load(struct comm_world *world, void *context) {
     struct comm_watcher watcher = {.notice = count_notice, .context = &outcome->notices[rank]};
     comm_watch(world, &watcher);
     if (rank == 2) comm_fail(world, &(ud_error){UD_ERR_NOT_FOUND, "no such file"});
-    outcome->fine[rank] = comm_barrier(comm_along(world, AXIS_WORLD), &outcome->errors[rank]);
+    outcome->fine[rank] = check_barrier(comm_along(world, AXIS_WORLD), &outcome->errors[rank]);
     comm_fail(world, &(ud_error){UD_ERR_IO, "a later reason"});
     outcome->fine[rank] |= comm_ready(world, &outcome->errors[rank]);
     comm_unwatch(world, &watcher);
@@ -125,7 +126,7 @@ static void load_slowly(struct comm_world *world, void *context) {
     struct outcome *outcome = context;
     const int rank = rank_in(world);
     if (rank == 1) usleep(30000);
-    outcome->fine[rank] = comm_barrier(comm_along(world, AXIS_WORLD), &outcome->errors[rank]) &&
+    outcome->fine[rank] = check_barrier(comm_along(world, AXIS_WORLD), &outcome->errors[rank]) &&
                           comm_ready(world, &outcome->errors[rank]);
 }
 

@@ -181,14 +181,15 @@ static void bad_command_lines(void **state) {
         {{"--mem-frac", "0"}, "above 0 and up to 1"},
         {{"--mem-frac", "nan"}, "not 'nan'"},
         {{"--mem-frac", "0,8"}, "not '0,8'"},
-        {{"--device", "xpu"}, "--device takes cpu or npu, not 'xpu'"},
+        {{"--device", "xpu"}, "--device takes cpu, npu or cuda, not 'xpu'"},
         {{"--kv-cache-dtype", "fp8_e5m2"},
          "takes auto, bfloat16, float16, float32 or fp8_e4m3, not 'fp8_e5m2'"},
         {{"--json-model-override-args", "[]"}, "takes a JSON object"},
         {{"--json-model-override-args", "{'a': 1}"}, "takes a JSON object ("},
         {{"--log-requests=maybe"}, "takes true or false"},
-        {{"--tp", "2"},
-         "--tp-size is refused: Updraft does not support parallelism; leave the flag out or set it to 1"},
+        {{"--cpu-offload-gb", "2"},
+         "--cpu-offload-gb is refused: Updraft does not support offloading; leave the flag out or set it to "
+         "0"},
         {{"--speculative-algo", "DFLASH"}, "takes EAGLE, EAGLE3, STANDALONE or NGRAM, not"},
         {{"--enable-trace"}, "--enable-trace is refused"},
         {{"--api-key", ""}, "--api-key is empty"},
@@ -235,7 +236,7 @@ static void bad_yaml(void **state) {
     (void)state;
     static const char *const cases[][2] = {
         {"host: h\nprot: 1\n", "token:2: --prot is not a supported flag; did you mean --port?"},
-        {"\n\ntp: 2\n", "token:3: tp: --tp-size is refused"},
+        {"\n\nenable-hicache: true\n", "token:3: enable-hicache: --enable-hierarchical-cache is refused"},
         {"port: many\n", "token:1: port: --port takes a whole number"},
         {"port: [1, 2]\n", "token:1: port: expected text or a number"},
         {"host: \"a\\0b\"\n", "token:1: host: expected text"},
