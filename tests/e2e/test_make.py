@@ -159,8 +159,8 @@ def test_every_library_that_cmake_needs_is_set_up(machine):
         re.findall(r"pkg_check_modules\(\w+ REQUIRED IMPORTED_TARGET ([^)]+)", lists)
     ).split()
     assert "jansson" in libraries
-    # One package holds all of libevent's parts.
-    for library in set(libraries) - {"libevent_core", "libevent_extra"}:
+    # One package holds all of libevent's parts, and one libwebp's.
+    for library in set(libraries) - {"libevent_core", "libevent_extra", "libwebp"}:
         machine.write("absent", library)
         machine.make("setup", "FOR=test")
         assert any(call.startswith("install") for call in machine.calls()), library

@@ -88,6 +88,8 @@ def join_namespaces(launch):
     for host, prefix in enumerate(prefixes):
         script = f"ip address add 192.0.2.{host + 1}/24 dev cable; ip link set cable up; ip link set lo up"
         subprocess.run([*prefix, "sh", "-ec", script], check=True)
+    for prefix in prefixes:
+        wait_until(lambda show=(*prefix, "ip", "link"): b"state UP" in subprocess.check_output(show))
     return holders, prefixes
 
 
@@ -107,7 +109,6 @@ def test_across_two_network_namespaces(model, text):
             launch.start("generate", model, *SAMPLE, *flags, prefix=(*prefix, *own_sys), env=cable_only)
             for flags, prefix in zip(on_hosts(3, 2, "192.0.2.1:5000"), prefixes, strict=True)
         ]
-        print([(host.wait(), host.log.read_text()) for host in hosts])
         assert [output(host) for host in hosts] == [text, ""]
         assert all(bytes_received(holder) > 50_000 for holder in holders)
 
