@@ -119,6 +119,7 @@ bool comm_receive(struct comm_group *group, int peer, void *data, size_t bytes, 
 enum comm_patience { COMM_PROMPT, COMM_IDLE };
 
 /* For bytes whose length only the sender knows. They replace `message`, which grows if it must. */
+bool comm_send_message(struct comm_group *group, int peer, const void *data, size_t bytes, ud_error *error);
 bool comm_receive_message(struct comm_group *group, int peer, struct buffer *message,
                           enum comm_patience patience, ud_error *error);
 

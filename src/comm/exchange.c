@@ -155,6 +155,13 @@ bool comm_receive(struct comm_group *group, int peer, void *data, size_t bytes, 
     return move(group, peer, data, bytes, false, COMM_PROMPT, error);
 }
 
+bool comm_send_message(struct comm_group *group, int peer, const void *data, size_t bytes, ud_error *error) {
+    const uint64_t length = bytes;
+    count_message(group, sizeof length + bytes);
+    return move(group, peer, &length, sizeof length, true, COMM_PROMPT, error) &&
+           move(group, peer, data, bytes, true, COMM_PROMPT, error);
+}
+
 bool comm_receive_message(struct comm_group *group, int peer, struct buffer *message,
                           enum comm_patience patience, ud_error *error) {
     uint64_t length = 0;
