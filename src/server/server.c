@@ -166,6 +166,7 @@ void server_close(struct server *server) {
     stop_serving(server);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
         if (server->signal_events[i]) event_free(server->signal_events[i]);
+    if (server->stop_event) event_free(server->stop_event);
     if (server->can_download) downloads_stop();
     struct service *service = &server->service;
     if (service->base) event_base_free(service->base);
