@@ -137,7 +137,9 @@ def test_a_killed_host_ends_the_other(launch, model, victim):
 
 
 def test_ctrl_c_while_waiting_for_a_host(launch, model):
-    process = launch.start("serve", *model, "--port", 0, "--tp-size", 2, "--nnodes", 2, "--dist-init-addr", free_address())
+    process = launch.start(
+        "serve", *model, "--port", 0, "--tp-size", 2, "--nnodes", 2, "--dist-init-addr", free_address()
+    )
     wait_until(lambda: len(launch.processes()) == 4)
     os.killpg(process.pid, signal.SIGINT)
     assert ending(process) == (-signal.SIGINT, [])

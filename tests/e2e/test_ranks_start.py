@@ -67,7 +67,9 @@ def test_one_task_of_a_launcher_starts_the_others(launch, model, text):
 
 def test_hosts_may_start_in_any_order_and_have_their_own_paths(launch, model, text, tmp_path):
     first, second = on_hosts(3, 2, free_address())
-    other = launch.start("generate", shutil.copytree(model, tmp_path / "copy"), *second, "--log-level", "info")
+    other = launch.start(
+        "generate", shutil.copytree(model, tmp_path / "copy"), *second, "--log-level", "info"
+    )
     wait_until(lambda: "host 1 of 2 is waiting" in other.log.read_text())
     assert output(launch.start("generate", model, *SAMPLE, *first)) == text
     assert output(other) == ""

@@ -1,9 +1,13 @@
-/* Real ranks without a model: ranks check|time FLAG=VALUE...
- * mpiexec starts it once for each rank. */
+/* Real ranks: ranks check|time|count FLAG=VALUE...
+ *
+ * The first two need no model, and mpiexec starts them once for each rank. `count` starts its own ranks, and
+ * prints what rank 0 sends for each of three prompts. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "engine/engine.h"
 #include "unit/comm_checks.h"
 
 static bool time_gathers(struct comm_world *world, ud_error *error) {
@@ -25,6 +29,43 @@ static bool time_gathers(struct comm_world *world, ud_error *error) {
     return fine;
 }
 
+static bool count_step(ud_engine *engine, int32_t first_token, ud_error *error) {
+    int32_t prompt[24];
+    for (int i = 0; i < (int)COUNT_OF(prompt); i++) prompt[i] = first_token + 32 * i;
+    ud_request request = UD_REQUEST_INIT;
+    request.prompt = prompt;
+    request.prompt_length = COUNT_OF(prompt);
+    request.max_new_tokens = 1;
+    request.return_logprob = true; /* so that every row goes through every layer */
+    request.logprob_start_len = 0;
+    const struct comm_counters before = comm_world_counters(engine_world(engine));
+    ud_generation *generation = ud_generate(engine, &request, error);
+    if (!generation) return false;
+    const ud_output *output = ud_generation_next(generation, UD_WAIT);
+    const bool ran = !output->error || FAIL(error, output->error->status, "%s", output->error->message);
+    ud_generation_free(generation);
+    const struct comm_counters after = comm_world_counters(engine_world(engine));
+    printf("%" PRIu64 " %" PRIu64 " %" PRIu64 "\n", after.collectives - before.collectives,
+           after.collective_bytes - before.collective_bytes, after.message_bytes - before.message_bytes);
+    return ran;
+}
+
+static bool count_steps(const struct settings *settings, ud_error *error) {
+    ud_engine *engine = engine_open(settings, error);
+    bool counted = engine;
+    for (int i = 0; counted && i < 3; i++) counted = count_step(engine, i, error);
+    ud_engine_close(engine);
+    return counted;
+}
+
+static bool exchange(const struct settings *settings, const char *mode, ud_error *error) {
+    struct comm_world *world = comm_open(settings, error);
+    const bool fine = world && comm_ready(world, error) &&
+                      (strcmp(mode, "time") == 0 ? time_gathers : check_world)(world, error);
+    comm_close(world);
+    return fine;
+}
+
 static bool read_settings(struct settings *settings, char **arguments, ud_error *error) {
     for (char *value; (value = *arguments); arguments++) {
         const char *name = strsep(&value, "=");
@@ -37,12 +78,10 @@ int main(int argc, char **argv) {
     if (argc < 2) return EXIT_FAILURE;
     struct settings settings;
     ud_error error;
-    struct comm_world *world = NULL;
     const bool fine = settings_init(&settings, &error) && read_settings(&settings, argv + 2, &error) &&
-                      (world = comm_open(&settings, &error)) && comm_ready(world, &error) &&
-                      (strcmp(argv[1], "time") == 0 ? time_gathers : check_world)(world, &error);
+                      (strcmp(argv[1], "count") == 0 ? count_steps(&settings, &error)
+                                                     : exchange(&settings, argv[1], &error));
     if (!fine) fprintf(stderr, "%s\n", error.message);
-    comm_close(world);
     settings_free(&settings);
     return fine ? EXIT_SUCCESS : EXIT_FAILURE;
 }
