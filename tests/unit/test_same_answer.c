@@ -69,23 +69,27 @@ static const struct draft_choice {
 static const struct mode {
     const char *flags;
     bool needs_experts;
+    bool never_drafts; /* a pipeline with drafts has only one batch in flight */
 } modes[] = {
-    {"tp-size=#", false},
-    {"pp-size=#", false},
-    {"dp-size=#", false},
-    {"tp-size=# ep-size=#", true},
-    {"tp-size=# moe-a2a-backend=deepep deepep-mode=normal", true},
-    {"tp-size=# moe-a2a-backend=deepep deepep-mode=low_latency enable-single-batch-overlap=true", true},
-    {"tp-size=# dp-size=# enable-dp-attention=true", false},
-    {"tp-size=# dp-size=# enable-dp-attention=true enable-dp-lm-head=true moe-a2a-backend=deepep", true},
+    {.flags = "tp-size=#"},
+    {"pp-size=#", .never_drafts = true},
+    {.flags = "dp-size=#"},
+    {"tp-size=# ep-size=#", .needs_experts = true},
+    {"tp-size=# moe-a2a-backend=deepep deepep-mode=normal", .needs_experts = true},
+    {"tp-size=# moe-a2a-backend=deepep deepep-mode=low_latency enable-single-batch-overlap=true",
+     .needs_experts = true},
+    {.flags = "tp-size=# dp-size=# enable-dp-attention=true"},
+    {"tp-size=# dp-size=# enable-dp-attention=true enable-dp-lm-head=true moe-a2a-backend=deepep",
+     .needs_experts = true},
 };
 static const int rank_counts[] = {2, 3, 5};
 
 static const struct mode mixed_modes[] = {
-    {"dp-size=2 pp-size=2 tp-size=2", false},
-    {"tp-size=4 attn-dp-size=2 ep-size=2", true},
-    {"pp-size=2 tp-size=2 attn-dp-size=2 enable-dp-lm-head=true", true},
-    {"dp-size=2 tp-size=2 attn-dp-size=2 load-balance-method=round_robin", true},
+    {.flags = "dp-size=2 pp-size=2 tp-size=2"},
+    {"tp-size=4 attn-dp-size=2 ep-size=2", .needs_experts = true},
+    {"pp-size=2 tp-size=2 attn-dp-size=2 enable-dp-lm-head=true", .needs_experts = true,
+     .never_drafts = true},
+    {"dp-size=2 tp-size=2 attn-dp-size=2 load-balance-method=round_robin", .needs_experts = true},
 };
 
 enum { MODE_ROUNDS = COUNT_OF(modes) * COUNT_OF(rank_counts) + COUNT_OF(mixed_modes) };
@@ -335,8 +339,8 @@ static void run_and_compare(ud_engine *engine, void *context) {
     seen->overlapped_steps += totals.overlapped_steps;
 }
 
-/* The seed picks the mode, so that consecutive rounds go through them all. Returns the least model. */
-static int add_mode(struct round_plan *plan) {
+/* The seed picks the mode, so that consecutive rounds go through them all. */
+static const struct mode *add_mode(struct round_plan *plan) {
     const size_t turn = plan->seed % MODE_ROUNDS, plain_turns = MODE_ROUNDS - COUNT_OF(mixed_modes);
     const struct mode *mode =
         turn < plain_turns ? &modes[turn / COUNT_OF(rank_counts)] : &mixed_modes[turn - plain_turns];
@@ -347,7 +351,7 @@ static int add_mode(struct round_plan *plan) {
     struct buffer *both[] = {&plan->lone_flags, &plan->busy_flags};
     for (size_t i = 0; strstr(mode->flags, "pp-size=#") && i < COUNT_OF(both); i++)
         buffer_printf(both[i], "json-model-override-args={\"num_hidden_layers\":%d} ", ranks);
-    return mode->needs_experts ? FIRST_MODEL_WITH_EXPERTS : 0;
+    return mode;
 }
 
 static void play_round(char *const *folders, uint64_t seed, bool over_ranks, struct coverage *seen) {
@@ -356,10 +360,11 @@ static void play_round(char *const *folders, uint64_t seed, bool over_ranks, str
     struct job *jobs = plan->jobs;
     plan->seed = seed;
     plan->seen = seen;
-    plan->count = MAX_JOBS - roll(&dice, MAX_JOBS - 1);
+    plan->count = over_ranks ? 3 + roll(&dice, 5) : MAX_JOBS - roll(&dice, MAX_JOBS - 1);
     const bool talkative = roll(&dice, 3) == 0, plain = over_ranks && roll(&dice, 3) == 0;
     draw_flags(&dice, &plan->lone_flags, &plan->busy_flags);
-    const int least_model = over_ranks ? add_mode(plan) : 0;
+    const struct mode mode = over_ranks ? *add_mode(plan) : (struct mode){0};
+    const int least_model = mode.needs_experts ? FIRST_MODEL_WITH_EXPERTS : 0;
     plan->model = least_model + roll(&dice, (int)COUNT_OF(models) - least_model);
 
     int need = 0;
@@ -374,7 +379,7 @@ static void play_round(char *const *folders, uint64_t seed, bool over_ranks, str
 
     buffer_printf(&plan->busy_flags, "max-total-tokens=%d audit-kv-pool=true",
                   need + (talkative ? roll(&dice, 100) : ONE_OF(&dice, int, 0, 0, 60, 200, 4000)));
-    plan->draft = draw_draft(&dice, folders, plan->model, &plan->busy_flags);
+    if (!mode.never_drafts) plan->draft = draw_draft(&dice, folders, plan->model, &plan->busy_flags);
     plan->paced_until = roll(&dice, 4) ? jobs[plan->count - 1].arrival + 10 : 0;
     tiny_engine_use(folders[plan->model], buffer_string(&plan->busy_flags), run_and_compare, plan);
     buffer_free(&plan->lone_flags);
@@ -411,7 +416,9 @@ static void every_reply_equals_the_request_alone(void **state) {
 
 static void ranks_give_the_bits_of_one(void **state) {
     struct coverage seen = {0};
-    if (play_rounds(*state, true, MODE_ROUNDS, &seen)) assert_true(seen.overlapped_steps > 0);
+    const bool enough = play_rounds(*state, true, MODE_ROUNDS, &seen);
+    print_message("%llu steps overlapped in a pipeline\n", (unsigned long long)seen.overlapped_steps);
+    if (enough) assert_true(seen.overlapped_steps > 0);
 }
 
 static int write_models(void **state) {
