@@ -119,7 +119,10 @@ static void await_news(struct loop *loop, struct news *news) {
 static void set_fault(struct loop *loop, const ud_error *error) {
     if (loop->fault.status != UD_OK) return;
     loop->fault = *error;
-    log_line(loop->options.logger, LOG_ERROR, "%s", error->message);
+    if (loop->options.world)
+        comm_fail(loop->options.world, error);
+    else
+        log_line(loop->options.logger, LOG_ERROR, "%s", error->message);
 }
 
 static void audit(struct loop *loop) {
@@ -141,8 +144,7 @@ static void take_in(struct loop *loop, struct news *news) {
         TAILQ_REMOVE(&news->inbox.arrivals, sequence, link);
         scheduler_add(&schedulers[sequence->generation->part], sequence);
     }
-    /* Whoever watches the ranks has logged this. */
-    if (news->inbox.failure && loop->fault.status == UD_OK) loop->fault = *news->inbox.failure;
+    if (news->inbox.failure) set_fault(loop, news->inbox.failure);
     for (; loop->delivered < news->finished; loop->delivered++) {
         const struct step *step = step_at(loop, loop->delivered);
         if (step->failed && step->error.status == UD_ERR_DEVICE) set_fault(loop, &step->error);

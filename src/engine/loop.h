@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include "comm/comm.h"
 #include "engine/engine.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
@@ -26,6 +27,7 @@ struct loop_options {
     struct step_bounds bounds;
     struct runner *runner;
     struct encoding_options encoding;
+    struct comm_world *world; /* that a fault is to end, and whose watcher reports it; NULL with one rank */
     const struct logger *logger;
     int64_t max_queued; /* -1: no limit */
     bool overlap;

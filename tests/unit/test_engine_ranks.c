@@ -313,6 +313,14 @@ static void break_a_card(ud_engine *engine, void *context) {
     assert_true(engine_load(engine).faulted);
 }
 
+/* Here the first replica is rank 0 alone, and needs no other rank. */
+static void break_the_first_card(ud_engine *engine, void *context) {
+    (void)context;
+    cards[0].next_read = UD_ERR_DEVICE;
+    assert_fails(engine, 0, "the card is unwell");
+    assert_fails(engine, 1, "the card is unwell");
+}
+
 static void fail_while_idle(ud_engine *engine, void *context) {
     (void)context;
     comm_fail(engine_world(engine), &(ud_error){UD_ERR_DEVICE, "the card is unwell"});
@@ -321,10 +329,11 @@ static void fail_while_idle(ud_engine *engine, void *context) {
 }
 
 static void a_lost_rank_faults_every_replica_and_ends_the_others(void **state) {
-    void (*const bodies[])(ud_engine *, void *) = {break_a_card, fail_while_idle};
+    void (*const bodies[])(ud_engine *, void *) = {break_a_card, fail_while_idle, break_the_first_card};
     for (size_t i = 0; i < COUNT_OF(bodies); i++) {
         struct tiny_ranks ranks = {.body = bodies[i]};
-        tiny_ranks_run(&ranks, *state, "dp-size=2 tp-size=2 log-level=critical");
+        tiny_ranks_run(&ranks, *state,
+                       bodies[i] == break_the_first_card ? "dp-size=4" : "dp-size=2 tp-size=2");
         for (int rank = 1; rank < 4; rank++)
             assert_contains(ranks.errors[rank].message, "the card is unwell");
     }

@@ -54,6 +54,7 @@ static bool start_loop(ud_engine *engine, int number, ud_error *error) {
         .bounds = runner.bounds,
         .runner = runner_new(&runner, &engine->arena, error),
         .encoding = encoding_options_of(engine),
+        .world = ranks_along(engine, AXIS_WORLD) > 1 ? engine->world : NULL,
         .logger = &engine->logger,
         .max_queued = settings->max_queued_requests,
         .overlap = !settings->disable_overlap_schedule,
