@@ -67,8 +67,8 @@ static void extend_chains(struct run *run, int step) {
         features[row] = CHAINS - 1 - row;
     }
     const struct batch batch = {CHAINS, CHAINS, sequences, tokens, indices, slots, NULL};
-    model_forward(run->engine->draft,
-                  &(struct model_input){batch, positions, run->counting, CHAINS, features, true});
+    model_forward(run->engine->draft, &(struct model_input){batch, positions, run->counting, CHAINS, features,
+                                                            .own_features = true});
 }
 
 static bool print_all(struct run *run) {
