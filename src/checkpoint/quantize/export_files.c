@@ -11,7 +11,8 @@
 enum { MAX_CONFIG_BYTES = 256 << 20 };
 
 /* Each list ends with NULL. A config's auto_map may name Python files. */
-static const char *const model_files[] = {"generation_config.json", "*.py", "LICENSE*", "NOTICE*", NULL};
+static const char *const model_files[] = {
+    "generation_config.json", "*processor_config.json", "*.py", "LICENSE*", "NOTICE*", NULL};
 static const char *const tokenizer_files[] = {"tokenizer.json",     "tokenizer_config.json",
                                               "tokenizer.model",    "special_tokens_map.json",
                                               "added_tokens.json",  "vocab.json",
@@ -63,19 +64,27 @@ static json_t *describe_values(const struct quant_format *format, bool inputs) {
                      "scale_dtype", microscaled ? "torch.uint8" : NULL);
 }
 
+static bool list_module(json_t *names, const char *weight) {
+    return json_array_append_new(names, json_stringn(weight, strrchr(weight, '.') - weight)) == 0;
+}
+
 /* The head is named even where it is the embedding, since other loaders make a module for it. */
 static json_t *list_float_modules(const struct checkpoint *quantizer) {
     json_t *names = json_pack("[s]", "lm_head");
     const struct tensor *tensor;
-    for (size_t i = 0, rank; (tensor = quantizer_tensor(quantizer, i, &rank)); i++) {
-        if (rank == 1 || tensor->quantization || !strstr(tensor->name, ".layers.")) continue;
-        if (json_array_append_new(names,
-                                  json_stringn(tensor->name, strrchr(tensor->name, '.') - tensor->name)) == 0)
-            continue;
-        json_decref(names);
-        return NULL;
+    const struct stored_tensor *kept;
+    bool listed = true;
+    for (size_t i = 0, rank; listed && (tensor = quantizer_tensor(quantizer, i, &rank)); i++) {
+        char name[MAX_STORED_NAME];
+        quantizer_stored_name(quantizer, tensor, name);
+        listed = rank == 1 || tensor->quantization || !strstr(name, ".layers.") || list_module(names, name);
     }
-    return names;
+    for (size_t cursor = 0; listed && (kept = quantizer_next_kept(quantizer, &cursor));)
+        listed = kept->rank != 2 || !name_ends_with(kept->tensor.name, ".weight") ||
+                 list_module(names, kept->tensor.name);
+    if (listed) return names;
+    json_decref(names);
+    return NULL;
 }
 
 /* An object with that one key, as text. */

@@ -23,6 +23,7 @@ struct plane {
 /* One tensor of the model. */
 struct entry {
     const struct tensor *tensor;
+    const struct stored_tensor *kept; /* if it is copied as it is, or NULL */
     struct plane planes[PLANES];
     uint64_t bytes;
     int shard;
@@ -33,7 +34,7 @@ struct writer {
     struct entry *entries;
     size_t count, capacity;
     int shard_count;
-    uint64_t bytes, bytes_done;
+    uint64_t bytes, bytes_done, shard_bytes;
     json_t *weight_map;
 };
 
@@ -70,34 +71,56 @@ static struct entry plan_entry(const struct quant_target *target, const struct t
     return entry;
 }
 
+static bool add_entry(struct writer *writer, struct entry entry, ud_error *error) {
+    if (!ARRAY_RESERVE(writer->entries, writer->capacity, writer->count + 1))
+        return FAIL_MEMORY(error, "the list of tensors");
+    if (writer->shard_bytes == 0 || writer->shard_bytes + entry.bytes > writer->job->shard_bytes) {
+        writer->shard_count++;
+        writer->shard_bytes = 0;
+    }
+    entry.shard = writer->shard_count;
+    writer->entries[writer->count++] = entry;
+    writer->shard_bytes += entry.bytes;
+    writer->bytes += entry.bytes;
+    return true;
+}
+
 static bool plan_entries(struct writer *writer, ud_error *error) {
     const struct checkpoint *quantizer = writer->job->quantizer;
     const struct tensor *tensor;
-    uint64_t shard_bytes = 0;
-    for (size_t rank; (tensor = quantizer_tensor(quantizer, writer->count, &rank));) {
-        if (!ARRAY_RESERVE(writer->entries, writer->capacity, writer->count + 1))
-            return FAIL_MEMORY(error, "the list of tensors");
-        struct entry *entry = &writer->entries[writer->count++];
-        *entry = plan_entry(quantizer_target(quantizer), tensor, rank);
-        if (shard_bytes == 0 || shard_bytes + entry->bytes > writer->job->shard_bytes) {
-            writer->shard_count++;
-            shard_bytes = 0;
-        }
-        entry->shard = writer->shard_count;
-        shard_bytes += entry->bytes;
-        writer->bytes += entry->bytes;
+    const struct stored_tensor *kept;
+    for (size_t rank; (tensor = quantizer_tensor(quantizer, writer->count, &rank));)
+        if (!add_entry(writer, plan_entry(quantizer_target(quantizer), tensor, rank), error)) return false;
+    for (size_t cursor = 0; (kept = quantizer_next_kept(quantizer, &cursor));) {
+        const size_t size = dtype_size(kept->type->dtype);
+        const struct plane values = {"", kept->type->name, size, kept->rank, 1, kept->size / size, 0};
+        if (!add_entry(writer, (struct entry){&kept->tensor, kept, {values}, kept->size, 0}, error))
+            return false;
     }
     return true;
 }
 
+static json_t *list_shape(const struct entry *entry, const struct plane *plane) {
+    const uint64_t own[] = {plane->rows, plane->columns};
+    const uint64_t *sizes = entry->kept ? entry->kept->shape : own + COUNT_OF(own) - plane->rank;
+    json_t *shape = json_array();
+    for (size_t i = 0; i < plane->rank; i++) {
+        if (json_array_append_new(shape, json_integer((json_int_t)sizes[i])) == 0) continue;
+        json_decref(shape);
+        return NULL;
+    }
+    return shape;
+}
+
 static bool list_plane(struct writer *writer, json_t *header, const struct entry *entry,
                        const struct plane *plane, const char *file_name) {
-    const json_int_t rows = (json_int_t)plane->rows, columns = (json_int_t)plane->columns;
-    const json_int_t start = (json_int_t)plane->offset, end = start + rows * (json_int_t)row_bytes(plane);
-    json_t *shape = plane->rank == 1 ? json_pack("[I]", columns) : json_pack("[II]", rows, columns);
-    json_t *fields =
-        json_pack("{ss so s[II]}", "dtype", plane->type, "shape", shape, "data_offsets", start, end);
-    char *name = string_printf("%s%s", entry->tensor->name, plane->suffix);
+    const json_int_t start = (json_int_t)plane->offset,
+                     end = start + (json_int_t)(plane->rows * row_bytes(plane));
+    json_t *fields = json_pack("{ss so s[II]}", "dtype", plane->type, "shape", list_shape(entry, plane),
+                               "data_offsets", start, end);
+    char stem[MAX_STORED_NAME];
+    quantizer_stored_name(writer->job->quantizer, entry->tensor, stem);
+    char *name = string_printf("%s%s", stem, plane->suffix);
     const bool listed = json_object_set_new(header, name, fields) == 0 &&
                         json_object_set_new(writer->weight_map, name, json_string(file_name)) == 0;
     free(name);
@@ -202,18 +225,28 @@ static void write_rows(void *context, int task, int thread) {
     if (!atomic_exchange(&job->failed, true)) *job->error = error;
 }
 
+static bool copy_kept(const struct entry_job *job) {
+    const struct stored_tensor *kept = job->entry->kept;
+    void *bytes = allocate_zeroed(kept->size + 1, 1, kept->tensor.name, job->error);
+    const bool copied = bytes && weight_file_read(kept->file, kept->offset, kept->size, bytes, job->error) &&
+                        write_plane(job, VALUES, 0, 1, bytes, job->error);
+    free(bytes);
+    return copied;
+}
+
 static bool write_entry(struct writer *writer, const struct entry *entry, const struct new_file *file,
                         uint64_t data_start, ud_error *error) {
     const struct export_job *export = writer->job;
     const struct tensor *tensor = entry->tensor;
     const int64_t shape[] = {(int64_t)tensor->rows, (int64_t)tensor->columns};
-    const size_t task_rows = ROUND_UP(DIV_UP(WEIGHTS_PER_TASK, tensor->columns), ROUNDED_ROWS);
-    struct entry_job job = {entry, file, data_start, task_rows, false, error};
+    struct entry_job job = {entry, file, data_start, 0, false, error};
     reporter_update(export->progress, writer->bytes_done, writer->bytes);
     if (*export->stop)
         return FAIL(error, UD_ERR_INVALID, "interrupted; %s was not written", export->folder->path);
-    thread_pool_run(export->pool, (int)DIV_UP(tensor->rows, task_rows), write_rows, &job);
     writer->bytes_done += entry->bytes;
+    if (entry->kept) return copy_kept(&job);
+    job.task_rows = ROUND_UP(DIV_UP(WEIGHTS_PER_TASK, tensor->columns), ROUNDED_ROWS);
+    thread_pool_run(export->pool, (int)DIV_UP(tensor->rows, job.task_rows), write_rows, &job);
     return !atomic_load(&job.failed) &&
            (!entry->planes[SHAPE].type || write_plane(&job, SHAPE, 0, 1, shape, error));
 }

@@ -70,6 +70,7 @@ struct quantizer {
     struct checkpoint *source;
     const struct quant_target *target;
     const struct model_config *config;
+    const struct catalog *catalog;
 
     json_t *module_numbers; /* by name */
     struct module **modules;
@@ -297,6 +298,7 @@ static const struct checkpoint_ops ops = {close_quantizer, has, take, next_unuse
 
 struct checkpoint *quantizer_open(struct checkpoint *stored, const struct quant_target *target,
                                   const struct model_config *config, ud_error *error) {
+    const struct catalog *catalog = stored->catalog;
     struct checkpoint *source = split_experts_open(stored, &config->experts, error);
     if (!source) return NULL;
     struct quantizer *quantizer = malloc(sizeof *quantizer);
@@ -306,6 +308,7 @@ struct checkpoint *quantizer_open(struct checkpoint *stored, const struct quant_
                                         .source = source,
                                         .target = target,
                                         .config = config,
+                                        .catalog = catalog,
                                         .module_numbers = numbers};
         return &quantizer->base;
     }
@@ -329,4 +332,20 @@ const struct tensor *quantizer_tensor(const struct checkpoint *checkpoint, size_
     if (index >= quantizer->tensor_count) return NULL;
     *rank = quantizer->tensors[index]->rank;
     return &quantizer->tensors[index]->tensor;
+}
+
+void quantizer_stored_name(const struct checkpoint *checkpoint, const struct tensor *tensor,
+                           char name[MAX_STORED_NAME]) {
+    vision_stored_name(((const struct quantizer *)checkpoint)->config->vision.kind, tensor->name, name);
+}
+
+const struct stored_tensor *quantizer_next_kept(const struct checkpoint *checkpoint, size_t *cursor) {
+    const struct quantizer *quantizer = (const struct quantizer *)checkpoint;
+    while (quantizer->catalog && *cursor < quantizer->catalog->count) {
+        const struct stored_tensor *stored = &quantizer->catalog->tensors[(*cursor)++];
+        if (vision_is_encoder_tensor(quantizer->config->vision.kind, stored->tensor.name) &&
+            stored->type->dtype != DTYPE_COUNT && stored->rank <= KEPT_DIMENSIONS)
+            return stored;
+    }
+    return NULL;
 }

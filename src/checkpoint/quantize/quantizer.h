@@ -4,9 +4,11 @@
  * and then it is read. Norms, biases and routers stay floats, but take their part of the factors. */
 #pragma once
 
+#include "checkpoint/catalog.h"
 #include "checkpoint/config.h"
 #include "checkpoint/quantize/profile.h"
 #include "checkpoint/quantize/targets.h"
+#include "checkpoint/vision/parts.h"
 
 /* Takes over `stored`, even on failure. The config must outlive it. The functions below take the result. */
 struct checkpoint *quantizer_open(struct checkpoint *stored, const struct quant_target *target,
@@ -24,3 +26,10 @@ bool quantizer_observe(struct checkpoint *checkpoint, const char *weight_name,
 
 /* The tensors that have been taken, in that order, and their ranks. NULL after the last. */
 const struct tensor *quantizer_tensor(const struct checkpoint *checkpoint, size_t index, size_t *rank);
+
+/* What one of those is called in a model's files. */
+void quantizer_stored_name(const struct checkpoint *checkpoint, const struct tensor *tensor,
+                           char name[MAX_STORED_NAME]);
+
+/* An image encoder's tensors, which stay as they are; then NULL. Start with `*cursor` at 0. */
+const struct stored_tensor *quantizer_next_kept(const struct checkpoint *checkpoint, size_t *cursor);

@@ -31,7 +31,8 @@ static bool starts_with(const char *name, const char *prefix) {
 }
 
 void vision_stored_name(enum vision_kind kind, const char *name, char stored[MAX_STORED_NAME]) {
-    const bool renamed = starts_with(name, USUAL_PREFIX) && !starts_with(name, namings[kind].decoder);
+    const bool renamed = starts_with(name, USUAL_PREFIX) && !starts_with(name, namings[kind].decoder) &&
+                         !vision_is_encoder_tensor(kind, name);
     snprintf(stored, MAX_STORED_NAME, "%s%s", renamed ? namings[kind].decoder : "",
              name + (renamed ? strlen(USUAL_PREFIX) : 0));
 }

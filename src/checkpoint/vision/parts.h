@@ -14,7 +14,7 @@ struct checkpoint *checkpoint_encoder_part(struct checkpoint *decoder);
 
 enum { MAX_STORED_NAME = 288 };
 
-/* The name under which a decoder's tensor is stored. */
+/* The name under which a tensor of either part is stored. */
 void vision_stored_name(enum vision_kind kind, const char *name, char stored[MAX_STORED_NAME]);
 
 bool vision_is_encoder_tensor(enum vision_kind kind, const char *name);
