@@ -190,8 +190,8 @@ class VisionModel:
             digest.update(encode_values(self.tensor(name, shape), self.dtype))
         return digest.hexdigest()[:16]
 
-    def write(self, folder: pathlib.Path) -> pathlib.Path:
-        """Writes a complete model, with one tensor in memory at a time."""
+    def write_configs(self, folder: pathlib.Path) -> pathlib.Path:
+        """All that --load-format dummy needs."""
         words = (
             {"bos_token": OCR_TOKENS[0], "eos_token": OCR_TOKENS[1]}
             if self.reads_documents
@@ -205,7 +205,11 @@ class VisionModel:
         folder.mkdir(parents=True, exist_ok=True)
         for name, contents in (files | self.files).items():
             (folder / name).write_text(json.dumps(contents, indent=2) + "\n")
+        return folder
 
+    def write(self, folder: pathlib.Path, hollow: bool = False) -> pathlib.Path:
+        """Writes a complete model, a tensor at a time. A hollow one is all zeros, and takes no disk."""
+        self.write_configs(folder)
         header: Config = {"__metadata__": {"format": "pt"}}
         end = 0
         for name, shape in self.shapes().items():
@@ -215,7 +219,8 @@ class VisionModel:
         text += b" " * (-len(text) % 8)
         with (folder / "model.safetensors").open("wb") as file:
             file.write(len(text).to_bytes(8, "little") + text)
-            for name, shape in self.shapes().items():
+            file.truncate(file.tell() + end)
+            for name, shape in ({} if hollow else self.shapes()).items():
                 file.write(encode_values(self.tensor(name, shape), self.dtype))
         return folder
 
