@@ -13,9 +13,9 @@ struct test_picks {
 
 static struct card {
     /* What a test asks for. */
-    bool is_missing, picks, draws;
     size_t free_memory;
     _Atomic ud_status next_read; /* fails with this */
+    bool is_missing, picks, draws;
 
     struct device *_Atomic device;
     const struct device_ops *cpu;
