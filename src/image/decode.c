@@ -11,11 +11,11 @@ static const struct format {
     const char *name;
     size_t offset;
     const char *mark;
-    const struct codec *codec;
+    codec_function *codec;
 } formats[] = {
-    {"PNG", 0, "\x89PNG", &png_codec},
-    {"JPEG", 0, "\xFF\xD8\xFF", &jpeg_codec},
-    {"WebP", 8, "WEBP", &webp_codec},
+    {"PNG", 0, "\x89PNG", image_read_png},
+    {"JPEG", 0, "\xFF\xD8\xFF", image_read_jpeg},
+    {"WebP", 8, "WEBP", image_read_webp},
     {"GIF", 0, "GIF8", NULL},
     {"BMP", 0, "BM", NULL},
     {"TIFF", 0, "II*", NULL},
@@ -52,7 +52,7 @@ bool image_file_open(struct image_file *file, ud_text bytes, int64_t max_pixels,
 
     struct raster raster = {0};
     struct image_notes notes = {0};
-    const bool read = format->codec->read_header(bytes, &raster, &notes, error);
+    const bool read = format->codec(bytes, &raster, &notes, NULL, error);
     if ((int64_t)raster.width * raster.height > max_pixels)
         return FAIL(
             error, UD_ERR_INVALID,
@@ -85,13 +85,14 @@ static void flatten(enum pixel_layout layout, struct image *image) {
 }
 
 bool image_file_decode(const struct image_file *file, struct image *image, ud_error *error) {
-    const struct raster *raster = &file->raster;
-    *image = (struct image){raster->width, raster->height,
-                            allocate_zeroed(raster->height, raster_row_bytes(raster), "an image", error)};
-    if (!image->pixels || !file->codec->read_pixels(file->bytes, raster, image->pixels, error)) {
+    struct raster raster = file->raster;
+    struct image_notes notes = {0};
+    *image = (struct image){raster.width, raster.height,
+                            allocate_zeroed(raster.height, raster_row_bytes(&raster), "an image", error)};
+    if (!image->pixels || !file->codec(file->bytes, &raster, &notes, image->pixels, error)) {
         image_free(image);
         return blame_file(file->bytes, error);
     }
-    if (raster->layout != PIXELS_RGB) flatten(raster->layout, image);
+    if (raster.layout != PIXELS_RGB) flatten(raster.layout, image);
     return orientation_apply(file->orientation, image, error);
 }

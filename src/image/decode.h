@@ -17,11 +17,14 @@ struct raster {
     enum pixel_layout layout;
 };
 
+typedef bool codec_function(ud_text bytes, struct raster *raster, struct image_notes *notes, uint8_t *pixels,
+                            ud_error *error);
+
 struct image_file {
     int width, height; /* once it is upright */
 
     ud_text bytes; /* the caller's */
-    const struct codec *codec;
+    codec_function *codec;
     struct raster raster;
     int orientation; /* EXIF's, from 1 to 8 */
 };

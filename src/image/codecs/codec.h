@@ -4,15 +4,9 @@
 #include "base/buffer.h"
 #include "image/decode.h"
 
-/* The errors say what is wrong with the file, and leave its format to the caller. */
-struct codec {
-    bool (*read_header)(ud_text bytes, struct raster *raster, struct image_notes *notes, ud_error *error);
-
-    /* Fills zeroed rows without padding, of 3 or 4 bytes a pixel as the layout has it. */
-    bool (*read_pixels)(ud_text bytes, const struct raster *raster, uint8_t *pixels, ud_error *error);
-};
-
-extern const struct codec png_codec, jpeg_codec, webp_codec;
+/* Reads the header and the notes. Given `pixels`, it also fills those zeroed rows, which have no padding. An
+ * error says what is wrong with the file, and leaves its format to the caller. */
+codec_function image_read_png, image_read_jpeg, image_read_webp;
 
 static inline size_t raster_row_bytes(const struct raster *raster) {
     return (size_t)raster->width * (raster->layout == PIXELS_RGB ? 3 : 4);

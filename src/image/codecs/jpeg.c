@@ -69,7 +69,6 @@ static bool check_length(const struct jpeg_decompress_struct *jpeg, ud_error *er
            FAIL(error, UD_ERR_CORRUPT, "it is cut short, with too little data for its size");
 }
 
-/* Reads the header, and then the pixels if there is a place for them. */
 static bool read_guarded(struct reader *reader, ud_text bytes, struct raster *raster, uint8_t *pixels) {
     struct jpeg_decompress_struct *jpeg = &reader->jpeg;
     if (setjmp(reader->escape)) return false;
@@ -90,8 +89,8 @@ static bool read_guarded(struct reader *reader, ud_text bytes, struct raster *ra
     return true;
 }
 
-static bool read_file(ud_text bytes, struct raster *raster, struct image_notes *notes, uint8_t *pixels,
-                      ud_error *error) {
+bool image_read_jpeg(ud_text bytes, struct raster *raster, struct image_notes *notes, uint8_t *pixels,
+                     ud_error *error) {
     struct reader reader = {.progress.progress_monitor = on_progress, .error = error};
     reader.jpeg.err = jpeg_std_error(&reader.errors);
     reader.errors.error_exit = on_error;
@@ -101,14 +100,3 @@ static bool read_file(ud_text bytes, struct raster *raster, struct image_notes *
     *notes = reader.notes;
     return read;
 }
-
-static bool read_header(ud_text bytes, struct raster *raster, struct image_notes *notes, ud_error *error) {
-    return read_file(bytes, raster, notes, NULL, error);
-}
-
-static bool read_pixels(ud_text bytes, const struct raster *raster, uint8_t *pixels, ud_error *error) {
-    struct raster again = *raster;
-    return read_file(bytes, &again, &(struct image_notes){0}, pixels, error);
-}
-
-const struct codec jpeg_codec = {read_header, read_pixels};

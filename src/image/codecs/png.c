@@ -56,7 +56,6 @@ static void read_rows(png_structp png, png_infop info, const struct raster *rast
             png_read_row(png, pixels + y * raster_row_bytes(raster), NULL);
 }
 
-/* Reads the header, and then the pixels if there is a place for them, or else the notes. */
 static bool read_guarded(png_structp png, png_infop info, ud_text bytes, struct raster *raster,
                          struct image_notes *notes, uint8_t *pixels, ud_error *error) {
     ud_text rest = bytes;
@@ -75,8 +74,8 @@ static bool read_guarded(png_structp png, png_infop info, ud_text bytes, struct 
     return true;
 }
 
-static bool read_file(ud_text bytes, struct raster *raster, struct image_notes *notes, uint8_t *pixels,
-                      ud_error *error) {
+bool image_read_png(ud_text bytes, struct raster *raster, struct image_notes *notes, uint8_t *pixels,
+                    ud_error *error) {
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, error, on_error, on_warning);
     png_infop info = png ? png_create_info_struct(png) : NULL;
     const bool read =
@@ -84,17 +83,6 @@ static bool read_file(ud_text bytes, struct raster *raster, struct image_notes *
     png_destroy_read_struct(&png, &info, NULL);
     return read;
 }
-
-static bool read_header(ud_text bytes, struct raster *raster, struct image_notes *notes, ud_error *error) {
-    return read_file(bytes, raster, notes, NULL, error);
-}
-
-static bool read_pixels(ud_text bytes, const struct raster *raster, uint8_t *pixels, ud_error *error) {
-    struct raster again = *raster;
-    return read_file(bytes, &again, &(struct image_notes){0}, pixels, error);
-}
-
-const struct codec png_codec = {read_header, read_pixels};
 
 bool image_write_png(const struct image *image, struct buffer *file, ud_error *error) {
     png_image png = {.version = PNG_IMAGE_VERSION,
