@@ -73,7 +73,6 @@ static bool check(const struct invocation *invocation, ud_error *error) {
 }
 
 struct ocr_run {
-    struct settings settings;
     struct ocr_setup setup;
     struct document *documents; /* closed when nothing more is to be done for one */
     size_t count, whole, skipped;
@@ -159,10 +158,10 @@ static bool read_pages(struct ocr_run *run, ud_error *error) {
     return going;
 }
 
-static bool settle_settings(struct settings *settings, const struct settings *given, ud_error *error) {
-    return settings_copy(settings, given, error) &&
-           (settings->model_path || settings_set(settings, "model-path", USUAL_MODEL, error)) &&
-           (json_object_get(given->given, "no-repeat-ngram-size") ||
+static bool adjust(struct invocation *invocation, ud_error *error) {
+    struct settings *settings = &invocation->settings;
+    return (settings->model_path || settings_set(settings, "model-path", USUAL_MODEL, error)) &&
+           (json_object_get(settings->given, "no-repeat-ngram-size") ||
             settings_set(settings, "no-repeat-ngram-size", USUAL_NGRAM_SIZE, error));
 }
 
@@ -178,20 +177,19 @@ static bool make_output_folder(const char *output, ud_error *error) {
 
 static bool run_ocr(const struct invocation *invocation, ud_error *error) {
     const struct ocr_options *options = invocation->options;
-    struct ocr_run run = {.setup = {options, &run.settings},
+    struct ocr_run run = {.setup = {options, &invocation->settings},
                           .count = json_array_size(options->files),
                           .meter = {.logger = settings_logger(&invocation->settings),
                                     .activity = "reading",
                                     .unit = "pages",
                                     .bar = true}};
     const bool ran =
-        settle_settings(&run.settings, &invocation->settings, error) &&
+
         (run.documents = allocate_zeroed(run.count, sizeof *run.documents, "the files", error)) &&
         make_output_folder(options->output, error) && open_documents(&run, error) &&
         (run.pages_to_read == 0 || read_pages(&run, error));
     for (size_t i = 0; run.documents && i < run.count; i++) document_close(&run.documents[i]);
     free(run.documents);
-    settings_free(&run.settings);
     const size_t failed = run.count - run.whole - run.skipped;
     return ran &&
            (failed == 0 || FAIL(error, UD_ERR_INVALID,
@@ -207,7 +205,7 @@ const struct command ocr_command = {
     .flags = flags,
     .flag_count = COUNT_OF(flags),
     .options_size = sizeof(struct ocr_options),
-    .model_optional = true,
+    .adjust = adjust,
     .check = check,
     .run = run_ocr,
 };
