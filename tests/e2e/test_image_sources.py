@@ -5,6 +5,8 @@ import concurrent.futures
 import contextlib
 import http.server
 import os
+import ssl
+import subprocess
 import threading
 import urllib.parse
 
@@ -31,6 +33,8 @@ class Host(http.server.BaseHTTPRequestHandler):
             self.send_header("Location", urllib.parse.unquote(rest) or self.path)
         if action in ("large", "short"):
             self.send_header("Content-Length", str(MAX_BYTES + (action == "large")))
+        if action == "whole":
+            self.send_header("Content-Length", str(len(FILE)))
         self.end_headers()
         with contextlib.suppress(OSError):
             self.wfile.write(b"<html>" if action in ("to", "page") else FILE)
@@ -42,10 +46,12 @@ class Host(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def mock_host():
+def mock_host(tls=None):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Host) as host:
+        if tls:
+            host.socket = tls.wrap_socket(host.socket, server_side=True)
         host.asked, host.left = [], []
-        host.url = f"http://127.0.0.1:{host.server_port}"
+        host.url = f"{'https' if tls else 'http'}://127.0.0.1:{host.server_port}"
         threading.Thread(target=host.serve_forever, args=[0.01], daemon=True).start()
         yield host
         host.shutdown()
@@ -170,6 +176,21 @@ def test_an_allowed_name_may_not_lead_to_this_machine(server, allowed):
 )
 def test_a_bad_download(server, allowed, path, complaint):
     assert complaint in refused(server, f"{allowed.url}/{path}")
+
+
+def test_https_needs_a_trusted_certificate(model, tmp_path):
+    command = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out certificate -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command.split(), *names], cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "certificate", tmp_path / "key")
+    flags, trust = (
+        ["--allowed-media-domains", "127.0.0.1", "localhost"],
+        {"SSL_CERT_FILE": str(tmp_path / "certificate")},
+    )
+    with mock_host(tls) as host, serve(model, *flags, env=trust) as server:
+        assert answer(server, request(f"{host.url}/whole")) == answer(server, request(data_uri(FILE)))
+        assert "certificate" in refused(server, f"https://localhost:{host.server_port}/whole")
 
 
 def test_a_silent_host_times_out(model, allowed):

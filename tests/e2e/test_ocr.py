@@ -185,6 +185,20 @@ def test_bad_files_do_not_stop_the_rest(ocr, tmp_path):
     assert results(tmp_path / "ocr") == ["a.png.files/page-1-figure-1.png", "a.png.md"]
 
 
+@needs_poppler
+def test_files_as_people_save_them(ocr, tmp_path):
+    write_pdf(tmp_path / "a.pdf", (300, 600))
+    (tmp_path / "MAILED.PDF").write_bytes(b"\xef\xbb\xbf\r\n" + (tmp_path / "a.pdf").read_bytes() + b"\r\n")
+    (tmp_path / "no extension").symlink_to("a.pdf")
+    (tmp_path / "photo.pdf").write_bytes(encode(noise(300, 600), "JPEG", comment="%PDF-1.4"))
+    latin = os.fsdecode(b"re\xe7u.png")
+    shutil.copy(tmp_path / "a.png", tmp_path / latin)
+    names = ["MAILED.PDF", "no extension", "photo.pdf", latin]
+    ocr(*names, "--format", "json", errors="surrogateescape")
+    pages = [pages_of(tmp_path / f"ocr/{name}.json")[0] for name in names]
+    assert [(page["width"], page["height"], page["text"]) for page in pages] == [(300, 600, LAYOUT)] * 4
+
+
 def test_poppler_missing_or_stuck(ocr, tmp_path):
     write_pdf(tmp_path / "a.pdf", (20, 30))
     assert "install poppler-utils" in ocr("a.pdf", status=1, env={"PATH": str(tmp_path)}).stderr

@@ -3,6 +3,7 @@
 import pytest
 from harness import serve
 from image_kit import OCR_IMAGE, QWEN_IMAGE, QWEN_VIDEO, data_uri, noise, write_model
+from rank_kit import needs_mpi
 
 NEW_TOKENS = 100  # more than admission leaves room for, so that a tight pool has to retract
 A, B = data_uri(noise(200, 170)), data_uri(noise(96, 130, seed=1))
@@ -59,8 +60,8 @@ def case(request, tmp_path_factory):
         ("--chunked-prefill-size", 16),
         ("--page-size", 48, "--disable-overlap-schedule"),
         (*DRAFTS, "NGRAM"),
-        ("--tp", 2),
-        ("--tp", 2, "--mm-enable-dp-encoder"),
+        pytest.param(("--tp", 2), marks=needs_mpi),
+        pytest.param(("--tp", 2, "--mm-enable-dp-encoder"), marks=needs_mpi),
     ],
     ids=lambda flags: " ".join(map(str, flags)),
 )
