@@ -31,6 +31,7 @@ build library:libwebpdemux              libwebp-dev           libwebp-devel     
 build certificates:system               ca-certificates       ca-certificates    ca-certificates ca-certificates
 test  library:cmocka                    libcmocka-dev         libcmocka-devel    cmocka          cmocka-dev
 test  python:ensurepip                  python3-venv          python3            python          python3
+test  program:c++                       g++                   gcc-c++            gcc             g++
 test  program:openssl                   openssl               openssl            openssl         openssl
 test  program:pdftoppm                  poppler-utils         poppler-utils      poppler         poppler-utils
 ranks mpich:mpicc                       libmpich-dev          mpich-devel        -               mpich-dev

@@ -8,6 +8,22 @@
 
 #include "base/file.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#include <sanitizer/lsan_interface.h>
+
+/* GCC 12's runtime guesses the size of a loaded module's thread-local storage, and its check for leaks then
+ * crashes on a wrong guess. */
+const char *__asan_default_options(void) {
+    return "intercept_tls_get_addr=0:print_suppressions=0";
+}
+
+/* UCX, under MPI, loses a few blocks of its own. */
+const char *__lsan_default_suppressions(void) {
+    return "leak:libucs.so\nleak:libuct.so\n";
+}
+#endif
+
 /* The loader has no name for the main program. */
 static const char *own_file(void) {
     static const char marker = 0;

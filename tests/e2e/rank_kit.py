@@ -92,8 +92,9 @@ def launching():
 
 def ending(process):
     """The exit status, and the lines that report a failure."""
-    status = process.wait(120)
-    return status, [line for line in process.log.read_text().splitlines() if line.startswith("updraft: ")]
+    status, log = process.wait(120), process.log.read_text()
+    assert "Sanitizer" not in log, log
+    return status, [line for line in log.splitlines() if line.startswith("updraft: ")]
 
 
 def output(process):

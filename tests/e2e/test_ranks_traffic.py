@@ -17,7 +17,7 @@ EVEN = dataclasses.replace(SHAPE, top_k=SHAPE.experts)
 
 
 def counted(folder, shape, *flags):
-    """Rank 0's collectives, their bytes and its messages' bytes, for a prompt on each of two dp ranks."""
+    """Rank 0's collectives, their bytes and its messages' bytes, for its own prompt and another dp rank's."""
     config = {
         "architectures": ["Qwen2MoeForCausalLM"],
         "model_type": "qwen2_moe",
@@ -39,7 +39,7 @@ def counted(folder, shape, *flags):
     command = [tool("ranks"), "count", f"model={folder}", "load-format=dummy", "load-balance=round_robin"]
     result = subprocess.run([*command, *flags], capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
-    _warm_up, other, own = (tuple(map(int, line.split())) for line in result.stdout.splitlines())
+    *_, other, own = (tuple(map(int, line.split())) for line in result.stdout.splitlines())
     return [own, other]
 
 

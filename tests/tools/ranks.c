@@ -1,7 +1,7 @@
 /* Real ranks: ranks check|time|count FLAG=VALUE...
  *
  * The first two need no model, and mpiexec starts them once for each rank. `count` starts its own ranks, and
- * prints what rank 0 sends for each of three prompts. */
+ * prints what rank 0 sends for each of five prompts. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -53,7 +53,7 @@ static bool count_step(ud_engine *engine, int32_t first_token, ud_error *error) 
 static bool count_steps(const struct settings *settings, ud_error *error) {
     ud_engine *engine = engine_open(settings, error);
     bool counted = engine;
-    for (int i = 0; counted && i < 3; i++) counted = count_step(engine, i, error);
+    for (int i = 0; counted && i < 5; i++) counted = count_step(engine, i, error);
     ud_engine_close(engine);
     return counted;
 }
