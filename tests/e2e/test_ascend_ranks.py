@@ -1,9 +1,8 @@
 """Ranks on the Ascend back end: a process and a card of the double for each, joined by its HCCL."""
 
 import collections
-import contextlib
+import concurrent.futures
 import os
-import pathlib
 import re
 import signal
 
@@ -17,10 +16,13 @@ from card_kit import (
     generate_together,
     greedy,
 )
-from harness import BUILD, failure, run, serve
-from serving import refusal
+from harness import BUILD, failure, run
+from rank_kit import ending, launching, needs_mpi
+from serving import refusal, wait_until
 from tiny_drafts import ACCURATE
 from tiny_register import continuation
+
+pytestmark = needs_mpi
 
 # What launch scripts for SGLang on Ascend set.
 SGLANG_ENVIRONMENT = {
@@ -185,7 +187,12 @@ def test_ranks_that_cannot_join(folder, variables, words):
 
 @pytest.mark.parametrize(
     ("symbol", "call"),
-    [("aclmdlRICaptureBegin", 1), ("aclmdlRICaptureEnd", 1), ("aclmdlRICaptureTaskUpdateBegin", 8)],
+    [
+        ("aclmdlRICaptureBegin", 1),
+        ("aclnnSwiGlu", 8),
+        ("aclmdlRICaptureEnd", 1),
+        ("aclmdlRICaptureTaskUpdateBegin", 8),
+    ],
 )
 def test_a_graph_that_fails_on_one_rank_is_dropped_by_both(folder, start_up, answer, symbol, call):
     fault = f"{symbol}:refuse-once:{start_up[symbol] + call}"
@@ -194,30 +201,37 @@ def test_a_graph_that_fails_on_one_rank_is_dropped_by_both(folder, start_up, ans
         assert "without graphs: another rank cannot use its graph" in server.log()
 
 
-def check_the_end(server, words):
+def check_the_end(launch, server, words):
     assert re.search(words, refusal(server, "/generate", REQUEST, 503))
-    server.process.wait(60)
+    assert ending(server.process)[0] == 1
+    launch.await_end()
 
 
 def test_a_rank_that_leaves_out_a_collective_ends_the_server(folder, start_up):
     environment = double(fault=f"aclnnSwiGlu:refuse:{start_up['aclnnSwiGlu'] + 2}", faulty_card=1)
-    with serve(folder, "--device", "npu", "--tp", 2, *SMALL, env=environment, status=1) as server:
-        check_the_end(server, "rank 1: card 1 has failed where other ranks wait for it: aclnnSwiGlu failed")
+    with launching() as launch:
+        server = launch.serve(folder, "--device", "npu", "--tp", 2, *SMALL, env=environment)
+        check_the_end(launch, server, "rank 1: card 1 has failed where other ranks wait for it: aclnnSwiGlu")
 
 
-def second_rank(mark):
-    """The process of rank 1 among those that have this variable."""
-    for file in pathlib.Path("/proc").glob("[0-9]*/environ"):
-        with contextlib.suppress(OSError):
-            if {mark.encode(), b"PMI_RANK=1"} <= set(file.read_bytes().split(b"\0")):
-                return int(file.parent.name)
-    raise AssertionError("there is no second rank")
-
-
-def test_a_wait_in_a_collective_ends_with_the_watchdogs_time(folder, tmp_path):
+def test_a_wait_in_a_collective_ends_with_the_watchdogs_time(folder):
     """Without graphs the ranks need not agree on a step, so nothing on the host notices the hung one."""
     flags = ("--device", "npu", "--tp", 2, "--disable-cuda-graph", "--watchdog-timeout", 2, *SMALL)
-    with serve(folder, *flags, env=double(trace=tmp_path / "trace"), status=1) as server:
+    with launching() as launch:
+        server = launch.serve(folder, *flags, env=double())
         server.call("/generate", REQUEST)
-        os.kill(second_rank(f"CANN_DOUBLE_TRACE={tmp_path / 'trace'}"), signal.SIGSTOP)
-        check_the_end(server, "card 0 has waited .* longer than --watchdog-timeout")
+        os.kill(launch.rank(1), signal.SIGSTOP)
+        check_the_end(launch, server, "card 0 has waited .* longer than --watchdog-timeout")
+
+
+def test_a_rank_that_is_killed_ends_its_peers_wait_in_a_collective(folder, tmp_path):
+    flags, trace = ("--device", "npu", "--tp", 2, "--disable-cuda-graph", *SMALL), tmp_path / "trace"
+    with launching() as launch, concurrent.futures.ThreadPoolExecutor() as pool:
+        server = launch.serve(folder, *flags, env=double(trace=trace))
+        server.call("/generate", REQUEST)
+        os.kill(launch.rank(1), signal.SIGSTOP)
+        before = trace.read_text().count("collective")
+        ended = pool.submit(check_the_end, launch, server, r"rank 1 \(process \d+\) has ended")
+        wait_until(lambda: trace.read_text().count("collective") > before)
+        os.kill(launch.rank(1), signal.SIGKILL)
+        ended.result()

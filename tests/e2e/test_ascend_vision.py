@@ -6,6 +6,7 @@ import pytest
 from ascend_kit import double, on_npu
 from card_kit import BOUND
 from harness import run, serve
+from rank_kit import needs_mpi
 from test_vision_accuracy import gaps
 from tiny_pictures import CASES, data_uri, drawing
 from tiny_vision import MODELS
@@ -75,7 +76,7 @@ def test_sglangs_line_for_deepseek_ocr_runs_on_a_card_or_says_that_there_is_none
         ("qwen-video", "", {"chip": "950"}),
         ("qwen-rounded", "--dtype float16", {"hide": "starred", "old_layout": True}),
         ("qwen-moe", "", {}),
-        ("qwen-moe", "--tp 2 --ep 2 --mm-enable-dp-encoder", {}),
+        pytest.param("qwen-moe", "--tp 2 --ep 2 --mm-enable-dp-encoder", {}, marks=needs_mpi),
     ],
 )
 def test_from_image_files_to_logprobs(tmp_path, name, flags, card):

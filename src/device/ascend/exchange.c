@@ -2,7 +2,7 @@
 #include "device/ascend/graphs.h"
 
 /* An all-gather pads every block to the largest. Beyond this much waste, an all-to-all is sent instead. */
-enum { MOST_PADDING_FACTOR = 2 };
+enum { MOST_PADDING_FACTOR = 2, NOT_GATHERED = -1 };
 
 static HcclDataType hccl_type(aclDataType type) {
     return type == ACL_BF16      ? HCCL_DATA_TYPE_BFP16
@@ -10,8 +10,6 @@ static HcclDataType hccl_type(aclDataType type) {
            : type == ACL_FLOAT   ? HCCL_DATA_TYPE_FP32
                                  : HCCL_DATA_TYPE_INT8;
 }
-
-enum { NOT_GATHERED = -1 };
 
 /* The size to which an all-gather pads its blocks. All ranks find the same. */
 static int64_t gathered_size(const struct device_peers *peers, const struct exchange_op *op) {
@@ -114,7 +112,10 @@ void npu_exchange(struct device *device, struct device_peers *peers, const struc
 
     aclrtStream main_stream = npu->stream;
     const bool deferred = op->deferred && !npu->capturing;
-    if (deferred) follow(npu, npu->stream = side->stream, main_stream, side->packed);
+    if (deferred) {
+        follow(npu, side->stream, main_stream, side->packed);
+        npu->stream = side->stream;
+    }
     send_and_receive(npu, peers,
                      op->kind == EXCHANGE_GATHER && padded == NOT_GATHERED ? EXCHANGE_ANY : op->kind, &sent,
                      &received);

@@ -178,18 +178,23 @@ static void run_task(const struct task *task) {
     }
 }
 
+static bool is_collective(const struct task *task) {
+    return task->kind == TASK_KERNEL && task->kernel->meeting;
+}
+
+// A collective takes two steps: one to start, and one to end.
 static bool step(struct stream *stream) {
     if (stream->done == stream->count) return false;
     const struct task *task = &stream->tasks[stream->done];
     if (task->kind == TASK_WAIT && !event_lets_pass(task)) return false;
-    if (task->kernel && task->kernel->meeting && !stream->meeting) {
+    if (is_collective(task) && !stream->meeting) {
         require_operands(task);
         task->kernel->meeting->start(task->kernel);
         stream->meeting = task->kernel;
         stream->meeting_since_ms = now_ms();
         return true;
     }
-    if (stream->meeting && !stream->meeting->meeting->can_finish(stream->meeting)) return false;
+    if (is_collective(task) && !task->kernel->meeting->can_finish(task->kernel)) return false;
     stream->meeting = NULL;
     run_task(contents(task));
     task_release(task);
@@ -246,8 +251,8 @@ void queue_serve_peers(struct card *card) {
     running_card = card;
     for (struct stream *stream = card->streams; stream && !card->fault; stream = stream->next)
         for (size_t i = stream->done; i < stream->count; i++) {
-            const struct kernel *kernel = stream->tasks[i].kernel;
-            if (!kernel || !kernel->meeting || !kernel->meeting->is_awaited(kernel)) continue;
+            const struct task *task = &stream->tasks[i];
+            if (!is_collective(task) || !task->kernel->meeting->is_awaited(task->kernel)) continue;
             while (stream->done <= i && advance(stream)) continue;
             if (stream->done <= i) break;
         }
