@@ -26,6 +26,16 @@ static bool set_member(json_t *object, const char *key, json_t *value, ud_error 
     return json_object_set_new(object, key, value) == 0 || FAIL_MEMORY(error, "the conversation");
 }
 
+/* Clients send messages and parts with their nulls, which templates would take as defined. */
+static void drop_nulls(json_t *object) {
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(object, next, key, value) {
+        if (json_is_null(value)) json_object_del(object, key);
+    }
+}
+
 /* ---- One message. Errors begin with a path inside it. ---- */
 
 static bool prepare_role(json_t *message, ud_error *error) {
@@ -83,6 +93,7 @@ static bool prepare_content(struct call *call, json_t *message, bool keep_parts,
         return set_member(message, "content", json_string(""), error);
     if (!json_is_array(content)) return FAIL_FIELD("content", "a string or a list of parts", content, error);
     for (size_t i = 0; i < json_array_size(content); i++) {
+        drop_nulls(json_array_get(content, i));
         const enum media_kind kind = attachments_kind_of(json_array_get(content, i));
         if (!(kind == MEDIA_KINDS ? check_part(json_array_get(content, i), i, error)
                                   : take_attachment(call, content, i, kind, error)))
@@ -110,16 +121,6 @@ static bool prepare_tool_calls(json_t *message, size_t *values_left, ud_error *e
         if (!set_member(function, "arguments", arguments, error)) return false;
     }
     return true;
-}
-
-/* Clients send a reply's message back with its nulls, which templates would take as defined. */
-static void drop_nulls(json_t *message) {
-    const char *key;
-    json_t *value;
-    void *next;
-    json_object_foreach_safe(message, next, key, value) {
-        if (json_is_null(value)) json_object_del(message, key);
-    }
 }
 
 /* ---- The conversation ---- */

@@ -163,6 +163,17 @@ def test_a_template_without_parts_gets_the_placeholders_as_text(qwen, qwen_folde
         assert prompt_of(server, message) == prompt_of(qwen, message)
 
 
+def test_a_template_may_tell_parts_by_their_keys(qwen, qwen_folder, tmp_path):
+    template = tiny_vision.QWEN_TEMPLATE.replace(
+        "{% if part.type in", "{% if 'image_url' in part or part.type in"
+    )
+    (tmp_path / "keys.jinja").write_text(template)
+    message = user(picture(ONE) | {"text": None}, words("Look.") | {"image_url": None})
+    with serve(qwen_folder, "--chat-template", tmp_path / "keys.jinja") as server:
+        server.folder = qwen_folder
+        assert prompt_of(server, message) == prompt_of(qwen, message)
+
+
 def test_deepseek_ocr_has_one_bos_and_no_roles(ocr):
     expected = f"{BOS}<image>*73\nFree OCR."
     assert prompt_of(ocr, user(picture(ONE), words("Free OCR."))) == expected
