@@ -188,17 +188,28 @@ static void take_complaint(struct hydra *hydra) {
     if (ftruncate(file, 0) == 0) lseek(file, 0, SEEK_SET);
 }
 
+/* A script that waits for the port to open would otherwise end what it waits for. */
+static bool revive_mpiexec(struct hydra *hydra, ud_error *error) {
+    const struct parallel_settings *given = &hydra->settings->parallel;
+    take_complaint(hydra);
+    if (given->nodes > 1 && strstr(hydra->complaint, "proxy_init_cb")) return start_mpiexec(hydra, error);
+    return FAIL(error, UD_ERR_IO, "mpiexec ended before the ranks had %s%s%s%s",
+                given->nodes > 1 ? "met at " : "started", given->nodes > 1 ? given->address : "",
+                *hydra->complaint ? ": " : "", hydra->complaint);
+}
+
 bool hydra_tend(struct hydra *hydra, ud_error *error) {
     const struct parallel_settings *given = &hydra->settings->parallel;
-    if (given->node_rank == 0 && !is_running(&hydra->mpiexec)) {
-        take_complaint(hydra);
-        return FAIL(error, UD_ERR_IO, "mpiexec ended before the ranks had started%s%s",
-                    *hydra->complaint ? ": " : "", hydra->complaint);
-    }
+    if (given->node_rank == 0 && !is_running(&hydra->mpiexec)) return revive_mpiexec(hydra, error);
     if (given->nodes == 1 || is_running(&hydra->proxy) || clock_seconds() < hydra->next_attempt) return true;
     if (given->node_rank > 0) take_complaint(hydra);
     hydra->next_attempt = clock_seconds() + SECONDS_BETWEEN_ATTEMPTS;
     return start_proxy(hydra, error);
+}
+
+void hydra_pause(const struct hydra *hydra, bool paused) {
+    if (hydra->mpiexec && hydra->settings->parallel.nodes == 1)
+        kill(hydra->mpiexec, paused ? SIGSTOP : SIGCONT);
 }
 
 static void end_child(pid_t *child, double deadline) {

@@ -200,6 +200,7 @@ bool launcher_has_all(struct launcher *launcher, ud_error *error) {
 void launcher_guard(struct launcher *launcher, struct comm_world *world) {
     pthread_mutex_lock(&launcher->mutex);
     launcher->world = world;
+    hydra_pause(&launcher->hydra, world != NULL);
     if (world && launcher->loss.status != UD_OK) world_fail(world, &launcher->loss);
     pthread_mutex_unlock(&launcher->mutex);
 }

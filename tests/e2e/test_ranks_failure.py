@@ -4,9 +4,11 @@ import json
 import os
 import pathlib
 import signal
+import socket
 import time
 
 import pytest
+from harness import Server
 from rank_kit import MPIEXEC, ending, free_address, launching, needs_mpi
 from serving import DUMMY, LONG, SHORT, post, read_response, tiny_model, wait_for_load, wait_until
 
@@ -143,3 +145,34 @@ def test_ctrl_c_while_waiting_for_a_host(launch, model):
     wait_until(lambda: len(launch.processes()) == 4)
     os.killpg(process.pid, signal.SIGINT)
     assert ending(process) == (-signal.SIGINT, [])
+
+
+def ports_of(pid):
+    """Those on which a process listens."""
+    sockets = {os.readlink(link) for link in pathlib.Path(f"/proc/{pid}/fd").iterdir()}
+    rows = [line.split() for line in pathlib.Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:]]
+    return [int(row[1][-4:], 16) for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+
+
+def knock(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_a_connection_to_mpiexec_does_no_harm_on_one_host(launch, model):
+    server = launch.serve(*model, "--tp-size", 2)
+    (port,) = {port for pid in launch.processes() for port in ports_of(pid)} - {server.port}
+    assert knock(port)
+    assert len(server.call("/generate", SHORT)["output_ids"]) == 3
+    server.process.terminate()
+    assert ending(server.process) == (0, [])
+
+
+def test_a_host_may_wait_for_the_first_ones_port(launch, model):
+    address = free_address()
+    flags = (*model, "--port", 0, "--tp-size", 2, "--nnodes", 2, "--dist-init-addr", address)
+    first = launch.start("serve", *flags)
+    wait_until(lambda: knock(int(address.partition(":")[2])))
+    other = launch.start("serve", *flags, "--node-rank", 1)
+    Server(first, first.log).process.terminate()
+    assert ending(first) == ending(other) == (0, [])
