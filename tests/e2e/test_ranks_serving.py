@@ -5,11 +5,17 @@ import json
 import os
 
 import pytest
+import test_same_answer_images as images
 from harness import SANITIZED, run, serve
+from image_kit import write_model
+from mock_hub import Hub, running
 from prometheus_client.parser import text_string_to_metric_families
+from rank_kit import needs_mpi
 from test_accuracy import GRANITE, GRANITE_REFERENCE
 from test_speculation import FIXED, TREE, answers, workload, write
 from tiny_models import MODELS
+
+pytestmark = needs_mpi
 
 ONE_THREAD = ("--threads", 1)
 MOE = MODELS["qwen2_moe-shared"]
@@ -110,6 +116,29 @@ def test_perplexity_of_a_model_that_is_quantized_at_load(moe):
         return json.loads(result.stdout)
 
     assert score("--pp-size", 2, *over("tp", 2)) == score(*ONE_THREAD)
+
+
+def test_ranks_download_each_file_once(moe, tmp_path):
+    with running(Hub("org/tiny")) as hub:
+        hub.publish({path.name: path.read_bytes() for path in moe.iterdir()})
+        env = {"HF_ENDPOINT": hub.url, "HF_HUB_OFFLINE": "0", "HF_TOKEN": "", "no_proxy": "127.0.0.1"}
+        with serve("org/tiny", "--download-dir", tmp_path, *over("tp", 3), env=env):
+            downloads = hub.downloads()
+    assert "model.safetensors" in downloads and len(downloads) == len(set(downloads)), downloads
+
+
+def test_images_in_a_batch_reach_every_replica_stage_and_attention_group(tmp_path_factory):
+    name = "qwen3_vl_moe"
+    folder = write_model(name, tmp_path_factory)
+    replies = []
+    for flags in [
+        "",
+        "--dp-size 2 --pp-size 2 --chunked-prefill-size 16",
+        "--dp-size 2 --tp-size 2 --attn-dp-size 2 --mm-enable-dp-encoder --speculative-algorithm NGRAM",
+    ]:
+        with serve(folder, *flags.split(), *ONE_THREAD) as server:
+            replies.append(images.answers(images.ask(server, name, images.batch(name))))
+    assert replies[1] == replies[0] and replies[2] == replies[0]
 
 
 def test_granite(hub_folder):
