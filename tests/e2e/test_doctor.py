@@ -70,7 +70,9 @@ def test_every_operation_agrees_on_the_npu(chip, dtype):
     rows = table(result)
     assert len({row.start("verdict") for row in rows}) == 1
     passed = [row for row in rows if row["verdict"] == "ok"]
-    assert all("aclnn" in row["operators"] and float(row["ms"]) >= 0 for row in passed)
+    assert all(float(row["ms"]) >= 0 for row in passed)
+    copies = {row["case"].split(",")[0] for row in passed if "aclnn" not in (row["operators"] or "")}
+    assert copies == {"place_rows"}  # which needs no operator
     assert f"\n{len(passed)} ok, 0 absent, {len(rows) - len(passed)} refused, 0 wrong\n" in result.stdout
     assert chip == "950" or len(passed) == len(rows)
     cases = "\n".join(row["case"] for row in passed)
