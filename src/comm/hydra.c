@@ -21,6 +21,8 @@
 #include "settings/parallel.h"
 
 enum { OWN_VARIABLES = 2 }; /* at the start of the environment, and owned */
+enum { MOST_PROXY_ARGUMENTS = 64 };
+static const char control_flag[] = "--control-port";
 static const double SECONDS_BETWEEN_ATTEMPTS = 0.25;
 
 /* Debian may have given the plain name to Open MPI. */
@@ -56,7 +58,7 @@ static char *program_variable(ud_error *error) {
 
 static bool make_environment(struct hydra *hydra, ud_error *error) {
     const struct parallel_settings *given = &hydra->settings->parallel;
-    const char *port = given->nodes > 1 ? strchr(given->address, ':') + 1 : "0";
+    const char *port = given->nodes > 1 && given->node_rank == 0 ? strchr(given->address, ':') + 1 : "0";
     size_t count = 0;
     while (environ && environ[count]) count++;
     char **list = hydra->environment =
@@ -97,7 +99,7 @@ static bool make_descriptors(struct hydra *hydra, ud_error *error) {
     hydra->roll_call = ends[0];
     return bequeath(hydra, ROLL_CALL_FD, ends[1], error) &&
            bequeath(hydra, STDIN_FILENO, open("/dev/null", O_RDONLY | O_CLOEXEC), error) &&
-           bequeath(hydra, STDOUT_FILENO, open("/dev/null", O_WRONLY | O_CLOEXEC), error) &&
+           bequeath(hydra, STDOUT_FILENO, memfd_create("mpiexec", MFD_CLOEXEC), error) &&
            bequeath(hydra, STDERR_FILENO, memfd_create("mpiexec", MFD_CLOEXEC), error) &&
            bequeath(hydra, SETTINGS_FD, memfd_create("settings", MFD_CLOEXEC), error) &&
            write_settings(hydra, error);
@@ -149,33 +151,17 @@ static bool start_mpiexec(struct hydra *hydra, ud_error *error) {
     return started;
 }
 
-static bool start_proxy(struct hydra *hydra, ud_error *error) {
-    const struct parallel_settings *given = &hydra->settings->parallel;
-    char node[16], own_address[32];
-    snprintf(node, sizeof node, "%d", (int)given->node_rank);
-    snprintf(own_address, sizeof own_address, "127.0.0.1%s", strchr(given->address, ':'));
-
-    /* clang-format off */
-    const char *const arguments[] = {
-        hydra->proxy_path, "--control-port", given->node_rank ? given->address : own_address,
-        "--rmk", "user", "--launcher", "manual", "--demux", "poll", "--pgid", "0", "--retries", "0",
-        "--usize", "-2", "--pmi-port", "0", "--proxy-id", node, NULL};
-    /* clang-format on */
-    return run(hydra, &hydra->proxy, arguments, error);
-}
-
-bool hydra_start(struct hydra *hydra, const struct settings *settings, const char *programs,
-                 ud_error *error) {
-    *hydra = (struct hydra){.settings = settings, .roll_call = -1};
-    for (int i = 0; i < FIRST_FREE_FD; i++) hydra->inherited[i] = -1;
-    return find_programs(hydra, programs, error) && make_environment(hydra, error) &&
-           make_descriptors(hydra, error) &&
-           (settings->parallel.node_rank > 0 || start_mpiexec(hydra, error));
-}
-
 static bool is_running(pid_t *child) {
     if (*child && waitpid(*child, NULL, WNOHANG) != 0) *child = 0;
     return *child;
+}
+
+static void end_child(pid_t *child, double deadline) {
+    while (is_running(child) && clock_seconds() < deadline) usleep(2000);
+    if (!*child) return;
+    kill(*child, SIGKILL);
+    waitpid(*child, NULL, 0);
+    *child = 0;
 }
 
 /* The first line of what was printed since the last call. */
@@ -188,14 +174,64 @@ static void take_complaint(struct hydra *hydra) {
     if (ftruncate(file, 0) == 0) lseek(file, 0, SEEK_SET);
 }
 
-/* A script that waits for the port to open would otherwise end what it waits for. */
-static bool revive_mpiexec(struct hydra *hydra, ud_error *error) {
+static bool report_end(const struct hydra *hydra, ud_error *error) {
     const struct parallel_settings *given = &hydra->settings->parallel;
-    take_complaint(hydra);
-    if (given->nodes > 1 && strstr(hydra->complaint, "proxy_init_cb")) return start_mpiexec(hydra, error);
     return FAIL(error, UD_ERR_IO, "mpiexec ended before the ranks had %s%s%s%s",
                 given->nodes > 1 ? "met at " : "started", given->nodes > 1 ? given->address : "",
                 *hydra->complaint ? ": " : "", hydra->complaint);
+}
+
+/* A proxy's arguments differ between versions of MPICH, so they are taken from those that mpiexec prints for
+ * a user to type. Beyond host 0 it is run for that alone. */
+static bool learn_proxy_command(struct hydra *hydra, ud_error *error) {
+    const double deadline = clock_seconds() + hydra->settings->parallel.join_timeout;
+    char *text = hydra->proxy_command;
+    for (bool running = true; !strchr(text, '\n') && running && clock_seconds() < deadline; usleep(2000)) {
+        running = is_running(&hydra->mpiexec);
+        text[MAX(pread(hydra->inherited[STDOUT_FILENO], text, sizeof hydra->proxy_command - 1, 0), 0)] = '\0';
+    }
+    if (hydra->settings->parallel.node_rank > 0) end_child(&hydra->mpiexec, 0);
+    text[strcspn(text, "\n")] = '\0';
+    if (strstr(text, control_flag)) return true;
+    take_complaint(hydra);
+    return report_end(hydra, error);
+}
+
+static bool start_proxy(struct hydra *hydra, ud_error *error) {
+    const struct parallel_settings *given = &hydra->settings->parallel;
+    char node[16], own_address[32], words[sizeof hydra->proxy_command];
+    snprintf(node, sizeof node, "%d", (int)given->node_rank);
+    snprintf(own_address, sizeof own_address, "127.0.0.1%s", strchr(given->address, ':'));
+    snprintf(words, sizeof words, "%s", strstr(hydra->proxy_command, control_flag));
+    const char *const ours[][2] = {{control_flag, given->node_rank ? given->address : own_address},
+                                   {"--retries", "0"},
+                                   {"--proxy-id", node}};
+
+    const char *arguments[MOST_PROXY_ARGUMENTS + 1] = {hydra->proxy_path};
+    char *rest = NULL;
+    for (int count = 1;
+         count < MOST_PROXY_ARGUMENTS && (arguments[count] = strtok_r(count == 1 ? words : NULL, " ", &rest));
+         count++)
+        for (size_t i = 0; i < COUNT_OF(ours); i++)
+            if (strcmp(arguments[count - 1], ours[i][0]) == 0) arguments[count] = ours[i][1];
+    return run(hydra, &hydra->proxy, arguments, error);
+}
+
+bool hydra_start(struct hydra *hydra, const struct settings *settings, const char *programs,
+                 ud_error *error) {
+    *hydra = (struct hydra){.settings = settings, .roll_call = -1};
+    for (int i = 0; i < FIRST_FREE_FD; i++) hydra->inherited[i] = -1;
+    return find_programs(hydra, programs, error) && make_environment(hydra, error) &&
+           make_descriptors(hydra, error) && start_mpiexec(hydra, error) &&
+           (settings->parallel.nodes == 1 || learn_proxy_command(hydra, error));
+}
+
+/* A script that waits for the port to open would otherwise end what it waits for. */
+static bool revive_mpiexec(struct hydra *hydra, ud_error *error) {
+    take_complaint(hydra);
+    if (hydra->settings->parallel.nodes == 1 || !strstr(hydra->complaint, "proxy_init_cb"))
+        return report_end(hydra, error);
+    return start_mpiexec(hydra, error);
 }
 
 bool hydra_tend(struct hydra *hydra, ud_error *error) {
@@ -210,13 +246,6 @@ bool hydra_tend(struct hydra *hydra, ud_error *error) {
 void hydra_pause(const struct hydra *hydra, bool paused) {
     if (hydra->mpiexec && hydra->settings->parallel.nodes == 1)
         kill(hydra->mpiexec, paused ? SIGSTOP : SIGCONT);
-}
-
-static void end_child(pid_t *child, double deadline) {
-    while (is_running(child) && clock_seconds() < deadline) usleep(2000);
-    if (!*child) return;
-    kill(*child, SIGKILL);
-    waitpid(*child, NULL, 0);
 }
 
 void hydra_stop(struct hydra *hydra, double seconds) {

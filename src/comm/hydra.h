@@ -2,6 +2,8 @@
  */
 #pragma once
 
+#include <limits.h>
+
 #include "comm/roll_call.h"
 #include "settings/settings.h"
 
@@ -12,6 +14,7 @@ struct hydra {
     int roll_call;                /* our end */
     int inherited[FIRST_FREE_FD]; /* by the numbers that they are to have */
     pid_t mpiexec, proxy;         /* 0: not running */
+    char proxy_command[PATH_MAX + 1024];
     double next_attempt;
     char complaint[256]; /* why the last attempt failed */
 };
