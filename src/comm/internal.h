@@ -81,6 +81,10 @@ bool world_meet(struct comm_world *world, ud_error *error);
 /* Fails the world with the reason as it is, unless another rank has sent one, which then explains more. */
 void world_fail(struct comm_world *world, const ud_error *reason);
 
+/* The same when Hydra is killing the other ranks. They are not told, since a send to the dead may crash MPI.
+ */
+void world_lose(struct comm_world *world, const ud_error *reason);
+
 /* Fails the world if another rank has sent a reason to. */
 void world_listen(struct comm_world *world);
 

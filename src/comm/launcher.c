@@ -99,7 +99,7 @@ static void note_loss(struct launcher *launcher, const struct roll_call_answer *
     else
         error_set(&launcher->loss, UD_ERR_DEVICE, "%s has ended",
                   launcher->settings->parallel.nodes > 1 ? "a rank on another host" : "a rank, or mpiexec,");
-    if (launcher->world) world_fail(launcher->world, &launcher->loss);
+    if (launcher->world) world_lose(launcher->world, &launcher->loss);
     pthread_mutex_unlock(&launcher->mutex);
 }
 
@@ -201,7 +201,7 @@ void launcher_guard(struct launcher *launcher, struct comm_world *world) {
     pthread_mutex_lock(&launcher->mutex);
     launcher->world = world;
     hydra_pause(&launcher->hydra, world != NULL);
-    if (world && launcher->loss.status != UD_OK) world_fail(world, &launcher->loss);
+    if (world && launcher->loss.status != UD_OK) world_lose(world, &launcher->loss);
     pthread_mutex_unlock(&launcher->mutex);
 }
 

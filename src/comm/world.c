@@ -39,17 +39,18 @@ static bool verdict_has_left(struct comm_world *world) {
     return left;
 }
 
-/* MPI is not polled after this, since it would then touch buffers that their owners have freed. */
+static bool awaits_answer(struct comm_world *world) {
+    return world_rank_of(world) > 0 && transfer_test_locked(world, &world->lines->in, &(ud_error){0}) &&
+           world->lines->in.pending;
+}
+
 static void spread_failure(struct comm_world *world) {
     send_verdict(world, &world->reason);
     const double deadline = clock_seconds() + SECONDS_TO_TELL;
-    while (!verdict_has_left(world) && clock_seconds() < deadline) usleep(1000);
+    while ((!verdict_has_left(world) || awaits_answer(world)) && clock_seconds() < deadline) usleep(1000);
 
     /* mpiexec kills every rank when one leaves, and rank 0 may load for minutes before it hears of this. */
-    if (world->launched && world_rank_of(world) > 0 && !atomic_load(&world->ready))
-        while (transfer_test_locked(world, &world->lines->in, &(ud_error){0}) && world->lines->in.pending)
-            usleep(10000);
-    world->transport->abandon(world->transport);
+    while (world->launched && !atomic_load(&world->ready) && awaits_answer(world)) usleep(10000);
 }
 
 /* ---- Failure ---- */
@@ -62,15 +63,17 @@ static void tell_watchers(struct comm_world *world) {
     pthread_mutex_unlock(&world->watch_mutex);
 }
 
-/* Without a reason of its own, it fails only for one that it has heard. */
-static void fail_for(struct comm_world *world, const ud_error *own_reason) {
+/* Without a reason of its own, it fails only for one that it has heard. MPI is not polled afterwards, since
+ * it would touch buffers that their owners have freed. */
+static void fail_for(struct comm_world *world, const ud_error *own_reason, bool tells_others) {
     const ud_error *reason = NULL;
     pthread_mutex_lock(&world->mutex);
     if (!atomic_load(&world->failed) && !(reason = reason_heard(world))) reason = own_reason;
     if (reason) {
         world->reason = *reason;
         if (reason->status == UD_OK) world->reason.status = UD_ERR_INTERNAL;
-        if (world->transport) spread_failure(world);
+        if (world->transport && tells_others) spread_failure(world);
+        if (world->transport) world->transport->abandon(world->transport);
         atomic_store(&world->failed, true);
     }
     pthread_mutex_unlock(&world->mutex);
@@ -80,11 +83,15 @@ static void fail_for(struct comm_world *world, const ud_error *own_reason) {
 }
 
 void world_fail(struct comm_world *world, const ud_error *reason) {
-    fail_for(world, reason);
+    fail_for(world, reason, true);
+}
+
+void world_lose(struct comm_world *world, const ud_error *reason) {
+    fail_for(world, reason, false);
 }
 
 void world_listen(struct comm_world *world) {
-    fail_for(world, NULL);
+    fail_for(world, NULL, true);
 }
 
 void comm_fail(struct comm_world *world, const ud_error *reason) {
