@@ -136,6 +136,7 @@ static bool start_mpiexec(struct hydra *hydra, ud_error *error) {
     for (int node = 0; node < nodes; node++)
         buffer_printf(&hosts, "%s127.0.%d.%d:%d", node ? "," : "", node / 128, 1 + node % 128,
                       parallel_first_rank(settings, node + 1) - parallel_first_rank(settings, node));
+    static const char script[] = "exec \"$" RANK_PROGRAM_VARIABLE "\" rank";
     char count[16];
     snprintf(count, sizeof count, "%d", parallel_world_size(settings));
 
@@ -143,7 +144,7 @@ static bool start_mpiexec(struct hydra *hydra, ud_error *error) {
     const char *const arguments[] = {
         hydra->mpiexec_path, "-launcher", nodes > 1 ? "manual" : "fork", "-rmk", "user",
         "-localhost", "127.0.0.1", "-hosts", hosts.data, "-genvnone", "-wdir", ".",
-        "-n", count, "/bin/sh", "-c", "exec \"$" RANK_PROGRAM_VARIABLE "\" rank", NULL};
+        "-n", count, "/bin/sh", "-c", script, NULL};
     /* clang-format on */
     const bool started =
         hosts.failed ? FAIL_MEMORY(error, "the hosts") : run(hydra, &hydra->mpiexec, arguments, error);

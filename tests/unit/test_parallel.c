@@ -125,8 +125,8 @@ static void settings_reach_another_process_without_keys(void **state) {
         struct buffer bytes = {0};
         assert_true(settings_init(&other, &error) && settings_pack(&settings, on_this_host, &bytes, &error) &&
                     settings_unpack(&other, &bytes, &error));
-        assert_null(memmem(bytes.data, bytes.length, "swordfish", 9));
-        assert_int_equal(memmem(bytes.data, bytes.length, "hf_x", 4) != NULL, on_this_host);
+        assert_null(memmem(buffer_string(&bytes), bytes.length, "swordfish", 9));
+        assert_int_equal(memmem(buffer_string(&bytes), bytes.length, "hf_x", 4) != NULL, on_this_host);
         assert_int_equal(other.hub.token && other.hub.offline, on_this_host);
         assert_string_equal(other.model_path, "caf\xE9");
         json_t *ours = settings_to_json(&settings), *theirs = settings_to_json(&other);
