@@ -59,7 +59,7 @@ struct vision_ops {
                        struct device_buffer *out, int first);
     void (*attend_patches)(struct device *device, const struct patch_attention_op *op);
 
-    /* Optional, before anything is loaded and until the device is cleared: products with 16-bit weights, and
-     * attention, may round both their sides to 16 bits. */
-    void (*allow_rounding)(struct device *device);
+    /* Optional, before anything is loaded: until it is cleared, the device serves only an encoder. If it
+     * `rounds`, products with 16-bit weights, and attention, may round both their sides to 16 bits. */
+    void (*dedicate)(struct device *device, bool rounds);
 };

@@ -134,7 +134,7 @@ static struct estimate dot(const float *a, const float *b, int count, double a_l
 
 static bool draw_rounding(struct trial *trial) {
     const bool rounds = draw_between(trial, 0, 2) > 0;
-    if (rounds) trial->device->ops->vision->allow_rounding(trial->device);
+    if (rounds) trial->device->ops->vision->dedicate(trial->device, true);
     return rounds;
 }
 
@@ -156,7 +156,7 @@ void check_rounded_linear(struct trial *trial) {
     make_extreme(trial, weights, (size_t)outputs * depth, shape);
     trial_describe(trial, "%d rows, %d x %d, of shape %d", rows, outputs, depth, shape);
 
-    trial->device->ops->vision->allow_rounding(trial->device);
+    trial->device->ops->vision->dedicate(trial->device, true);
     struct device_matrix *matrix;
     const struct matrix_source source = {.weights = {make_tensor(trial, weights, outputs, depth, DTYPE_F16)},
                                          .biases = {make_tensor(trial, bias, 1, outputs, DTYPE_F32)},

@@ -27,7 +27,7 @@ struct cpu_device {
     struct attention_scratch *attention;
     struct route_scratch *route_scratch;
     struct patch_scratch *patches; /* per thread */
-    bool rounds_inputs;            /* see allow_rounding */
+    bool rounds_inputs;            /* see dedicate, in vision.h */
 };
 
 struct device_buffer {

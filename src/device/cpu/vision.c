@@ -65,9 +65,11 @@ static void place_rows(struct device *device, int rows, const struct device_buff
     cpu_for_rows(cpu_of(device), rows, in->width, place_row, &call);
 }
 
-static void allow_rounding(struct device *device) {
-    cpu_of(device)->rounds_inputs = true;
+/* An encoder fills its buffers from their starts, and attention reads a few lines from each of their rows. */
+static void dedicate(struct device *device, bool rounds) {
+    cpu_of(device)->scratch.huge_pages = true;
+    cpu_of(device)->rounds_inputs = rounds;
 }
 
-const struct vision_ops cpu_vision_ops = {layer_norm,         gelu,          rotate_patches, place_rows,
-                                          cpu_attend_patches, allow_rounding};
+const struct vision_ops cpu_vision_ops = {layer_norm,         gelu,    rotate_patches, place_rows,
+                                          cpu_attend_patches, dedicate};

@@ -79,8 +79,8 @@ bool encoder_load(struct encoder *encoder, struct device *device, ud_error *erro
     encoder->device = device;
     encoder->loader.error = error;
     encoder->loader.failed = false;
-    if (encoder->facts.dtype != DTYPE_F32 && device->ops->vision->allow_rounding)
-        device->ops->vision->allow_rounding(device);
+    if (device->ops->vision->dedicate)
+        device->ops->vision->dedicate(device, encoder->facts.dtype != DTYPE_F32);
     if (!loader_run(&encoder->loader, device)) return false;
     for (const struct planned_buffer *buffer = encoder->buffers; buffer; buffer = buffer->next)
         if (!(*buffer->target =

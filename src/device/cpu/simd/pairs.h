@@ -21,7 +21,6 @@ ALWAYS_INLINE void add_pair_run(float *total, words sums, const uint32_t *weight
 }
 
 ALWAYS_INLINE void multiply_pair_rows(int rows, const struct tile *tile) {
-    enum { UNROLL = 4 };
     const uint32_t *panel = tile->panel;
     uintptr_t ahead = tile->ahead;
     float totals[TILE_ROWS][WORD_COLUMNS];
@@ -36,19 +35,8 @@ ALWAYS_INLINE void multiply_pair_rows(int rows, const struct tile *tile) {
         struct word_pair sums[TILE_ROWS];
         word_tile_clear(rows, sums);
         cursor_advance(rows, &input, sizeof *panel);
-        panel += WORD_COLUMNS;
-        for (int left = count / UNROLL; left > 0; left--, panel += UNROLL * WORD_COLUMNS) {
-            UNROLLED for (size_t line = 0; line < UNROLL * WORD_COLUMNS * sizeof *panel / CACHE_LINE;
-                          line++) {
-                prefetch(ahead);
-                ahead += tile->ahead_step;
-            }
-            UNROLLED for (int i = 0; i < UNROLL; i++)
-                word_tile_add(rows, sums, &input, i, panel + i * WORD_COLUMNS);
-            cursor_advance(rows, &input, UNROLL * sizeof *panel);
-        }
-        word_tile_run(rows, sums, &input, sizeof *panel, panel, count % UNROLL);
-        panel += count % UNROLL * WORD_COLUMNS;
+        word_tile_run(rows, sums, &input, 1, panel + WORD_COLUMNS, count, &ahead, tile->ahead_step);
+        panel += (1 + count) * WORD_COLUMNS;
         UNROLLED for (int row = 0; row < rows; row++) {
             const vec input_scale =
                 vec_set(f32_from_bits(((const uint32_t *)cursor_row(&input, row))[-1 - count]));

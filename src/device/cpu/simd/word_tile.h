@@ -24,12 +24,24 @@ ALWAYS_INLINE void word_tile_add(int rows, struct word_pair sums[], const struct
     }
 }
 
-/* Adds `count` lines, and moves the cursor on by `step` bytes for each. */
-ALWAYS_INLINE void word_tile_run(int rows, struct word_pair sums[], struct row_cursor *cursor, size_t step,
-                                 const uint32_t *panel, int count) {
-#pragma GCC unroll 2
-    for (const uint32_t *end = panel + count * WORD_COLUMNS; panel < end; panel += WORD_COLUMNS) {
+/* Adds `count` lines, and moves the cursor on by `step` words for each. With `ahead`, it prefetches as a
+ * struct tile asks. The loop is unrolled here, since GCC's own unrolling makes it spill the sums. */
+ALWAYS_INLINE void word_tile_run(int rows, struct word_pair sums[], struct row_cursor *cursor, int step,
+                                 const uint32_t *panel, int count, uintptr_t *ahead, size_t ahead_step) {
+    enum { UNROLL = 4, LINES = sizeof *panel * UNROLL * WORD_COLUMNS / CACHE_LINE };
+    for (; count >= UNROLL; count -= UNROLL, panel += UNROLL * WORD_COLUMNS) {
+        UNROLLED for (int line = 0; line < LINES; line++) {
+            if (!ahead) break;
+            prefetch(*ahead);
+            *ahead += ahead_step;
+        }
+        UNROLLED for (int i = 0; i < UNROLL; i++)
+            word_tile_add(rows, sums, cursor, i * step, panel + i * WORD_COLUMNS);
+        cursor_advance(rows, cursor, sizeof *panel * UNROLL * step);
+    }
+#pragma GCC unroll 1
+    for (; count > 0; count--, panel += WORD_COLUMNS) {
         word_tile_add(rows, sums, cursor, 0, panel);
-        cursor_advance(rows, cursor, step);
+        cursor_advance(rows, cursor, sizeof *panel * step);
     }
 }
