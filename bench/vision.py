@@ -15,6 +15,7 @@ import functools
 import json
 import os
 import pathlib
+import statistics
 import sys
 import tempfile
 import time
@@ -29,7 +30,7 @@ ROOT = pathlib.Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "tools"))
 
 import vision_references  # noqa: E402
-from tiny_pictures import IMAGE, Case  # noqa: E402
+from tiny_pictures import CASES, IMAGE, Case, scoring_request, text_logprobs  # noqa: E402
 from tiny_vision import FULL_SIZE, VisionModel  # noqa: E402
 
 A4_PAGE = (1240, 1754)  # at 150 dpi
@@ -43,6 +44,7 @@ TIMED = {
     ],
     "qwen3_vl": [Case("qwen3_vl-2b-full", IMAGE, [(1024, 1024)])],
 }
+CHECKED = {"deepseek_ocr": CASES["ocr-tiny"], "qwen3_vl": CASES["qwen-rounded"]}
 PAGES = {
     "deepseek_ocr": Case("deepseek_ocr-full", "<image>\nFree OCR.", [A4_PAGE]),
     "qwen3_vl": Case("qwen3_vl-2b-full", IMAGE + "Read the page.", [A4_PAGE], {"max_pixels": 1 << 20}),
@@ -107,12 +109,20 @@ def ask(server: Server, case: Case, tokens: int) -> tuple[Timing, int]:
     return timing, json.loads(replies[0])["meta_info"]["prompt_tokens"]
 
 
+def logprob_gap(server: Server, model: VisionModel, case: Case, folder: pathlib.Path) -> float:
+    """That both sides do the same work, on a small image."""
+    ours = text_logprobs(json.loads(server.call("/generate", scoring_request(case))))
+    _, theirs = vision_references.score(model, case, folder, torch.float32)
+    return statistics.mean(abs(a - b) for a, b in zip(ours, theirs, strict=True))
+
+
 def compare_encoders(name: str, command: list[str], scratch: pathlib.Path, rounds: int, dtype: Any) -> None:
     model = without_decoder(FULL_SIZE[TIMED[name][0].model])
     folder = model.write(scratch / name)
     runs = torch_runs(model, folder, TIMED[name], dtype)
     with serve([*command, str(folder), "--disable-radix-cache"]) as server, torch.no_grad():
         idle = server.peak_resident_bytes()
+        gap = logprob_gap(server, model, CHECKED[name], folder)
         for case, run in zip(TIMED[name], runs, strict=True):
             pairs = [(ask(server, case, 0)[0], timed(run, time.process_time)) for _ in range(rounds)]
             ours, theirs = (min(side) for side in zip(*pairs, strict=True))
@@ -120,7 +130,7 @@ def compare_encoders(name: str, command: list[str], scratch: pathlib.Path, round
             print(
                 f"| {' '.join([name, *case.options.values()])}, {width}x{height} | {ours.seconds:.1f} "
                 f"| {theirs.seconds:.1f} | {ours.seconds / theirs.seconds:.2f} "
-                f"| {ours.cpu_seconds / theirs.cpu_seconds:.2f} | {working / 1e6:.0f} |",
+                f"| {ours.cpu_seconds / theirs.cpu_seconds:.2f} | {working / 1e6:.0f} | {gap:.4f} |",
                 flush=True,
             )
 
@@ -162,10 +172,8 @@ def main() -> None:
     ]
     print(f"{arguments.threads} threads; PyTorch {torch.__version__} in {dtype}\n")
     with tempfile.TemporaryDirectory() as scratch:
-        print(
-            "| Encoder | Updraft, s | PyTorch, s | Ratio | Ratio of CPU time | Updraft's working memory, MB |"
-        )
-        print("| --- " * 6 + "|")
+        print("| Encoder | Updraft, s | PyTorch, s | Ratio | Of CPU time | Working MB | Logprob gap |")
+        print("| --- " * 7 + "|")
         for name in arguments.models or TIMED:
             compare_encoders(name, command, pathlib.Path(scratch), arguments.rounds, dtype)
         print("\n| An A4 page | Prompt tokens | First token, s | Then tokens/s | Peak resident memory, GB |")

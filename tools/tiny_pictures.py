@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 from tiny_models import random_words
 from tiny_shapes import Config
+from tiny_vision import FIRST_SPECIAL
 
 Size = tuple[int, int]
 
@@ -80,3 +81,17 @@ CASES = {
     "qwen-video-shrunk": Case("qwen3_vl", VIDEO + QUESTION, [], {}, [(300, 220)] * 4),
     "qwen-moe": Case("qwen3_vl_moe", f"One {IMAGE} two {IMAGE}{QUESTION}", [(300, 400), (70, 50)]),
 }
+
+
+def scoring_request(case: Case) -> Config:
+    return case.request() | {
+        "sampling_params": {"max_new_tokens": 0},
+        "return_logprob": True,
+        "logprob_start_len": 0,
+    }
+
+
+def text_logprobs(reply: Config) -> list[float]:
+    """Of the reply to that: for each byte of the prompt's text, but a first token."""
+    scores = reply["meta_info"]["input_token_logprobs"][1:]
+    return [logprob for logprob, token, _ in scores if token < FIRST_SPECIAL]

@@ -12,6 +12,7 @@ import hashlib
 import json
 import math
 import pathlib
+from typing import Any
 
 import numpy as np
 import tiny_shapes
@@ -147,7 +148,7 @@ class VisionModel:
         """Scaled as in tiny_models, with positions and attention so strong that a fault shows."""
         count = math.prod(shape)
         words = random_words(f"{self.name}/{name}", min(count, REPEATED_VALUES + 1))
-        uniform = ((words + 0.5) / 2**31 - 1).astype(np.float32)
+        uniform: NDArray[Any] = ((words + 0.5) / 2**31 - 1).astype(np.float32)
         if name.endswith("bias"):
             uniform /= 4
         elif len(shape) == 1 and name.endswith("weight"):

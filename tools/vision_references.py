@@ -189,9 +189,8 @@ def run_qwen(_: VisionModel, case: Case, folder: pathlib.Path, dtype: Any) -> tu
     return inputs["input_ids"][0], model(**inputs, use_cache=False).logits[0]
 
 
-def score(case: Case, folder: pathlib.Path, dtype: Any) -> tuple[int, list[float]]:
+def score(model: VisionModel, case: Case, folder: pathlib.Path, dtype: Any) -> tuple[int, list[float]]:
     """The prompt's length, and the logprob of each byte of its text but a first token."""
-    model = MODELS[case.model]
     with torch.no_grad():
         tokens, logits = (run_ocr if model.reads_documents else run_qwen)(model, case, folder, dtype)
     logprobs = logits[:-1].double().log_softmax(-1).gather(1, tokens[1:, None])[:, 0]
@@ -205,8 +204,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folders = {name: model.write(pathlib.Path(scratch, name)) for name, model in MODELS.items()}
         for name, case in CASES.items():
-            length, logprobs = score(case, folders[case.model], torch.float32)
-            gap = np.abs(np.subtract(score(case, folders[case.model], torch.bfloat16)[1], logprobs)).mean()
+            length, logprobs = score(MODELS[case.model], case, folders[case.model], torch.float32)
+            gap = np.abs(
+                np.subtract(score(MODELS[case.model], case, folders[case.model], torch.bfloat16)[1], logprobs)
+            ).mean()
             print(f"{name}: {length} tokens; the same code in bfloat16 is {gap:.4f} away")
             entries[name] = {"prompt_tokens": length, "logprobs": logprobs}
     versions = f"transformers {transformers.__version__}, SGLang {importlib.metadata.version('sglang')}"

@@ -7,30 +7,35 @@ import json
 
 import numpy as np
 import pytest
-from harness import ROOT, serve
+from harness import ROOT, SANITIZED, serve
 from test_accuracy import FP32, TINY_BOUND
-from tiny_pictures import CASES
-from tiny_vision import FIRST_SPECIAL, MODELS
+from tiny_pictures import CASES, scoring_request, text_logprobs
+from tiny_vision import MODELS
 
 REFERENCE = json.loads((ROOT / "tests/reference/tiny_vision.json").read_text())
 # On the largest gap when nothing is stored in 16 bits.
 FP32_BOUND = 0.0001
 # transformers resizes a video with torchvision, whose bytes can be one off Pillow's.
 RESIZED_VIDEO = "qwen-video-shrunk"
+# A page takes seconds under AddressSanitizer. These have the smallest and largest views, and tiles.
+SANITIZED_PAGES = ("ocr-tiny", "ocr-large", "ocr-gundam-tie")
 
 
 def gaps(server, name):
-    body = CASES[name].request() | {"return_logprob": True, "logprob_start_len": 0}
-    facts = server.call("/generate", body | {"sampling_params": {"max_new_tokens": 0}})["meta_info"]
-    assert facts["prompt_tokens"] == REFERENCE[name]["prompt_tokens"], name
-    logprobs = [logprob for logprob, token, _ in facts["input_token_logprobs"][1:] if token < FIRST_SPECIAL]
-    result = np.abs(np.subtract(logprobs, REFERENCE[name]["logprobs"]))
+    reply = server.call("/generate", scoring_request(CASES[name]))
+    assert reply["meta_info"]["prompt_tokens"] == REFERENCE[name]["prompt_tokens"], name
+    result = np.abs(np.subtract(text_logprobs(reply), REFERENCE[name]["logprobs"]))
     print(f"{name}: mean gap {result.mean():.6f}, largest {result.max():.6f}")
     return result
 
 
 def cases_of(model):
-    return [name for name, case in CASES.items() if case.model == model]
+    names = [name for name, case in CASES.items() if case.model == model]
+    return (
+        [name for name in names if name in SANITIZED_PAGES]
+        if SANITIZED and model == "deepseek_ocr"
+        else names
+    )
 
 
 def test_references_belong_to_these_models():
@@ -47,6 +52,8 @@ def test_as_stored(tmp_path, model):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_in_fp32(tmp_path, model):
+    if SANITIZED and model == "deepseek_ocr":
+        pytest.skip("pages are too slow to run twice under AddressSanitizer")
     with serve(MODELS[model].write(tmp_path), *FP32) as server:
         for name in cases_of(model):
             assert gaps(server, name).max() <= (TINY_BOUND if name == RESIZED_VIDEO else FP32_BOUND), name

@@ -13,7 +13,7 @@ import tiny_quantized
 from harness import failure, run, serve, tool
 from serving import post, wait_for_load
 from tiny_models import round_values
-from tiny_pictures import CASES, IMAGE, QUESTION, Case
+from tiny_pictures import CASES, IMAGE, Case, scoring_request, text_logprobs
 from tiny_vision import FULL_SIZE, MODELS
 
 OCR, QWEN, MOE = (MODELS[name] for name in ("deepseek_ocr", "qwen3_vl", "qwen3_vl_moe"))
@@ -44,14 +44,8 @@ def served_answer(folder, case, *flags):
 
 
 def prompt_logprobs(folder, case, *flags):
-    body = case.request() | {
-        "sampling_params": {"max_new_tokens": 0},
-        "return_logprob": True,
-        "logprob_start_len": 0,
-    }
     with serve(folder, *flags) as server:
-        scores = server.call("/generate", body)["meta_info"]["input_token_logprobs"]
-    return np.array([logprob for logprob, _, _ in scores[-len(QUESTION) :]])
+        return np.array(text_logprobs(server.call("/generate", scoring_request(case))))
 
 
 def encoded_pictures(server):

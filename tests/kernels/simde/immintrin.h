@@ -71,9 +71,6 @@ static inline __m512i emulated_cvtps_epi32(__m512 vector) {
     return all.integers;
 }
 
-#undef _mm512_dpwssd_epi32
-#define _mm512_dpwssd_epi32(sums, a, b) _mm512_add_epi32(sums, _mm512_madd_epi16(a, b))
-
 #undef _mm512_cvtneps_pbh
 #define _mm512_cvtneps_pbh emulated_cvtneps_pbh
 static inline __m256i emulated_cvtneps_pbh(__m512 vector) {
