@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "settings/bounds.h"
 #include "settings/flag.h"
 
 /* How to reach the model hub. */
@@ -54,8 +55,6 @@ struct parallel_settings {
     int launched_rank, launched_size; /* from the variables of mpiexec or srun; else 0 */
     bool spawned;                     /* by another process of Updraft */
 };
-
-enum { MAX_NO_REPEAT_NGRAM = 1024 };
 
 struct no_repeat_settings {
     int64_t ngram_size, window_size; /* an ngram_size of 0 is off */
