@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "settings/settings.h"
+#include "settings/bounds.h"
 
 static int32_t token_at(const struct sample_position *position, int index) {
     const int prompt_length = (int)position->request->prompt_length;
