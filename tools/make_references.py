@@ -127,9 +127,8 @@ def swap(model: Any, tiny: TinyModel) -> None:
         formulas.swap_routing(model, tiny.config | tiny.overrides, tiny.stored_tensors())
 
 
-def score(folder: str | pathlib.Path, prompt: list[int], dtype: Any, tiny: TinyModel | None) -> list[float]:
-    """The logprob of every token but the first."""
-    model, problems = transformers.AutoModelForCausalLM.from_pretrained(
+def load(kind: Any, folder: str | pathlib.Path, dtype: Any) -> Any:
+    model, problems = kind.from_pretrained(
         folder,
         dtype=dtype,
         attn_implementation="eager",
@@ -138,6 +137,12 @@ def score(folder: str | pathlib.Path, prompt: list[int], dtype: Any, tiny: TinyM
     )
     if any(problems.values()):
         raise SystemExit(f"transformers did not load {folder} as it is: {problems}")
+    return model
+
+
+def score(folder: str | pathlib.Path, prompt: list[int], dtype: Any, tiny: TinyModel | None) -> list[float]:
+    """The logprob of every token but the first."""
+    model = load(transformers.AutoModelForCausalLM, folder, dtype)
     if tiny:
         swap(model, tiny)
     tokens = torch.tensor(prompt)

@@ -132,24 +132,11 @@ def opened(files: list[bytes]) -> list[Image.Image]:
     return [Image.open(io.BytesIO(file)).convert("RGB") for file in files]
 
 
-def load(kind: Any, folder: pathlib.Path, dtype: Any) -> Any:
-    model, problems = kind.from_pretrained(
-        folder,
-        dtype=dtype,
-        attn_implementation="eager",
-        experts_implementation="eager",
-        output_loading_info=True,
-    )
-    if any(problems.values()):
-        raise SystemExit(f"transformers did not load {folder} as it is: {problems}")
-    return model
-
-
 def run_ocr(model: VisionModel, case: Case, folder: pathlib.Path, dtype: Any) -> tuple[Any, Any]:
     tensors = stored_tensors(model, False)
     config = model.decoder | make_references.as_qwen2_moe(model.decoder, tensors)
     decoder_folder = TinyModel(model.name, config).write(folder / "decoder", tensors)
-    decoder = load(transformers.AutoModelForCausalLM, decoder_folder, dtype)
+    decoder = make_references.load(transformers.AutoModelForCausalLM, decoder_folder, dtype)
     encoder = DeepEncoder(model, dtype)
     pictures = [encoder.process(image, case.options) for image in opened(case.images())]
     first, *rest = case.text.split("<image>")
@@ -185,7 +172,7 @@ def run_qwen(_: VisionModel, case: Case, folder: pathlib.Path, dtype: Any) -> tu
         frames = np.stack([np.asarray(frame) for frame in opened(case.frames())])
         media |= {"videos": [frames], "video_metadata": [timing], "do_sample_frames": False}
     inputs = qwen_processor(folder)(text=[case.text], return_tensors="pt", **media)
-    model = load(transformers.AutoModelForImageTextToText, folder, dtype)
+    model = make_references.load(transformers.AutoModelForImageTextToText, folder, dtype)
     return inputs["input_ids"][0], model(**inputs, use_cache=False).logits[0]
 
 

@@ -10,8 +10,12 @@ import subprocess
 import numpy as np
 import pytest
 import tiny_quantized
+from ascend_kit import on_npu
+from card_kit import BOUND
 from harness import failure, run, serve, tool
-from serving import post, wait_for_load
+from rank_kit import needs_mpi
+from serving import post, refusal, wait_for_load
+from test_vision_accuracy import gaps
 from tiny_models import round_values
 from tiny_pictures import CASES, IMAGE, Case, scoring_request, text_logprobs
 from tiny_vision import FULL_SIZE, MODELS
@@ -248,6 +252,7 @@ def test_drafts_change_nothing(tmp_path):
     ],
     ids=str,
 )
+@needs_mpi
 def test_ranks_change_nothing(tmp_path, name, flags):
     folder, case = MODELS[name].write(tmp_path), CASES[SMALL_CASES[name]]
     with (
@@ -258,6 +263,7 @@ def test_ranks_change_nothing(tmp_path, name, flags):
     assert answers == [served_answer(folder, case)] * 3
 
 
+@needs_mpi
 def test_ranks_share_the_tiles_of_a_page(tmp_path):
     case = Case("deepseek_ocr", "<image>?", [(641, 330)])
     folder = OCR.write(tmp_path)
@@ -294,3 +300,22 @@ def test_text_passes_a_picture_and_an_abort_ends_its_encoding(tmp_path):
         wait_for_load(server, running=0)
         answer(server, CASES["qwen-rounded"])
         assert encoded_pictures(server) == 1
+
+
+# ---- On a card ----
+
+
+def test_an_encoder_that_fails_its_self_test_runs_on_the_cpu(tmp_path):
+    with on_npu(QWEN.write(tmp_path), fault="aclnnGeluV2:wrong") as server:
+        assert "on the CPU: the whole image encoder" in server.log()
+        assert re.search("loaded the image encoder .* on cpu", server.log())
+        assert gaps(server, "qwen-rounded").mean() <= BOUND
+
+
+def test_a_failure_of_the_encoder_stays_with_its_request(tmp_path):
+    with on_npu(QWEN.write(tmp_path)) as server:
+        pass
+    fault = f"aclnnGeluV2:refuse-once:{server.counts['aclnnGeluV2'] + 2}"
+    with on_npu(tmp_path, fault=fault) as server:
+        assert "the image encoder" in refusal(server, "/generate", CASES["qwen-rounded"].request(), 500)
+        assert gaps(server, "qwen-rounded").mean() <= BOUND

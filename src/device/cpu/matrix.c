@@ -34,6 +34,15 @@ static void fold_input_zero(const struct pack_job *job, int panel, int thread) {
         bias[column] -= sums[column] * rounding.zero * rounding.scale;
 }
 
+/* A column becomes words as an input row does. `scratch` has room for all the columns' words. */
+static void pack_pairs(const struct matmul_kernel *kernel, void *panel, const float *weights, int depth,
+                       uint32_t *scratch) {
+    const int words = pair_run_words(depth);
+    for (size_t column = 0; column < (size_t)kernel->layout.columns; column++)
+        kernel->prepare(weights + column * depth, depth, scratch + column * words);
+    panel_pack(&kernel->layout, panel, scratch, words);
+}
+
 static void pack_panel(void *context, int panel, int thread) {
     struct pack_job *job = context;
     const struct matrix_part *part = job->part;
@@ -52,7 +61,7 @@ static void pack_panel(void *context, int panel, int thread) {
     memset(rows + count * job->row_bytes, 0, (part->columns - count) * job->row_bytes);
     char *out = part_panel(job->matrix, part, job->group, panel);
     if (part->floats && part->floats->layout.pair_runs)
-        panel_pack_pairs(part->floats, out, (const float *)rows, job->matrix->depth, stored);
+        pack_pairs(part->floats, out, (const float *)rows, job->matrix->depth, (uint32_t *)stored);
     else if (part->floats)
         panel_pack(&part->floats->layout, out, rows, job->matrix->depth);
     else

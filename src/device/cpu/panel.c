@@ -43,14 +43,6 @@ void panel_pack(const struct panel_layout *layout, void *panel, const void *weig
     }
 }
 
-void panel_pack_pairs(const struct matmul_kernel *kernel, void *panel, const float *weights, int depth,
-                      void *scratch) {
-    const int words = pair_run_words(depth);
-    for (size_t column = 0; column < (size_t)kernel->layout.columns; column++)
-        kernel->prepare(weights + column * depth, depth, (uint32_t *)scratch + column * words);
-    panel_pack(&kernel->layout, panel, scratch, words);
-}
-
 void panel_read_column(const struct panel_layout *layout, const void *panel, int column, int depth,
                        float *out) {
     size_t start = column_start(layout, column), group = layout->depth_group;

@@ -5,12 +5,8 @@
 
 size_t panel_bytes(const struct panel_layout *layout, int depth);
 
-/* `weights` is [layout->columns][depth], in the layout's type. */
+/* `weights` is [layout->columns][depth], in the layout's type; or for pair runs, as many words. */
 void panel_pack(const struct panel_layout *layout, void *panel, const void *weights, int depth);
-
-/* The same for a layout of pair runs. `scratch` has room for all the columns' words. */
-void panel_pack_pairs(const struct matmul_kernel *kernel, void *panel, const float *weights, int depth,
-                      void *scratch);
 
 void panel_read_column(const struct panel_layout *layout, const void *panel, int column, int depth,
                        float *out);
