@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -117,10 +118,11 @@ static bool ends_within(const struct roll_call_answer *rank, double seconds) {
     return poll(&(struct pollfd){.fd = rank->lifeline, .events = POLLIN}, 1, (int)(seconds * 1e3)) != 0;
 }
 
-/* The stand-in leaves when its lifeline is cut. Unless its line has been closed in order, Hydra then kills
- * the others. */
+/* The stand-in leaves when its lifeline is cut. Unless it has had a byte first, Hydra then kills the others.
+ */
 static void end_ranks(struct launcher *launcher) {
     const struct roll_call_answer *stand_in = launcher->ranks, *end = stand_in + launcher->count;
+    if (launcher->orderly) send(stand_in->lifeline, "", 1, MSG_NOSIGNAL);
     if (stand_in->process) close(stand_in->lifeline);
     if (stand_in->process && !launcher->orderly) close(stand_in->hydra);
     for (const struct roll_call_answer *rank = stand_in + 1; rank < end; rank++)

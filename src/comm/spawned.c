@@ -45,6 +45,15 @@ static bool answer_roll_call(struct roll_call_answer answer, int *lifeline, ud_e
     return sent;
 }
 
+/* A byte says that the end is orderly. Any other must reach every host, and only a death by a signal is sure
+ * to make Hydra kill the rest. */
+static void await_release(int lifeline) {
+    char byte;
+    ssize_t length;
+    while ((length = read(lifeline, &byte, 1)) < 0 && errno == EINTR) continue;
+    if (length != 1) raise(SIGKILL);
+}
+
 bool spawned_start(struct settings *settings, bool *is_rank, ud_error *error) {
     const int hydra = pmi_line();
     if (hydra < 0 || !getenv(RANK_PROGRAM_VARIABLE))
@@ -69,6 +78,6 @@ bool spawned_start(struct settings *settings, bool *is_rank, ud_error *error) {
     if (*is_rank) return true;
 
     close(hydra);
-    for (char byte; read(lifeline, &byte, 1) < 0 && errno == EINTR;) continue;
+    await_release(lifeline);
     return true;
 }
