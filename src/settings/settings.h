@@ -67,7 +67,7 @@ struct media_settings {
     json_t *process_config, *limits; /* both have a member for each kind: image, video */
     int64_t max_pixels;
     json_t *domains, *folders; /* what clients may name; NULL: nothing */
-    int64_t max_bytes;
+    int64_t max_bytes, max_memory;
     double timeout; /* seconds */
 };
 
