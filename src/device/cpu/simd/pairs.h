@@ -35,7 +35,7 @@ ALWAYS_INLINE void multiply_pair_rows(int rows, const struct tile *tile) {
         struct word_pair sums[TILE_ROWS];
         word_tile_clear(rows, sums);
         cursor_advance(rows, &input, sizeof *panel);
-        word_tile_run(rows, sums, &input, 1, panel + WORD_COLUMNS, count, &ahead, tile->ahead_step);
+        word_tile_add(rows, sums, &input, 1, panel + WORD_COLUMNS, count, &ahead, tile->ahead_step);
         panel += (1 + count) * WORD_COLUMNS;
         UNROLLED for (int row = 0; row < rows; row++) {
             const vec input_scale =

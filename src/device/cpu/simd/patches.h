@@ -10,7 +10,7 @@ ALWAYS_INLINE void score_keys(int rows, const uint32_t *keys, int size, const ui
     struct row_cursor cursor;
     word_tile_clear(rows, sums);
     cursor_start(rows, &cursor, keys, size * sizeof *keys);
-    word_tile_run(rows, sums, &cursor, 1, queries, size, NULL, 0);
+    word_tile_add(rows, sums, &cursor, 1, queries, size, NULL, 0);
     UNROLLED for (int row = 0; row < rows; row++, scores += WORD_COLUMNS) {
         vec_store(scores, vec_mul(vec_from_sums(sums[row].low), vec_load(factors)));
         vec_store(scores + LANES, vec_mul(vec_from_sums(sums[row].high), vec_load(factors + LANES)));
@@ -82,7 +82,7 @@ ALWAYS_INLINE void gather_values(int rows, const struct value_block *values, int
     struct row_cursor cursor;
     word_tile_clear(rows, sums);
     cursor_start(rows, &cursor, values->words + first, sizeof *weights);
-    word_tile_run(rows, sums, &cursor, values->size, weights, DIV_UP(values->count, WORD_VALUES), NULL, 0);
+    word_tile_add(rows, sums, &cursor, values->size, weights, DIV_UP(values->count, WORD_VALUES), NULL, 0);
     UNROLLED for (int row = 0; row < rows; row++) {
         add_to_total(totals + (first + row) * WORD_COLUMNS, sums[row].low, rescaling, 0);
         add_to_total(totals + (first + row) * WORD_COLUMNS, sums[row].high, rescaling, LANES);
