@@ -6,27 +6,31 @@
 #include "image/codecs/codec.h"
 #include "image/orientation.h"
 
+/* A larger image is worth decoding twice. Photographs and scanned pages are mostly smaller. */
+enum { MAX_UNTRIED_PIXELS = 16 << 20 };
+
 /* Formats without a codec are here to be named in the error. */
-static const struct format {
+static const struct image_format {
     const char *name;
     size_t offset;
     const char *mark;
     codec_function *codec;
+    trial_function *trial;
 } formats[] = {
-    {"PNG", 0, "\x89PNG", image_read_png},
-    {"JPEG", 0, "\xFF\xD8\xFF", image_read_jpeg},
-    {"WebP", 8, "WEBP", image_read_webp},
-    {"GIF", 0, "GIF8", NULL},
-    {"BMP", 0, "BM", NULL},
-    {"TIFF", 0, "II*", NULL},
-    {"TIFF", 0, "MM", NULL},
-    {"HEIF", 4, "ftyphei", NULL},
-    {"AVIF", 4, "ftypavi", NULL},
-    {"PDF", 0, "%PDF", NULL},
+    {"PNG", 0, "\x89PNG", image_read_png, image_try_png},
+    {"JPEG", 0, "\xFF\xD8\xFF", image_read_jpeg, image_try_jpeg},
+    {"WebP", 8, "WEBP", image_read_webp, NULL},
+    {"GIF", 0, "GIF8", NULL, NULL},
+    {"BMP", 0, "BM", NULL, NULL},
+    {"TIFF", 0, "II*", NULL, NULL},
+    {"TIFF", 0, "MM", NULL, NULL},
+    {"HEIF", 4, "ftyphei", NULL, NULL},
+    {"AVIF", 4, "ftypavi", NULL, NULL},
+    {"PDF", 0, "%PDF", NULL, NULL},
 };
 
-static const struct format *format_of(ud_text bytes) {
-    for (const struct format *format = formats; format < formats + COUNT_OF(formats); format++)
+static const struct image_format *format_of(ud_text bytes) {
+    for (const struct image_format *format = formats; format < formats + COUNT_OF(formats); format++)
         if (bytes.length >= format->offset + strlen(format->mark) &&
             memcmp(bytes.data + format->offset, format->mark, strlen(format->mark)) == 0)
             return format;
@@ -34,7 +38,7 @@ static const struct format *format_of(ud_text bytes) {
 }
 
 bool image_format_is_known(ud_text bytes) {
-    const struct format *format = format_of(bytes);
+    const struct image_format *format = format_of(bytes);
     return format && format->codec;
 }
 
@@ -43,7 +47,7 @@ static bool blame_file(ud_text bytes, ud_error *error) {
 }
 
 bool image_file_open(struct image_file *file, ud_text bytes, int64_t max_pixels, ud_error *error) {
-    const struct format *format = format_of(bytes);
+    const struct image_format *format = format_of(bytes);
     if (!format)
         return FAIL(error, UD_ERR_CORRUPT, "these %zu bytes are not a PNG, JPEG or WebP file", bytes.length);
     if (!format->codec)
@@ -65,7 +69,7 @@ bool image_file_open(struct image_file *file, ud_text bytes, int64_t max_pixels,
     *file = (struct image_file){swaps ? raster.height : raster.width,
                                 swaps ? raster.width : raster.height,
                                 bytes,
-                                format->codec,
+                                format,
                                 raster,
                                 orientation};
     return true;
@@ -87,9 +91,14 @@ static void flatten(enum pixel_layout layout, struct image *image) {
 bool image_file_decode(const struct image_file *file, struct image *image, ud_error *error) {
     struct raster raster = file->raster;
     struct image_notes notes = {0};
+    const struct image_format *format = file->format;
+    *image = (struct image){0};
+    if ((int64_t)raster.width * raster.height > MAX_UNTRIED_PIXELS && format->trial &&
+        !format->trial(file->bytes, error))
+        return blame_file(file->bytes, error);
     *image = (struct image){raster.width, raster.height,
                             allocate_zeroed(raster.height, raster_row_bytes(&raster), "an image", error)};
-    if (!image->pixels || !file->codec(file->bytes, &raster, &notes, image->pixels, error)) {
+    if (!image->pixels || !format->codec(file->bytes, &raster, &notes, image->pixels, error)) {
         image_free(image);
         return blame_file(file->bytes, error);
     }

@@ -17,14 +17,11 @@ struct raster {
     enum pixel_layout layout;
 };
 
-typedef bool codec_function(ud_text bytes, struct raster *raster, struct image_notes *notes, uint8_t *pixels,
-                            ud_error *error);
-
 struct image_file {
     int width, height; /* once it is upright */
 
     ud_text bytes; /* the caller's */
-    codec_function *codec;
+    const struct image_format *format;
     struct raster raster;
     int orientation; /* EXIF's, from 1 to 8 */
 };
@@ -35,5 +32,6 @@ bool image_format_is_known(ud_text bytes);
 /* Needs no freeing. An image of more than `max_pixels` is refused. */
 bool image_file_open(struct image_file *file, ud_text bytes, int64_t max_pixels, ud_error *error);
 
-/* What is transparent is laid on white. Of an animation, this is the first frame. */
+/* What is transparent is laid on white. Of an animation, this is the first frame. A large image is searched
+ * for damage before memory is taken for it. */
 bool image_file_decode(const struct image_file *file, struct image *image, ud_error *error);

@@ -195,6 +195,11 @@ def test_sizes_are_judged_from_the_header():
         assert "too little data" in refusal(file)[1]
 
 
+@pytest.mark.parametrize("options", [{}, {"kind": "JPEG"}, {"kind": "JPEG", "progressive": True}], ids=str)
+def test_a_sound_file_passes_the_trial_of_large_images(options):
+    assert ours(encode(Image.new("L", (4097, 4096), 128), **options)).getextrema() == ((128, 128),) * 3
+
+
 def test_endless_scans_are_refused():
     file = FILES["jpeg-blank"]
     last_scan = file[file.rindex(b"\xff\xda") : -2]

@@ -69,6 +69,21 @@ static bool check_length(const struct jpeg_decompress_struct *jpeg, ud_error *er
            FAIL(error, UD_ERR_CORRUPT, "it is cut short, with too little data for its size");
 }
 
+/* Several scans can be decoded only into memory for the whole image, so of those it checks that they end. */
+static void skip_rows(struct jpeg_decompress_struct *jpeg) {
+    if (jpeg_has_multiple_scans(jpeg)) {
+        if (!memmem(jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer, (uint8_t[]){0xFF, JPEG_EOI}, 2))
+            ERREXIT(jpeg, JERR_INPUT_EOF);
+        return;
+    }
+    jpeg->scale_denom = DCTSIZE; /* the cheapest transform */
+    jpeg_start_decompress(jpeg);
+    JSAMPARRAY row = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE,
+                                             jpeg->output_width * jpeg->output_components, 1);
+    while (jpeg->output_scanline < jpeg->output_height) jpeg_read_scanlines(jpeg, row, 1);
+}
+
+/* Without `raster` it is a trial. */
 static bool read_guarded(struct reader *reader, ud_text bytes, struct raster *raster, uint8_t *pixels) {
     struct jpeg_decompress_struct *jpeg = &reader->jpeg;
     if (setjmp(reader->escape)) return false;
@@ -77,6 +92,10 @@ static bool read_guarded(struct reader *reader, ud_text bytes, struct raster *ra
     jpeg_mem_src(jpeg, (const unsigned char *)bytes.data, bytes.length);
     jpeg_set_marker_processor(jpeg, MARKER_APP1, on_note);
     jpeg_read_header(jpeg, TRUE);
+    if (!raster) {
+        skip_rows(jpeg);
+        return true;
+    }
     const bool inks = jpeg->out_color_space == JCS_CMYK;
     *raster = (struct raster){(int)jpeg->image_width, (int)jpeg->image_height,
                               inks ? PIXELS_INVERTED_CMYK : PIXELS_RGB};
@@ -99,4 +118,8 @@ bool image_read_jpeg(ud_text bytes, struct raster *raster, struct image_notes *n
     jpeg_destroy_decompress(&reader.jpeg);
     *notes = reader.notes;
     return read;
+}
+
+bool image_try_jpeg(ud_text bytes, ud_error *error) {
+    return image_read_jpeg(bytes, NULL, &(struct image_notes){0}, NULL, error);
 }

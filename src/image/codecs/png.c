@@ -56,6 +56,12 @@ static void read_rows(png_structp png, png_infop info, const struct raster *rast
             png_read_row(png, pixels + y * raster_row_bytes(raster), NULL);
 }
 
+static void skip_rows(png_structp png, png_infop info) {
+    const size_t rows = (size_t)png_set_interlace_handling(png) * png_get_image_height(png, info);
+    for (size_t i = 0; i < rows; i++) png_read_row(png, NULL, NULL);
+}
+
+/* Without `raster` it is a trial. */
 static bool read_guarded(png_structp png, png_infop info, ud_text bytes, struct raster *raster,
                          struct image_notes *notes, uint8_t *pixels, ud_error *error) {
     ud_text rest = bytes;
@@ -64,6 +70,10 @@ static bool read_guarded(png_structp png, png_infop info, ud_text bytes, struct 
     /* Text and colour profiles are skipped, and so never inflated. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(png, info);
+    if (!raster) {
+        skip_rows(png, info);
+        return true;
+    }
     const bool has_alpha =
         (png_get_color_type(png, info) & PNG_COLOR_MASK_ALPHA) || png_get_valid(png, info, PNG_INFO_tRNS);
     *raster = (struct raster){(int)png_get_image_width(png, info), (int)png_get_image_height(png, info),
@@ -82,6 +92,10 @@ bool image_read_png(ud_text bytes, struct raster *raster, struct image_notes *no
         info ? read_guarded(png, info, bytes, raster, notes, pixels, error) : FAIL_MEMORY(error, "libpng");
     png_destroy_read_struct(&png, &info, NULL);
     return read;
+}
+
+bool image_try_png(ud_text bytes, ud_error *error) {
+    return image_read_png(bytes, NULL, NULL, NULL, error);
 }
 
 bool image_write_png(const struct image *image, struct buffer *file, ud_error *error) {
