@@ -184,7 +184,6 @@ static bool run_ocr(const struct invocation *invocation, ud_error *error) {
                                     .unit = "pages",
                                     .bar = true}};
     const bool ran =
-
         (run.documents = allocate_zeroed(run.count, sizeof *run.documents, "the files", error)) &&
         make_output_folder(options->output, error) && open_documents(&run, error) &&
         (run.pages_to_read == 0 || read_pages(&run, error));

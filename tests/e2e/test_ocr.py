@@ -247,6 +247,9 @@ def test_the_results_of_others_are_left_alone(ocr, tmp_path):
     (tmp_path / "b/a.png.md").write_text("mine")
     assert "--overwrite" in ocr("a.png", "--output", "b", status=1).stderr
     assert (tmp_path / "b/a.png.md").read_text() == "mine"
+    (tmp_path / "ocr/a.png.json").write_text("my labels")
+    assert "--overwrite" in ocr("a.png", "--format", "json", status=1).stderr
+    assert (tmp_path / "ocr/a.png.json").read_text() == "my labels"
 
 
 def test_a_result_that_cannot_be_written_is_not_finished(ocr, tmp_path):

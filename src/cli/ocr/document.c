@@ -92,13 +92,21 @@ static bool agree(const json_t *a, const json_t *b, const char *key) {
     return json_equal(json_object_get(a, key), json_object_get(b, key));
 }
 
+static const char *result_extension(const struct document *document) {
+    return strcmp(document->setup->options->format, "json") == 0 ? "json" : "md";
+}
+
 char *document_result_path(const struct document *document, bool whole) {
-    const struct ocr_options *options = document->setup->options;
-    char *name = string_printf("%s%s.%s", document->name, whole ? "" : ".partial",
-                               strcmp(options->format, "json") == 0 ? "json" : "md");
-    char *path = name ? path_join(options->output, name) : NULL;
+    char *name =
+        string_printf("%s%s.%s", document->name, whole ? "" : ".partial", result_extension(document));
+    char *path = name ? path_join(document->setup->options->output, name) : NULL;
     free(name);
     return path;
+}
+
+bool document_claim_result(const struct document *document, ud_error *error) {
+    FILE *file = fopen(document->claim_path, "wbe");
+    return (file && fclose(file) == 0) || FAIL_ERRNO(error, errno, "cannot write %s", document->claim_path);
 }
 
 static void take_entry(struct document *document, json_t *entry, bool result_exists) {
@@ -120,16 +128,14 @@ static void take_entry(struct document *document, json_t *entry, bool result_exi
 static bool resume(struct document *document, const json_t *entries, const char *result, ud_error *error) {
     const json_t *earlier = json_array_get(entries, 0), *own = document->journal.header;
     const bool same_contents = agree(earlier, own, "contents"), result_exists = file_exists(result);
-    if (earlier ? !same_contents && !agree(earlier, own, "path") : result_exists)
-        return FAIL(error, UD_ERR_INVALID, "%s is %s; give another --output, or --overwrite", result,
-                    earlier ? "taken by another file of this name" : "there already, but not from this file");
-    if (!same_contents || !agree(earlier, own, "settings")) {
-        document->journal.kept = 0;
-        return true;
-    }
-    for (size_t i = 1; i < json_array_size(entries); i++)
+    const bool is_another = earlier && !same_contents && !agree(earlier, own, "path");
+    if (!same_contents || !agree(earlier, own, "settings")) document->journal.kept = 0;
+    for (size_t i = 1; document->journal.kept && i < json_array_size(entries); i++)
         take_entry(document, json_array_get(entries, i), result_exists);
-    return true;
+    const bool may_write = !result_exists || (earlier && file_exists(document->claim_path));
+    return document->finished || (may_write && !is_another) ||
+           FAIL(error, UD_ERR_INVALID, "%s is %s; give another --output, or --overwrite", result,
+                is_another ? "taken by another file of this name" : "there already, but not from this file");
 }
 
 static bool read_journal(struct document *document, ud_error *error) {
@@ -150,17 +156,20 @@ bool document_open(struct document *document, const struct ocr_setup *setup, con
         return false;
     document->journal.path =
         string_printf("%s/" JOURNAL_FOLDER "/%s.jsonl", setup->options->output, document->name);
+    document->claim_path = string_printf("%s/" JOURNAL_FOLDER "/%s.%s.own", setup->options->output,
+                                         document->name, result_extension(document));
     document->pages = json_array();
     while (document->unread < document->page_count &&
            json_array_append_new(document->pages, json_null()) == 0)
         document->unread++;
-    if (!document->journal.path || document->unread < document->page_count)
+    if (!document->journal.path || !document->claim_path || document->unread < document->page_count)
         return FAIL_MEMORY(error, "a file");
     return setup->options->overwrite || read_journal(document, error);
 }
 
 void document_close(struct document *document) {
     free(document->real_path);
+    free(document->claim_path);
     journal_free(&document->journal);
     json_decref(document->pages);
     *document = (struct document){0};

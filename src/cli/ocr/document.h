@@ -4,6 +4,7 @@
  *     NAME.partial.md, NAME.partial.json    what there is, if some page is not
  *     NAME.files/                           figures, and the pages with their boxes drawn
  *     .updraft/NAME.jsonl                   the journal
+ *     .updraft/NAME.md.own, NAME.json.own   empty; says that the result of that name is this command's
  */
 #pragma once
 
@@ -16,7 +17,7 @@
 struct document {
     const struct ocr_setup *setup;
     const char *path, *name; /* as given, and its last part */
-    char *real_path;
+    char *real_path, *claim_path;
     bool is_pdf;
     struct journal journal;
 
@@ -40,6 +41,9 @@ bool document_keep_page(struct document *document, int number, json_t *page, ud_
 
 /* Where the result goes, as a new string, or NULL when out of memory. */
 char *document_result_path(const struct document *document, bool whole);
+
+/* Call before the whole result is written, so that later runs may replace it. */
+bool document_claim_result(const struct document *document, ud_error *error);
 
 /* Notes in the journal that the whole result has been written. */
 bool document_finish(struct document *document, ud_error *error);

@@ -193,7 +193,8 @@ bool result_write(struct document *document, char **path, bool *whole, ud_error 
         write_markdown(document, &out);
     buffer_append_byte(&out, '\n');
     *path = document_result_path(document, *whole);
-    const bool put = put_file(document, *path, &out, error);
+    const bool put =
+        (!*whole || document_claim_result(document, error)) && put_file(document, *path, &out, error);
     buffer_free(&out);
     if (put && *whole) remove_partial(document);
     return put && (!*whole || document_finish(document, error));
