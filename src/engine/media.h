@@ -40,7 +40,7 @@ bool media_add_pixels(ud_media *media, const struct image *image, const ud_image
                       ud_error *error);
 
 struct media_cost {
-    int64_t pixels, tokens; /* decoded, and to be encoded */
+    int64_t pixels, tokens, bytes; /* decoded, to be encoded, and kept */
 };
 
 struct media_cost media_cost(const ud_media *media);

@@ -203,14 +203,19 @@ bool attachments_pick(struct attachments *attachments, const json_t *body, const
         any_own |= own;
     }
     if (index > 0 && !any_own) return true;
-    if (attachments->media) {
-        attachments->spent.pixels += media_cost(attachments->media).pixels;
-        attachments->spent.tokens += media_cost(attachments->media).tokens;
-        ud_media_free(attachments->media);
-        attachments->media = NULL;
-    }
+    attachments_end_prompt(attachments);
     return add_all(attachments, body, MEDIA_IMAGE, values[MEDIA_IMAGE], error) &&
            add_all(attachments, body, MEDIA_VIDEO, values[MEDIA_VIDEO], error);
+}
+
+void attachments_end_prompt(struct attachments *attachments) {
+    if (!attachments->media) return;
+    const struct media_cost cost = media_cost(attachments->media);
+    attachments->spent.pixels += cost.pixels;
+    attachments->spent.tokens += cost.tokens;
+    attachments->spent.bytes += cost.bytes;
+    ud_media_free(attachments->media);
+    attachments->media = NULL;
 }
 
 bool attachments_expand(const ud_media *media, struct token_list *tokens, ud_error *error) {

@@ -27,5 +27,8 @@ bool attachments_add_part(struct attachments *attachments, const json_t *body, c
 bool attachments_pick(struct attachments *attachments, const json_t *body, const struct batch *batch,
                       size_t index, ud_error *error);
 
+/* Frees `media`, and adds its cost to `spent`. */
+void attachments_end_prompt(struct attachments *attachments);
+
 /* Replaces a prompt's tokens with those that the model reads. `media` may be NULL. */
 bool attachments_expand(const ud_media *media, struct token_list *tokens, ud_error *error);

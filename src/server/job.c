@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "server/attachments.h"
 #include "server/bounds.h"
+#include "server/image_queue.h"
 #include "server/relay.h"
 
 /* ---- Ids ---- */
@@ -42,6 +43,13 @@ static bool name_prompts(struct job *job, const struct batch *batch, json_t *rid
 
 const char *job_name(const struct job *job) {
     return job->id ? job->id : job->prompts[0].id;
+}
+
+void job_abort(struct job *job, const char *id) {
+    const bool whole = !id || (job->id && strcmp(job->id, id) == 0);
+    for (struct prompt *prompt = job->prompts; prompt < job->prompts + job->prompt_count; prompt++)
+        if (prompt->generation && (whole || strcmp(prompt->id, id) == 0))
+            ud_generation_abort(prompt->generation);
 }
 
 /* ---- Building and freeing ---- */
@@ -109,6 +117,7 @@ void job_free(struct job *job) {
     if (!job) return;
     /* The generations go first, since they wake the event. */
     for (size_t i = 0; i < job->prompt_count; i++) prompt_free(&job->prompts[i]);
+    if (job->pixel_bytes) image_queue_release(job->service->image_queue, job->pixel_bytes);
     if (job->wake) event_free(job->wake);
     field_store_free(&job->store);
     buffer_free(&job->envelope);
@@ -156,8 +165,7 @@ static bool count_in(struct job *job, const ud_request *request, ud_error *error
     return job->entry_count <= MAX_BATCH_ENTRIES ||
            FAIL(error, UD_ERR_INVALID,
                 "prompt logprobs, images, logit_bias and stop_token_ids come to over %d entries for all "
-                "prompts and "
-                "samples; split the request",
+                "prompts and samples; split the request",
                 MAX_BATCH_ENTRIES);
 }
 

@@ -61,6 +61,7 @@ struct job {
     bool is_batch;
     struct field_store store;
     struct event *wake;
+    int64_t pixel_bytes; /* that the image queue counts for it */
 
     /* Set by the route. */
     bool stream, cumulative;
@@ -86,6 +87,9 @@ bool job_submit(struct job *job, struct prompt *prompt, const ud_request *reques
 
 /* Says which prompt of a batch the error is about, and returns false. */
 bool job_blame(const struct job *job, size_t index, ud_error *error);
+
+/* Aborts the job or its prompt with this id, or the job if that is NULL. */
+void job_abort(struct job *job, const char *id);
 
 /* Aborts what still runs. On the loop only. */
 void job_free(struct job *job);

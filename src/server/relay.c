@@ -1,7 +1,5 @@
 #include "server/relay.h"
 
-#include <string.h>
-
 #include "base/clock.h"
 #include "server/bounds.h"
 #include "server/emit.h"
@@ -32,12 +30,7 @@ static bool claim_ids(json_t *in_flight, const struct job *job, ud_error *error)
 }
 
 void relay_abort(struct service *service, const char *id) {
-    for (struct job *job = LIST_FIRST(&service->jobs); job; job = LIST_NEXT(job, link)) {
-        bool whole = !id || (job->id && strcmp(job->id, id) == 0);
-        for (struct prompt *prompt = job->prompts; prompt < job->prompts + job->prompt_count; prompt++)
-            if (prompt->generation && (whole || strcmp(prompt->id, id) == 0))
-                ud_generation_abort(prompt->generation);
-    }
+    for (struct job *job = LIST_FIRST(&service->jobs); job; job = LIST_NEXT(job, link)) job_abort(job, id);
 }
 
 /* ---- Outputs ---- */

@@ -14,6 +14,7 @@
 #include <time.h>
 
 #include "base/utf8.h"
+#include "server/image_queue.h"
 #include "server/listener.h"
 #include "server/relay.h"
 #include "server/routes.h"
@@ -142,15 +143,17 @@ static void stop_serving(struct server *server) {
     http_free(server->http);
     server->http = NULL;
     workers_free(server->service.workers);
-    workers_free(server->service.image_workers);
-    server->service.workers = server->service.image_workers = NULL;
+    image_queue_free(server->service.image_queue);
+    server->service.workers = NULL;
+    server->service.image_queue = NULL;
 }
 
 bool server_run(struct server *server, ud_engine *engine, ud_error *error) {
     struct service *service = &server->service;
     service->engine = engine;
     service->workers = workers_new(service->base, error);
-    bool ok = service->workers && (service->image_workers = workers_new(service->base, error)) &&
+    bool ok = service->workers &&
+              (service->image_queue = image_queue_new(service->base, service->settings, error)) &&
               catch_signals(server, error);
     if (ok) {
         listener_announce(server->listener, service->settings->host, &service->logger);

@@ -16,10 +16,10 @@ struct service {
     int64_t start_time;                             /* Unix seconds */
     struct event_base *base;
     struct workers *workers;
-    struct workers *image_workers; /* apart, so that slow downloads hold up no request of text */
 
     /* For the loop's thread alone. */
-    TAILQ_HEAD(, errand) errands; /* requests that are with the workers, by arrival */
+    struct image_queue *image_queue;
+    TAILQ_HEAD(, errand) errands; /* requests that are with the workers or wait for them, by arrival */
     LIST_HEAD(, job) jobs;        /* those being relayed */
     json_t *ids_in_flight;        /* their ids, as the keys of an object */
     bool stopping;

@@ -4,9 +4,6 @@
 
 #include "base/thread.h"
 
-/* Enough that a few huge prompts leave room for the small ones. */
-enum { WORKER_COUNT = 4 };
-
 STAILQ_HEAD(task_queue, task);
 
 struct workers {

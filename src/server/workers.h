@@ -7,6 +7,9 @@
 
 #include "base/error.h"
 
+/* Enough that a few huge prompts leave room for the small ones. */
+enum { WORKER_COUNT = 4 };
+
 struct workers;
 
 struct task {

@@ -262,6 +262,8 @@ def test_a_bad_request_is_named(qwen, fields, complaint):
 def test_a_model_refuses_what_it_cannot_see(ocr, tmp_path):
     video = {"messages": [user({"type": "video", "video": FRAMES})]}
     assert refusal(ocr, CHAT, video) == "messages[0].content[0].video: the model takes images, but no video"
+    with_fps = image_request(OCR_IMAGE, ONE, images_config={"fps": 1})
+    assert "fps is for video" in refusal(ocr, "/generate", with_fps)
     with serve(tiny_model(tmp_path, None), *DUMMY) as server:
         assert "takes only text" in refusal(server, "/generate", {"input_ids": [1], "image_data": ONE})
         assert not server.call("/model_info")["has_image_understanding"]
@@ -299,10 +301,17 @@ def peak_kilobytes(server):
 def test_a_vast_or_corrupt_image_is_refused_before_memory_is_taken(qwen_folder):
     vast = png_file(9000, 9000, 1, 0, [bytes(1125)] * 9000)
     cut = png_file(8000, 8000, 1, 0, [bytes(1000)] * 8000)[:-100]
+    page = Image.new("L", (5000, 4000))
+    png = encode(page, compress_level=1)
+    assert png.count(b"IDAT") > 1
+    jpegs = [encode(page, "JPEG", progressive=progressive) for progressive in [False, True]]
+    damaged_late = [png[:-100], png[:-16] + bytes(4) + png[-12:], *(jpeg[:-100] for jpeg in jpegs)]
     with serve(qwen_folder) as server:
         before = peak_kilobytes(server)
         assert "67108864 pixels" in refusal(server, CHAT, {"messages": [user(picture(data_uri(vast)))]})
         assert "cut short" in refusal(server, CHAT, {"messages": [user(picture(data_uri(cut)))]})
+        for file in damaged_late:
+            assert "cannot decode" in refusal(server, CHAT, {"messages": [user(picture(data_uri(file)))]})
         assert peak_kilobytes(server) - before < 20_000
 
 

@@ -28,6 +28,8 @@ class Host(http.server.BaseHTTPRequestHandler):
             self.connection.recv(1)  # until the server hangs up
             self.server.left.append(self.path)
             return
+        if action == "late":
+            self.server.go_on.wait(60)
         self.send_response({"to": 302, "loop": 307, "missing": 404}.get(action, 200))
         if action in ("to", "loop"):
             self.send_header("Location", urllib.parse.unquote(rest) or self.path)
@@ -50,7 +52,7 @@ def mock_host(tls=None):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Host) as host:
         if tls:
             host.socket = tls.wrap_socket(host.socket, server_side=True)
-        host.asked, host.left = [], []
+        host.asked, host.left, host.go_on = [], [], threading.Event()
         host.url = f"{'https' if tls else 'http'}://127.0.0.1:{host.server_port}"
         threading.Thread(target=host.serve_forever, args=[0.01], daemon=True).start()
         yield host

@@ -28,7 +28,7 @@ struct ud_media {
         size_t items; /* images or videos */
         int64_t tokens;
     } lists[MEDIA_KINDS];
-    int64_t pixels;
+    int64_t pixels, bytes;
 };
 
 /* Lays a caller's options, which may be NULL, over the defaults. */

@@ -5,8 +5,7 @@
 #include "engine/media/internal.h"
 #include "engine/options.h"
 
-/* What Qwen's own tools take a list of frames to have been sampled at. */
-static const double USUAL_FPS = 2, MIN_FPS = 1e-3;
+static const double MIN_FPS = 1e-3;
 
 static bool read_count(const char *key, const json_t *value, int32_t *count, ud_error *error) {
     const double number = json_number_value(value);
@@ -54,8 +53,8 @@ bool image_options_resolve(ud_image_options *options, const ud_image_options *gi
     if (!options->min_pixels)
         options->min_pixels =
             MIN(defaults->min_pixels, options->max_pixels ? options->max_pixels : INT32_MAX);
-    if (options->fps == 0) options->fps = defaults->fps ? defaults->fps : USUAL_FPS;
-    return options->fps >= MIN_FPS ||
+    if (options->fps == 0) options->fps = defaults->fps;
+    return options->fps == 0 || options->fps >= MIN_FPS ||
            FAIL(error, UD_ERR_INVALID, "fps is %g, but must be %g or more", options->fps, MIN_FPS);
 }
 
@@ -66,6 +65,8 @@ static int64_t total_pixels(int32_t each, int frames, const struct vision_config
 
 bool image_options_plan(const ud_image_options *options, const struct vision_config *config, int width,
                         int height, int frames, struct picture_plan *plan, ud_error *error) {
+    if (options->fps != 0 && config->video_token < 0)
+        return FAIL(error, UD_ERR_INVALID, "fps is for video, which the model does not take");
     char mode[32] = "";
     for (size_t i = 0; options->image_mode && options->image_mode[i] && i + 1 < sizeof mode; i++)
         mode[i] = (char)tolower((unsigned char)options->image_mode[i]);

@@ -7,6 +7,9 @@
 #include "engine/media/internal.h"
 #include "image/decode.h"
 
+/* What Qwen's own tools take a list of frames to have been sampled at. */
+static const double USUAL_FPS = 2;
+
 bool media_is_taken(const ud_engine *engine) {
     return engine->config.vision.kind != VISION_NONE;
 }
@@ -40,8 +43,8 @@ void ud_media_free(ud_media *media) {
 }
 
 struct media_cost media_cost(const ud_media *media) {
-    return (struct media_cost){media->pixels,
-                               media->lists[MEDIA_IMAGE].tokens + media->lists[MEDIA_VIDEO].tokens};
+    return (struct media_cost){
+        media->pixels, media->lists[MEDIA_IMAGE].tokens + media->lists[MEDIA_VIDEO].tokens, media->bytes};
 }
 
 bool media_belongs_to(const ud_media *media, const struct request_defaults *defaults) {
@@ -82,9 +85,9 @@ static bool plan_addition(struct addition *addition, const ud_image_options *giv
         return false;
 
     const struct media_cost before = media_cost(addition->media);
-    addition->cost = (struct media_cost){(int64_t)width * height * frames,
-                                         (int64_t)addition->plan.token_count *
-                                             DIV_UP(frames, MAX(defaults->vision->frames, 1))};
+    addition->cost = (struct media_cost){.pixels = (int64_t)width * height * frames,
+                                         .tokens = (int64_t)addition->plan.token_count *
+                                                   DIV_UP(frames, MAX(defaults->vision->frames, 1))};
     if (before.tokens + addition->cost.tokens > engine->info.max_prompt_tokens)
         return FAIL(
             error, UD_ERR_INVALID,
@@ -96,7 +99,7 @@ static bool plan_addition(struct addition *addition, const ud_image_options *giv
                 (long long)MAX_MEDIA_PIXELS);
 }
 
-static bool add_piece(const struct addition *addition, const struct image *frames, int count,
+static bool add_piece(struct addition *addition, const struct image *frames, int count,
                       struct media_piece piece, ud_error *error) {
     struct media_list *list = &addition->media->lists[addition->kind];
     if (!ARRAY_RESERVE(list->pieces, list->capacity, list->count + 1)) return FAIL_MEMORY(error, "an image");
@@ -109,6 +112,7 @@ static bool add_piece(const struct addition *addition, const struct image *frame
         return false;
     }
     list->pieces[list->count++] = piece;
+    addition->cost.bytes += (int64_t)piece.shared->picture->bytes;
     return true;
 }
 
@@ -116,6 +120,7 @@ static bool finish_addition(const struct addition *addition) {
     addition->media->lists[addition->kind].items++;
     addition->media->lists[addition->kind].tokens += addition->cost.tokens;
     addition->media->pixels += addition->cost.pixels;
+    addition->media->bytes += addition->cost.bytes;
     return true;
 }
 
@@ -154,10 +159,10 @@ static bool decode_frame(const ud_media *media, const ud_file *frames, int index
     return decoded || FAIL_IN(error, "frame %d", index);
 }
 
-static bool add_frames(const struct addition *addition, const ud_file *frames, int count,
+static bool add_frames(struct addition *addition, const ud_file *frames, int count,
                        const struct image_file *first, ud_error *error) {
     const int step = addition->media->engine->defaults.vision->frames;
-    const double fps = addition->options.fps;
+    const double fps = addition->options.fps != 0 ? addition->options.fps : USUAL_FPS;
     bool added = true;
     for (int start = 0; added && start < count; start += step) {
         const int end = MIN(start + step, count);
