@@ -39,7 +39,7 @@ def ending(client):
 
 
 def fill_the_queue(server, stack):
-    """With --max-queued-requests 1 and no memory to spare. Of two requests one is refused, so the other waits."""
+    """With no memory to spare and a queue of one: once one of two requests is refused, the other waits."""
     clients = [stack.enter_context(post(server, "/generate", QUESTION)) for _ in range(2)]
     (refused,), _, _ = select.select(clients, [], [], 60)
     response = read_response(refused)
@@ -80,16 +80,19 @@ def test_the_server_stops_with_requests_waiting_for_memory(model):
 
 
 def test_an_abort_reaches_earlier_downloads_and_no_later_request(model):
-    with mock_host() as host, serve(model, "--allowed-media-domains", "127.0.0.1") as server:
-        with post(server, "/generate", FOR_EVER | {"image_data": f"{host.url}/late"}) as earlier:
-            wait_until(lambda: host.asked)
-            server.call("/abort_request", {"abort_all": True})
-            with post(server, "/generate", FOR_EVER | {"rid": "later"}) as later:
-                wait_for_load(server, running=1)
-                host.go_on.set()
-                assert ending(earlier) == "abort"
-                server.call("/generate", SHORT)
-                assert not select.select([later], [], [], 0)[0]
+    with (
+        mock_host() as host,
+        serve(model, "--allowed-media-domains", "127.0.0.1") as server,
+        post(server, "/generate", FOR_EVER | {"image_data": f"{host.url}/late"}) as earlier,
+    ):
+        wait_until(lambda: host.asked)
+        server.call("/abort_request", {"abort_all": True})
+        with post(server, "/generate", FOR_EVER) as later:
+            wait_for_load(server, running=1)
+            host.go_on.set()
+            assert ending(earlier) == "abort"
+            server.call("/generate", SHORT)
+            assert not select.select([later], [], [], 0)[0]
 
 
 def test_a_body_of_many_values_is_read_again_for_its_images(model):
