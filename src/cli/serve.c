@@ -1,3 +1,7 @@
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli/command.h"
@@ -6,9 +10,19 @@
 
 enum { SECONDS_TO_STOP = 20 };
 
+static char last_words[sizeof(ud_error) + sizeof "updraft: \n"];
+
+static void leave_at_once(int signal_number) {
+    (void)signal_number;
+    const ssize_t written = write(STDERR_FILENO, last_words, strlen(last_words));
+    (void)written;
+    _exit(EXIT_FAILURE);
+}
+
 /* The alarm ends a process whose own rank is the one that hangs. */
 static void stop_for_good(void *server, const ud_error *reason) {
-    (void)reason;
+    snprintf(last_words, sizeof last_words, "updraft: %s\n", reason->message);
+    signal(SIGALRM, leave_at_once);
     alarm(SECONDS_TO_STOP);
     server_stop(server);
 }

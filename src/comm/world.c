@@ -7,6 +7,7 @@
 #include "comm/internal.h"
 
 static const double SECONDS_TO_TELL = 0.5, SECONDS_TO_CLOSE = 30;
+enum { LAST_POLLS = 256 };
 
 /* ---- Verdicts. The functions of this part need the world's mutex, and pass over what fails. ---- */
 
@@ -86,7 +87,11 @@ void world_fail(struct comm_world *world, const ud_error *reason) {
     fail_for(world, reason, true);
 }
 
+/* A rank may have left its reason before it ended. If nobody has polled since, one poll does not reach it. */
 void world_lose(struct comm_world *world, const ud_error *reason) {
+    pthread_mutex_lock(&world->mutex);
+    for (int i = 0; i < LAST_POLLS && !atomic_load(&world->failed) && !reason_heard(world); i++) continue;
+    pthread_mutex_unlock(&world->mutex);
     fail_for(world, reason, false);
 }
 

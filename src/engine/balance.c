@@ -72,11 +72,12 @@ static int64_t cost_of(enum balance_method method, const struct burden *burden, 
 
 /* Ties go in turn. */
 int balance_choose(const struct balance *balance, const struct burden *burdens, const struct prefix *prompt) {
-    int matched[MAX_RANKS] = {0}, best = 0;
+    int matched[MAX_RANKS] = {0}, best = balance->turn;
     int64_t least = INT64_MAX;
     find_matches(balance, prompt, matched);
     for (int i = 0; i < balance->ranks; i++) {
         const int rank = (balance->turn + i) % balance->ranks;
+        if (burdens[rank].full) continue;
         const int64_t cost = cost_of(balance->method, &burdens[rank], matched[rank]);
         if (cost < least) best = rank;
         least = MIN(least, cost);

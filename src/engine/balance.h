@@ -13,6 +13,7 @@ enum balance_method { BALANCE_AFFINITY, BALANCE_ROUND_ROBIN, BALANCE_REQUESTS, B
 struct burden {
     int samples;                         /* running or waiting */
     int64_t used_tokens, waiting_tokens; /* in its pool, and in the prompts that wait */
+    bool full;                           /* its queue would refuse a request */
 };
 
 struct balance {
@@ -28,7 +29,7 @@ enum balance_method balance_method_of(const char *name, bool share_prefixes);
 bool balance_init(struct balance *balance, enum balance_method method, int ranks, int64_t pool_tokens,
                   struct arena *arena, ud_error *error);
 
-/* There is a burden for each rank. */
+/* There is a burden for each rank. A full one is chosen only if all are. */
 int balance_choose(const struct balance *balance, const struct burden *burdens, const struct prefix *prompt);
 
 /* Notes that a rank has taken a request, whoever chose it. */

@@ -29,8 +29,9 @@ static int choose_dp_rank(struct fleet *fleet, const struct prefix *prompt) {
     if (dp_ranks(fleet) == 1) return 0;
     for (int rank = 0; rank < dp_ranks(fleet); rank++) {
         const struct engine_load load = fleet_load_of(fleet, rank);
+        const bool full = loop_queue_is_full(fleet->loops[rank / fleet->parts], rank % fleet->parts);
         fleet->burdens[rank] =
-            (struct burden){load.running + load.waiting, load.used_tokens, load.waiting_tokens};
+            (struct burden){load.running + load.waiting, load.used_tokens, load.waiting_tokens, full};
     }
     return balance_choose(&fleet->balance, fleet->burdens, prompt);
 }

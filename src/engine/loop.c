@@ -94,13 +94,37 @@ struct news {
     bool stopping;
 };
 
+/* Call with the lock held. */
+static void post_failure(struct loop *loop, const ud_error *error) {
+    if (loop->failure.status == UD_OK) loop->failure = *error;
+    loop->inbox.failure = &loop->failure;
+}
+
+/* Call with the lock held. A step that outlasts its limit is news too. */
+static void doze(struct loop *loop) {
+    const double limit = loop->options.step_limit;
+    if (!limit || loop->finished == loop->queued || loop->failure.status != UD_OK) {
+        pthread_cond_wait(&loop->engine_wake, &loop->mutex);
+        return;
+    }
+    const double now = clock_seconds(), deadline = (loop->step_start ? loop->step_start : now) + limit;
+    if (now < deadline) {
+        condition_wait_until(&loop->engine_wake, &loop->mutex, deadline);
+        return;
+    }
+    ud_error error;
+    error_set(&error, UD_ERR_DEVICE,
+              "rank 0 has been in one step for %g s, which is all that --watchdog-timeout allows", limit);
+    post_failure(loop, &error);
+}
+
 /* Arrivals move into the published load at the moment they leave the inbox, so no count ever misses them. */
 static void await_news(struct loop *loop, struct news *news) {
     struct inbox *inbox = &loop->inbox;
     pthread_mutex_lock(&loop->mutex);
     while (TAILQ_EMPTY(&inbox->arrivals) && !inbox->aborts && !inbox->flush && !inbox->failure &&
            loop->finished == loop->delivered && loop->stopping == news->stopping)
-        pthread_cond_wait(&loop->engine_wake, &loop->mutex);
+        doze(loop);
     *news = (struct news){*inbox, loop->finished, loop->stopping};
     TAILQ_INIT(&news->inbox.arrivals);
     TAILQ_CONCAT(&news->inbox.arrivals, &inbox->arrivals, link);
@@ -252,7 +276,7 @@ struct loop *loop_start(const struct loop_options *options, ud_error *error) {
     loop->options = *options;
     loop->depth = MAX(options->scheduler.stages, options->overlap ? 2 : 1);
     pthread_mutex_init(&loop->mutex, NULL);
-    pthread_cond_init(&loop->engine_wake, NULL);
+    condition_init(&loop->engine_wake);
     pthread_cond_init(&loop->runner_wake, NULL);
     TAILQ_INIT(&loop->inbox.arrivals);
 
@@ -297,6 +321,13 @@ static bool queue_is_full(const struct loop *loop, const struct part *part) {
            load->waiting + part->arrivals - places >= loop->options.max_queued;
 }
 
+bool loop_queue_is_full(struct loop *loop, int part) {
+    pthread_mutex_lock(&loop->mutex);
+    const bool full = queue_is_full(loop, &loop->parts[part]);
+    pthread_mutex_unlock(&loop->mutex);
+    return full;
+}
+
 bool loop_submit(struct loop *loop, ud_generation *generation, ud_error *error) {
     const ud_request *request = &generation->request.fields;
     struct part *part = &loop->parts[generation->part];
@@ -336,8 +367,7 @@ void loop_flush_cache(struct loop *loop) {
 
 void loop_fail(struct loop *loop, const ud_error *error) {
     pthread_mutex_lock(&loop->mutex);
-    if (loop->failure.status == UD_OK) loop->failure = *error;
-    loop->inbox.failure = &loop->failure;
+    post_failure(loop, error);
     pthread_cond_signal(&loop->engine_wake);
     pthread_mutex_unlock(&loop->mutex);
 }

@@ -29,6 +29,7 @@ struct loop_options {
     struct encoding_options encoding;
     struct comm_world *world; /* that a fault is to end, and whose watcher reports it; NULL with one rank */
     const struct logger *logger;
+    double step_limit;  /* seconds after which a step is a fault; 0: no limit */
     int64_t max_queued; /* -1: no limit */
     bool overlap;
     bool audit;          /* check the KV pool's books after every step */
@@ -44,6 +45,7 @@ void loop_stop(struct loop *loop);
 bool loop_submit(struct loop *loop, ud_generation *generation, ud_error *error);
 void loop_abort(struct loop *loop, ud_generation *generation);
 struct engine_load loop_load(struct loop *loop, int part);
+bool loop_queue_is_full(struct loop *loop, int part);
 
 /* Forgets the cached prefixes, and what drafts have learned of their text, before any later arrival. */
 void loop_flush_cache(struct loop *loop);

@@ -1,5 +1,6 @@
 """A server over ranks: at rest, when it is told to stop, and when a rank is lost."""
 
+import contextlib
 import json
 import os
 import pathlib
@@ -149,7 +150,10 @@ def test_ctrl_c_while_waiting_for_a_host(launch, model):
 
 def ports_of(pid):
     """Those on which a process listens."""
-    sockets = {os.readlink(link) for link in pathlib.Path(f"/proc/{pid}/fd").iterdir()}
+    sockets = set()
+    for link in pathlib.Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # closed meanwhile
+            sockets.add(os.readlink(link))
     rows = [line.split() for line in pathlib.Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:]]
     return [int(row[1][-4:], 16) for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
 

@@ -1,6 +1,7 @@
 /* Engines over ranks, which here are threads: what they agree on, how they fail, and who gets which request.
  * This file stands in for the list of back ends, and gives each rank a CPU that it can tamper with. */
 #include "device/cpu/cpu.h"
+#include "engine/ranks/layout.h"
 #include "sample/sampler.h"
 #include "unit/tiny_engine.h"
 
@@ -15,6 +16,7 @@ static struct card {
     /* What a test asks for. */
     size_t free_memory;
     _Atomic ud_status next_read; /* fails with this */
+    atomic_bool hangs;           /* in a read, for as long as this is set */
     bool is_missing, picks, draws;
 
     struct device *_Atomic device;
@@ -33,6 +35,7 @@ static struct card *card_of(const struct device *device) {
 static bool read_rows(struct device *device, const struct device_buffer *buffer, int rows, float *values,
                       ud_error *error) {
     struct card *card = card_of(device);
+    while (card->hangs) usleep(1000);
     const ud_status status = atomic_exchange(&card->next_read, UD_OK);
     return status == UD_OK ? card->cpu->read_rows(device, buffer, rows, values, error)
                            : FAIL(error, status, "the card is unwell");
@@ -250,17 +253,38 @@ static void note_pool(ud_engine *engine, void *context) {
     *(int64_t *)context = engine_info(engine)->max_total_tokens;
 }
 
-/* Threads of one process have one host's memory between them. */
+/* Threads of one process have one host's memory between them. The second rank also needs a window. */
 static void the_pool_is_that_of_the_rank_with_least_memory(void **state) {
     int64_t alone, roomy, tight;
     cards[0].free_memory = 8 << 20;
     tiny_engine_use(*state, "threads=1", note_pool, &alone);
     cards[0].free_memory = cards[1].free_memory = 1 << 30;
     tiny_engine_use(*state, "dp-size=2", note_pool, &roomy);
-    cards[1].free_memory = 16 << 20;
+    cards[1].free_memory = 2 * ((8 << 20) + sizeof(float[LOGIT_SLICE_ROWS][TINY_VOCAB]));
     tiny_engine_use(*state, "dp-size=2", note_pool, &tight);
     assert_int_equal(tight, alone);
     assert_true(roomy > tight);
+}
+
+static void the_first_rank_leaves_room_for_the_logits_of_every_replica(void **state) {
+    int64_t pools[2];
+    for (int i = 0; i < 2; i++) {
+        const size_t replicas = i ? 4 : 2;
+        cards[0].free_memory = replicas * (8 << 20);
+        tiny_engine_use(*state, i ? "dp-size=4" : "dp-size=2", note_pool, &pools[i]);
+    }
+    assert_true(pools[1] < pools[0]);
+}
+
+static void a_window_of_logits_fits_one_message(void **state) {
+    ud_options *options = tiny_options(*state, "pp-size=2 tp-size=32 attn-dp-size=32");
+    const struct rank_place place = parallel_place(&options->settings, 0);
+    const struct rank_layout layout =
+        rank_layout_of(&place, (struct step_bounds){.sequences = 256, .rows = 4096},
+                       &(struct model_facts){.logit_count = 151936});
+    assert_true(layout.window_rows > LOGIT_SLICE_ROWS && layout.window_rows % LOGIT_SLICE_ROWS == 0);
+    assert_true(window_bytes(&layout) <= INT32_MAX);
+    ud_options_free(options);
 }
 
 /* ---- Failing ---- */
@@ -339,6 +363,19 @@ static void a_lost_rank_faults_every_replica_and_ends_the_others(void **state) {
     }
 }
 
+static void hang_the_first_card(ud_engine *engine, void *context) {
+    (void)context;
+    cards[0].hangs = true;
+    assert_fails(engine, 0, "rank 0 has been in one step for 0.2 s");
+    cards[0].hangs = false;
+}
+
+static void a_replica_that_no_other_rank_waits_for_has_a_watchdog_too(void **state) {
+    struct tiny_ranks ranks = {.body = hang_the_first_card};
+    tiny_ranks_run(&ranks, *state, "dp-size=2 watchdog-timeout=0.2");
+    assert_contains(ranks.errors[1].message, "--watchdog-timeout");
+}
+
 /* ---- Dp ranks ---- */
 
 static size_t cached_tokens_of(ud_engine *engine, ud_request request) {
@@ -415,6 +452,28 @@ static void each_method_spreads_requests_by_its_own_measure(void **state) {
     }
 }
 
+/* The prompts are alike and long, so affinity would send the second to where the first waits. */
+static void fill_the_queues(ud_engine *engine, void *context) {
+    const ud_request request = request_of(0, 480, 1);
+    ud_generation *generations[3];
+    ud_error error;
+    struct brake brake;
+    (void)context;
+    brake_apply(&brake, engine, request);
+    for (int i = 0; i < 3; i++) generations[i] = ud_generate(engine, &request, &error);
+    brake_free(&brake);
+    for (int i = 0; i < 3; i++) {
+        assert_int_equal(generations[i] != NULL, i < 2);
+        ud_generation_free(generations[i]);
+    }
+    assert_int_equal(error.status, UD_ERR_BUSY);
+}
+
+static void a_request_is_refused_only_when_every_queue_is_full(void **state) {
+    tiny_engine_use(*state, "tp-size=2 attn-dp-size=2 max-running-requests=2 max-queued-requests=0",
+                    fill_the_queues, NULL);
+}
+
 static int write_model(void **state) {
     *state = tiny_model_new("\"architectures\": [\"Qwen2MoeForCausalLM\"], \"num_experts\": 5, "
                             "\"num_experts_per_tok\": 2, \"moe_intermediate_size\": 21, "
@@ -438,10 +497,14 @@ int main(void) {
         TEST(a_rank_that_cannot_open_gives_all_its_reason),
         TEST(hosts_with_different_flags_are_refused),
         TEST(the_pool_is_that_of_the_rank_with_least_memory),
+        TEST(the_first_rank_leaves_room_for_the_logits_of_every_replica),
+        TEST(a_window_of_logits_fits_one_message),
         TEST(a_step_that_fails_on_any_rank_fails_its_requests_alone),
         TEST(a_lost_rank_faults_every_replica_and_ends_the_others),
+        TEST(a_replica_that_no_other_rank_waits_for_has_a_watchdog_too),
         TEST(a_conversation_returns_to_the_rank_that_has_its_start),
         TEST(each_method_spreads_requests_by_its_own_measure),
+        TEST(a_request_is_refused_only_when_every_queue_is_full),
     };
     return cmocka_run_group_tests(tests, write_model, remove_model);
 }

@@ -86,28 +86,14 @@ bool joining_agree_on_sizes(ud_engine *engine, ud_error *error) {
 }
 
 static bool agree_on_layout(ud_engine *engine, ud_error *error) {
-    const struct model_facts *facts = model_facts(engine->model);
-    const struct step_bounds bounds = engine->sizes.bounds;
     const struct device_ops *ops = fallback_device(engine->fallback)->ops;
-    const int stages = ranks_along(engine, AXIS_STAGE), parts = ranks_along(engine, AXIS_ATTENTION_DATA);
-    const int heads = comm_place(engine->world)->own_lm_head ? parts : 1;
     const bool picks = may_chain(engine) && ops->new_picks;
     int64_t can[] = {picks, picks && ops->draw_tokens};
     if (!comm_minimum(comm_along(engine->world, AXIS_WORLD), can, COUNT_OF(can), error)) return false;
-
-    /* A window holds a whole step of decodes if another stage or head would otherwise have to wait. */
-    const int window_rows = stages * heads > 1 ? DIV_UP(bounds.sequences, stages) * (parts / heads) + 1 : 1;
-    engine->layout = (struct rank_layout){
-        .stages = stages,
-        .stage_ranks = ranks_along(engine, AXIS_TENSOR),
-        .heads = heads,
-        .format = {bounds.page_size, parts, facts->feature_width},
-        .bounds = bounds,
-        .logit_counts = {facts->logit_count, facts->draft ? facts->draft->logit_count : 0},
-        .window_rows = ROUND_UP(window_rows, LOGIT_SLICE_ROWS),
-        .chains_picks = can[0],
-        .chains_draws = can[1],
-    };
+    engine->layout =
+        rank_layout_of(comm_place(engine->world), engine->sizes.bounds, model_facts(engine->model));
+    engine->layout.chains_picks = can[0];
+    engine->layout.chains_draws = can[1];
     return true;
 }
 

@@ -34,6 +34,7 @@ static bool open_device(ud_engine *engine, ud_error *error) {
     if (!engine->pool || !(engine->device = device_open(&options, error))) return false;
     const size_t host_memory =
         strcmp(engine->device->name, "cpu") == 0 ? engine->device->free_memory : machine_free_memory("");
+    engine->sizes.rank = comm_place(engine->world)->along[AXIS_WORLD].index;
     engine->sizes.memory_of_others =
         (size_t)((1 - comm_host_share(engine->world)->memory) * (double)host_memory);
     if (is_first_rank(engine)) warn_of_missing_card(engine);

@@ -30,6 +30,7 @@ static bool start_loop(ud_engine *engine, int number, ud_error *error) {
     const struct sizes *sizes = &engine->sizes;
     const struct replica *replica = &engine->replicas[number];
     struct fleet *fleet = engine->fleet;
+    const bool has_ranks = ranks_along(engine, AXIS_WORLD) > 1;
     const struct runner_options runner = {
         .model = replica->models[TARGET],
         .pool = replica->pool,
@@ -54,8 +55,10 @@ static bool start_loop(ud_engine *engine, int number, ud_error *error) {
         .bounds = runner.bounds,
         .runner = runner_new(&runner, &engine->arena, error),
         .encoding = encoding_options_of(engine),
-        .world = ranks_along(engine, AXIS_WORLD) > 1 ? engine->world : NULL,
+        .world = has_ranks ? engine->world : NULL,
         .logger = &engine->logger,
+        /* No other rank waits for a replica that is rank 0 alone, and so none would notice it hang. */
+        .step_limit = has_ranks && !replica->crew ? settings->watchdog_timeout : 0,
         .max_queued = settings->max_queued_requests,
         .overlap = !settings->disable_overlap_schedule,
         .audit = settings->audit_kv_pool,

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/machine.h"
+#include "engine/ranks/layout.h"
 #include "engine/runner.h"
 #include "settings/parallel.h"
 #include "settings/speculation.h"
@@ -135,6 +136,20 @@ static double count_bytes(struct sizes *sizes, const struct model_facts *facts, 
     return activation_bytes;
 }
 
+/* Logits and samplers, in the host's memory. Another rank draws tokens and fills a window. Rank 0 has a
+ * runner for each replica and a window for each head that is elsewhere, and draws for its own head. */
+static double count_logit_bytes(const struct rank_place *place, const struct rank_layout *layout,
+                                int threads) {
+    const int vocab_size = layout->logit_counts[TARGET], replicas = place->along[AXIS_REPLICA].size;
+    const double drawing = (double)runner_fixed_bytes(vocab_size, threads),
+                 window = (double)window_bytes(layout);
+    if (place->along[AXIS_WORLD].index > 0) return drawing + window;
+    const bool has_head = layout->stages == 1, has_crew = place->along[AXIS_IN_REPLICA].size > 1;
+    return (has_head && has_crew ? 2 : 1) * drawing +
+           (replicas - 1) * (double)runner_fixed_bytes(vocab_size, 1) +
+           (replicas * layout->heads - has_head) * window;
+}
+
 /* As in SGLang, the attention groups share out the chunk and the running requests that flags give. */
 static void choose_step(struct sizes *sizes, const struct settings *settings, int parts,
                         const struct device *device) {
@@ -168,7 +183,8 @@ bool sizes_choose(struct sizes *sizes, const struct settings *settings, const st
                  "--context-length %d is beyond the model's own %d; expect poor replies there",
                  sizes->context_length, config->context_length);
 
-    const int parts = parallel_place(settings, 0).along[AXIS_ATTENTION_DATA].size;
+    const struct rank_place place = parallel_place(settings, sizes->rank);
+    const int parts = place.along[AXIS_ATTENTION_DATA].size;
     choose_step(sizes, settings, parts, device);
     sizes->kv.page_size =
         ROUND_UP(sizes->kv.page_size, device->page_multiple); /* the CPU may hold the cache */
@@ -176,8 +192,9 @@ bool sizes_choose(struct sizes *sizes, const struct settings *settings, const st
 
     const double activation_bytes = count_bytes(sizes, facts, device);
     if (memory->accelerator) sizes->weight_bytes = memory->accelerator_bytes + memory->host_bytes;
-    if (!choose_pool(sizes, settings, memory, activation_bytes,
-                     (double)runner_fixed_bytes(config->vocab_size, threads), error))
+    const struct rank_layout layout = rank_layout_of(&place, sizes->bounds, facts);
+    if (!choose_pool(sizes, settings, memory, activation_bytes, count_logit_bytes(&place, &layout, threads),
+                     error))
         return false;
     /* The slots of all groups' pools are numbered as one run. */
     sizes_lower(sizes, MIN(sizes->pages, MAX_POOL_TOKENS / parts / sizes->kv.page_size), sizes->prefill_rows);

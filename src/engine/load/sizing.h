@@ -8,6 +8,7 @@
 
 /* All are those of one attention group. */
 struct sizes {
+    int rank;                /* in the world */
     size_t memory_of_others; /* of the host's free memory, what is left to its other ranks */
     int context_length;
     struct kv_layout kv;
@@ -23,8 +24,8 @@ struct sizes {
 bool sizes_choose_types(struct kv_layout *layout, const struct settings *settings,
                         const struct model_facts *facts, struct device *device, ud_error *error);
 
-/* The rest, once `kv` and `memory_of_others` are set. Fails, before any weight is read, if the model cannot
- * fit. */
+/* The rest, once `rank`, `kv` and `memory_of_others` are set. Fails, before any weight is read, if the model
+ * cannot fit. */
 bool sizes_choose(struct sizes *sizes, const struct settings *settings, const struct model_config *config,
                   const struct model_facts *facts, const struct fallback *fallback, int threads,
                   ud_error *error);

@@ -27,6 +27,10 @@ struct rank_layout {
     bool chains_picks, chains_draws;
 };
 
+/* All but what the ranks must agree on: whether they chain. */
+struct rank_layout rank_layout_of(const struct rank_place *place, struct step_bounds bounds,
+                                  const struct model_facts *facts);
+
 /* `rank` counts within the replica. */
 static inline int channel_member(int replica, int rank) {
     return rank + (replica > 0);
@@ -36,9 +40,12 @@ static inline int head_leader(const struct rank_layout *layout, int head) {
     return (layout->stages - 1) * layout->stage_ranks + head * (layout->stage_ranks / layout->heads);
 }
 
+static inline size_t logits_row_bytes(const struct rank_layout *layout) {
+    return MAX(layout->logit_counts[TARGET], layout->logit_counts[DRAFT]) * sizeof(float);
+}
+
 /* Enough for a window of either model's logits, and for all of a pass's tokens. */
 static inline size_t window_bytes(const struct rank_layout *layout) {
-    const size_t logits = MAX(layout->logit_counts[TARGET], layout->logit_counts[DRAFT]);
-    return MAX(layout->window_rows * logits * sizeof(float),
+    return MAX(layout->window_rows * logits_row_bytes(layout),
                (size_t)layout->format.parts * layout->bounds.rows * sizeof(int32_t));
 }
