@@ -49,9 +49,8 @@ struct vision_ops {
     void (*layer_norm)(struct device *device, int rows, const struct layer_norm_op *op);
     /* In place. */
     void (*gelu)(struct device *device, int rows, enum gelu_kind kind, struct device_buffer *buffer);
-    /* RoPE in place, on the whole of each query and key in rows as above, pairing value i with i + head_size
-     * /
-     * 2. A row of `angles`, a precise buffer, has head_size / 2 cosines and then as many sines. */
+    /* RoPE in place, on the whole of each query and key in rows as above, pairing the two halves of a head.
+     * A row of `angles`, a precise buffer, has a cosine for each pair and then as many sines. */
     void (*rotate_patches)(struct device *device, int rows, int heads, const struct device_buffer *angles,
                            struct device_buffer *qkv);
     /* out[first + i] = in[i], between two buffers of one width. The other rows of `out` stay. */

@@ -1,6 +1,5 @@
-/* The encoders of one replica, as rank 0's runner drives them. There is one, on the replica's first rank, or
- * with
- * --mm-enable-dp-encoder one on each rank of its first stage. Each has a whole view to itself, so ranks
+/* The encoders of one replica, as rank 0's runner drives them. The replica's first rank has one, and with
+ * --mm-enable-dp-encoder so has each rank of its first stage. An encoder has a whole view to itself, so ranks
  * change no bit.
  *
  *     rank 0 --> a command that says `encodes`, the slice, and with a view's first slice its pixels
