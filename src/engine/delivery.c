@@ -113,12 +113,13 @@ static void deliver_token(struct scheduler *scheduler, struct sequence *sequence
 static bool explain_no_token(const struct step_output *output, const struct sequence *sequence,
                              ud_error *error) {
     const ud_request *request = sequence_request(sequence);
-    const bool adjusted =
-        output_draws(output, sequence) &&
-        (request->logit_bias_count > 0 || request->min_new_tokens > 0 || request->repetition_penalty != 1);
+    const bool adjusted = output_draws(output, sequence) &&
+                          (request->logit_bias_count > 0 || request->min_new_tokens > 0 ||
+                           request->repetition_penalty != 1 || request->no_repeat_ngram_size > 0);
     return FAIL(error, adjusted ? UD_ERR_INVALID : UD_ERR_INTERNAL,
                 "no token is possible after position %d: the logits are not finite%s", output->index,
-                adjusted ? ", or all are masked; check logit_bias, repetition_penalty and min_new_tokens"
+                adjusted ? ", or all are masked; check logit_bias, repetition_penalty, min_new_tokens and "
+                           "no_repeat_ngram_size"
                          : "; check the model's weights");
 }
 

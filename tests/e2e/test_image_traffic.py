@@ -14,6 +14,7 @@ from serving import (
     SHORT,
     post,
     read_response,
+    refusal,
     wait_for_load,
     wait_until,
 )
@@ -98,3 +99,24 @@ def test_an_abort_reaches_earlier_downloads_and_no_later_request(model):
 def test_a_body_of_many_values_is_read_again_for_its_images(model):
     with serve(model) as server:
         assert answer(server, QUESTION | {"padding": [[]] * 2000}) == answer(server, QUESTION)
+
+
+def test_a_higher_priority_passes_many_images(model):
+    flags = ["--enable-priority-scheduling", "--max-running-requests", 1]
+    with serve(model, *flags) as server, contextlib.ExitStack() as stack:
+        first = stack.enter_context(post(server, "/generate", FOR_EVER))
+        wait_for_load(server, running=1)
+        for _ in range(10):
+            stack.enter_context(post(server, "/generate", FOR_EVER))
+        wait_for_load(server, running=1, waiting=10)
+        urgent = stack.enter_context(post(server, "/generate", QUESTION | {"priority": 1}))
+        wait_for_load(server, running=1, waiting=11)
+        first.close()
+        assert ending(urgent) == "length"
+
+
+def test_a_no_repeat_rule_that_bans_every_token_is_the_clients_fault(model):
+    rule = {"no_repeat_ngram_size": 1, "no_repeat_window_size": 9999, "no_repeat_whitelist_token_ids": []}
+    body = {"text": "a", "sampling_params": ENDLESS | rule}
+    with serve(model) as server:
+        assert "no_repeat_ngram_size" in refusal(server, "/generate", body)

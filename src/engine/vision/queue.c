@@ -88,22 +88,39 @@ static bool want_features(struct encoding_queue *queue, const struct scheduler *
     return true;
 }
 
+static bool awaits_pictures(const struct sequence *sequence) {
+    const ud_generation *generation = sequence->generation;
+    return generation->request.prompt.picture_count && (sequence->sample == 0 || generation->prompt_computed);
+}
+
 /* Returns false if it ended a request, which changes the list. */
-static bool look_ahead(struct encoding_queue *queue, struct scheduler *scheduler) {
+static bool want_earliest(struct encoding_queue *queue, struct scheduler *scheduler, int32_t least_priority) {
     int left = LOOKAHEAD * queue->options.encoders;
     for (const struct sequence *sequence = TAILQ_FIRST(&scheduler->waiting); sequence && left > 0;
          sequence = TAILQ_NEXT(sequence, link)) {
         ud_generation *generation = sequence->generation;
         ud_error error;
-        if (!generation->request.prompt.picture_count ||
-            (sequence->sample > 0 && !generation->prompt_computed))
-            continue;
+        if (!awaits_pictures(sequence) || sequence_request(sequence)->priority < least_priority) continue;
         left--;
         if (want_features(queue, scheduler, sequence, &error)) continue;
         deliver_error(scheduler, generation, &error);
         return false;
     }
     return true;
+}
+
+static int32_t highest_priority(const struct scheduler *scheduler) {
+    int32_t highest = INT32_MIN;
+    for (const struct sequence *sequence = TAILQ_FIRST(&scheduler->waiting); sequence;
+         sequence = TAILQ_NEXT(sequence, link))
+        if (awaits_pictures(sequence)) highest = MAX(highest, sequence_request(sequence)->priority);
+    return highest;
+}
+
+static bool look_ahead(struct encoding_queue *queue, struct scheduler *scheduler) {
+    return (scheduler->options.policy != POLICY_PRIORITY ||
+            want_earliest(queue, scheduler, highest_priority(scheduler))) &&
+           want_earliest(queue, scheduler, INT32_MIN);
 }
 
 void encoding_queue_plan(struct encoding_queue *queue, struct scheduler *schedulers, int parts,
