@@ -49,7 +49,7 @@ struct comm_world {
 
     pthread_mutex_t watch_mutex; /* guards what follows */
     struct comm_watcher *watchers;
-    bool watchers_told;
+    ud_error told; /* UD_OK until they have been */
 };
 
 struct comm_request {

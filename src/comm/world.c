@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "comm/internal.h"
 
-static const double SECONDS_TO_TELL = 0.5, SECONDS_TO_CLOSE = 30;
+static const double SECONDS_TO_TELL = 0.5, SECONDS_TO_LOCK = 5, SECONDS_TO_CLOSE = 30;
 enum { LAST_POLLS = 256 };
 
 /* ---- Verdicts. The functions of this part need the world's mutex, and pass over what fails. ---- */
@@ -56,11 +56,13 @@ static void spread_failure(struct comm_world *world) {
 
 /* ---- Failure ---- */
 
-static void tell_watchers(struct comm_world *world) {
+static void tell_watchers(struct comm_world *world, const ud_error *reason) {
     pthread_mutex_lock(&world->watch_mutex);
-    world->watchers_told = true;
-    for (const struct comm_watcher *watcher = world->watchers; watcher; watcher = watcher->next)
-        watcher->notice(watcher->context, &world->reason);
+    if (world->told.status == UD_OK) {
+        world->told = *reason;
+        for (const struct comm_watcher *watcher = world->watchers; watcher; watcher = watcher->next)
+            watcher->notice(watcher->context, &world->told);
+    }
     pthread_mutex_unlock(&world->watch_mutex);
 }
 
@@ -80,16 +82,23 @@ static void fail_for(struct comm_world *world, const ud_error *own_reason, bool 
     pthread_mutex_unlock(&world->mutex);
     if (!reason) return;
     if (world->transport) rank_wake(world, world_rank_of(world));
-    tell_watchers(world);
+    tell_watchers(world, &world->reason);
 }
 
 void world_fail(struct comm_world *world, const ud_error *reason) {
     fail_for(world, reason, true);
 }
 
+/* A thread that hangs in MPI keeps the mutex for good. The watchers must hear even so, to end the process. */
+static void lock_or_tell(struct comm_world *world, const ud_error *reason) {
+    const double deadline = clock_seconds() + MIN(world->watchdog_seconds, SECONDS_TO_LOCK);
+    for (; pthread_mutex_trylock(&world->mutex) != 0; usleep(1000))
+        if (clock_seconds() > deadline) tell_watchers(world, reason);
+}
+
 /* A rank may have left its reason before it ended. If nobody has polled since, one poll does not reach it. */
 void world_lose(struct comm_world *world, const ud_error *reason) {
-    pthread_mutex_lock(&world->mutex);
+    lock_or_tell(world, reason);
     for (int i = 0; i < LAST_POLLS && !atomic_load(&world->failed) && !reason_heard(world); i++) continue;
     pthread_mutex_unlock(&world->mutex);
     fail_for(world, reason, false);
@@ -121,7 +130,7 @@ void comm_watch(struct comm_world *world, struct comm_watcher *watcher) {
     pthread_mutex_lock(&world->watch_mutex);
     watcher->next = world->watchers;
     world->watchers = watcher;
-    if (world->watchers_told) watcher->notice(watcher->context, &world->reason);
+    if (world->told.status != UD_OK) watcher->notice(watcher->context, &world->told);
     pthread_mutex_unlock(&world->watch_mutex);
 }
 

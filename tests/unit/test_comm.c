@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "comm/internal.h"
 #include "unit/comm_checks.h"
 #include "unit/thread_ranks.h"
 
@@ -104,7 +105,7 @@ static void hang(struct comm_world *world, void *context) {
     struct outcome *outcome = context;
     const int rank = rank_in(world);
     struct buffer message = {0};
-    if (!comm_ready(world, &outcome->errors[rank])) abort();
+    if (!comm_ready(world, &outcome->errors[rank])) return; /* a slow rank may hear the reason here */
     while (rank == 1 && !atomic_load(&outcome->released)) usleep(1000);
     outcome->fine[rank] = comm_receive_message(comm_along(world, AXIS_WORLD), rank == 0, &message,
                                                rank ? COMM_IDLE : COMM_PROMPT, &outcome->errors[rank]);
@@ -120,6 +121,42 @@ static void the_watchdog_names_the_rank_that_hangs(void **state) {
         assert_false(outcome.fine[rank]);
         assert_contains(outcome.errors[rank].message, "rank 1 has kept rank 0 waiting for 0.05 s");
     }
+}
+
+static void *lose_a_rank(void *world) {
+    world_lose(world, &(ud_error){UD_ERR_DEVICE, "a rank has ended"});
+    return NULL;
+}
+
+static void release(void *context, const ud_error *reason) {
+    struct outcome *outcome = context;
+    outcome->errors[0] = *reason;
+    outcome->notices[0]++;
+    atomic_store(&outcome->released, true);
+}
+
+/* As a thread would that never comes back from a poll. */
+static void keep_the_transport(struct comm_world *world, void *context) {
+    struct outcome *outcome = context;
+    struct comm_watcher watcher = {.notice = release, .context = outcome};
+    pthread_t launcher;
+    comm_watch(world, &watcher);
+    pthread_mutex_lock(&world->mutex);
+    if (pthread_create(&launcher, NULL, lose_a_rank, world) != 0) abort();
+    for (int i = 0; i < 60000 && !atomic_load(&outcome->released); i++) usleep(1000);
+    outcome->fine[0] = atomic_load(&outcome->released);
+    pthread_mutex_unlock(&world->mutex);
+    pthread_join(launcher, NULL);
+    comm_unwatch(world, &watcher);
+}
+
+static void watchers_hear_of_a_loss_while_the_transport_hangs(void **state) {
+    (void)state;
+    struct outcome outcome = {0};
+    run(1, 0.01, keep_the_transport, &outcome);
+    assert_true(outcome.fine[0]);
+    assert_int_equal(outcome.notices[0], 1);
+    assert_string_equal(outcome.errors[0].message, "a rank has ended");
 }
 
 static void load_slowly(struct comm_world *world, void *context) {
@@ -143,6 +180,7 @@ int main(void) {
         cmocka_unit_test(counters_hold_what_leaves_a_rank),
         cmocka_unit_test(the_first_reason_reaches_every_rank_once),
         cmocka_unit_test(the_watchdog_names_the_rank_that_hangs),
+        cmocka_unit_test(watchers_hear_of_a_loss_while_the_transport_hangs),
         cmocka_unit_test(loading_has_no_time_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
