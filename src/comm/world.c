@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "comm/internal.h"
 
-static const double SECONDS_TO_TELL = 0.5, SECONDS_TO_LOCK = 5, SECONDS_TO_CLOSE = 30;
+static const double SECONDS_TO_TELL = 0.5, SECONDS_TO_LOCK = 2, SECONDS_TO_CLOSE = 30;
 enum { LAST_POLLS = 256 };
 
 /* ---- Verdicts. The functions of this part need the world's mutex, and pass over what fails. ---- */
@@ -66,11 +66,21 @@ static void tell_watchers(struct comm_world *world, const ud_error *reason) {
     pthread_mutex_unlock(&world->watch_mutex);
 }
 
+/* A thread that hangs in MPI keeps the mutex for good. The watchers must hear even so, to end the process. */
+static void lock_or_tell(struct comm_world *world, const ud_error *reason) {
+    const double deadline = clock_seconds() + SECONDS_TO_LOCK;
+    for (; pthread_mutex_trylock(&world->mutex) != 0; usleep(1000))
+        if (clock_seconds() > deadline) tell_watchers(world, reason);
+}
+
 /* Without a reason of its own, it fails only for one that it has heard. MPI is not polled afterwards, since
  * it would touch buffers that their owners have freed. */
 static void fail_for(struct comm_world *world, const ud_error *own_reason, bool tells_others) {
     const ud_error *reason = NULL;
-    pthread_mutex_lock(&world->mutex);
+    if (own_reason)
+        lock_or_tell(world, own_reason);
+    else
+        pthread_mutex_lock(&world->mutex);
     if (!atomic_load(&world->failed) && !(reason = reason_heard(world))) reason = own_reason;
     if (reason) {
         world->reason = *reason;
@@ -87,13 +97,6 @@ static void fail_for(struct comm_world *world, const ud_error *own_reason, bool 
 
 void world_fail(struct comm_world *world, const ud_error *reason) {
     fail_for(world, reason, true);
-}
-
-/* A thread that hangs in MPI keeps the mutex for good. The watchers must hear even so, to end the process. */
-static void lock_or_tell(struct comm_world *world, const ud_error *reason) {
-    const double deadline = clock_seconds() + MIN(world->watchdog_seconds, SECONDS_TO_LOCK);
-    for (; pthread_mutex_trylock(&world->mutex) != 0; usleep(1000))
-        if (clock_seconds() > deadline) tell_watchers(world, reason);
 }
 
 /* A rank may have left its reason before it ended. If nobody has polled since, one poll does not reach it. */

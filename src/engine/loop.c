@@ -113,8 +113,8 @@ static void doze(struct loop *loop) {
         return;
     }
     ud_error error;
-    error_set(&error, UD_ERR_DEVICE,
-              "rank 0 has been in one step for %g s, which is all that --watchdog-timeout allows", limit);
+    error_set(&error, UD_ERR_DEVICE, "rank 0 has been in one step for %g s, which is over --watchdog-timeout",
+              limit);
     post_failure(loop, &error);
 }
 

@@ -153,7 +153,7 @@ static void keep_the_transport(struct comm_world *world, void *context) {
 static void watchers_hear_of_a_loss_while_the_transport_hangs(void **state) {
     (void)state;
     struct outcome outcome = {0};
-    run(1, 0.01, keep_the_transport, &outcome);
+    run(1, 300, keep_the_transport, &outcome);
     assert_true(outcome.fine[0]);
     assert_int_equal(outcome.notices[0], 1);
     assert_string_equal(outcome.errors[0].message, "a rank has ended");

@@ -25,6 +25,13 @@ static bool reach_models(ud_engine *engine, int number, ud_error *error) {
     return true;
 }
 
+/* Idle ranks wait for rank 0 without limit, so it watches its own steps. If it waits for another rank, that
+ * wait is to end first, since it can name the rank. */
+static double step_limit(const struct settings *settings, const struct replica *replica) {
+    enum { SECONDS_OF_GRACE = 10 };
+    return settings->watchdog_timeout + (replica->crew ? SECONDS_OF_GRACE : 0);
+}
+
 static bool start_loop(ud_engine *engine, int number, ud_error *error) {
     const struct settings *settings = &engine->settings;
     const struct sizes *sizes = &engine->sizes;
@@ -57,8 +64,7 @@ static bool start_loop(ud_engine *engine, int number, ud_error *error) {
         .encoding = encoding_options_of(engine),
         .world = has_ranks ? engine->world : NULL,
         .logger = &engine->logger,
-        /* No other rank waits for a replica that is rank 0 alone, and so none would notice it hang. */
-        .step_limit = has_ranks && !replica->crew ? settings->watchdog_timeout : 0,
+        .step_limit = has_ranks ? step_limit(settings, replica) : 0,
         .max_queued = settings->max_queued_requests,
         .overlap = !settings->disable_overlap_schedule,
         .audit = settings->audit_kv_pool,

@@ -8,7 +8,7 @@ static int window_slices(const struct rank_layout *layout) {
     if (layout->stages * layout->heads == 1) return 1;
     const int decodes =
         DIV_UP(layout->bounds.sequences, layout->stages) * (layout->format.parts / layout->heads);
-    const size_t slice_bytes = LOGIT_SLICE_ROWS * logits_row_bytes(layout);
+    const size_t slice_bytes = MAX(LOGIT_SLICE_ROWS * logits_row_bytes(layout), 1);
     return MIN(DIV_UP(decodes + 1, LOGIT_SLICE_ROWS), MAX((int)(MOST_WINDOW_BYTES / slice_bytes), 1));
 }
 
