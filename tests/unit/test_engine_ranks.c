@@ -452,15 +452,19 @@ static void each_method_spreads_requests_by_its_own_measure(void **state) {
     }
 }
 
-/* The prompts are alike and long, so affinity would send the second to where the first waits. */
+/* The first dp rank has seen the long prompt, so affinity prefers it even when a short one has filled it. */
 static void fill_the_queues(ud_engine *engine, void *context) {
-    const ud_request request = request_of(0, 480, 1);
+    ud_request request = request_of(0, 480, 1);
     ud_generation *generations[3];
     ud_error error;
     struct brake brake;
     (void)context;
     brake_apply(&brake, engine, request);
-    for (int i = 0; i < 3; i++) generations[i] = ud_generate(engine, &request, &error);
+    for (int i = 0; i < 3; i++) {
+        request.prompt_length = i ? 480 : 1;
+        request.routed_dp_rank = i ? -1 : 0;
+        generations[i] = ud_generate(engine, &request, &error);
+    }
     brake_free(&brake);
     for (int i = 0; i < 3; i++) {
         assert_int_equal(generations[i] != NULL, i < 2);
