@@ -1,9 +1,13 @@
 import functools
 import pathlib
+import signal
 
 import huggingface_hub
 import pytest
 from harness import SMOLLM2
+
+# A shell's background job ignores Ctrl-C, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @functools.cache
