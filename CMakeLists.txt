@@ -3,6 +3,7 @@ project(updraft VERSION 0.1.0 LANGUAGES C)
 
 option(UPDRAFT_TESTS "Build the tests" OFF)
 option(UPDRAFT_WERROR "Treat warnings as errors" OFF)
+option(UPDRAFT_DEVICES_ONLY "Build only the CUDA module and its checker, which need no other library" OFF)
 set(UPDRAFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -28,10 +29,6 @@ if(UPDRAFT_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl libcrypto yaml-0.1
-                  libjpeg libpng libwebp libwebpdemux)
-pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_pthreads)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
@@ -42,13 +39,37 @@ list(FILTER library_sources EXCLUDE REGEX "${foreign_levels}")
 # These are modules, which are loaded when they are needed.
 list(FILTER library_sources EXCLUDE REGEX "/src/comm/mpi/|/src/device/cuda/module/")
 
-add_library(updraft_library STATIC ${library_sources})
-set_target_properties(updraft_library PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_compile_options(updraft_library PRIVATE -fno-semantic-interposition)
-target_link_libraries(updraft_library PUBLIC PkgConfig::LIBRARY_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
+# This part of the library needs only the C library, so that a card can be checked on a bare machine.
+set(device_sources ${library_sources})
+list(FILTER device_sources INCLUDE REGEX
+     "/src/(base|sample|device/(cpu|cuda|trial))/|/(device/(cases|device)|checkpoint/(tensor_read|quant/format)).c$")
+list(FILTER device_sources EXCLUDE REGEX "/json_file.c$")
+list(REMOVE_ITEM library_sources ${device_sources})
+
+function(add_library_part name)
+  add_library(${name} STATIC ${ARGN})
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(${name} PRIVATE -fno-semantic-interposition)
+endfunction()
+
+add_library_part(updraft_devices ${device_sources})
+target_link_libraries(updraft_devices PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+
+include(cmake/cuda.cmake)
+if(UPDRAFT_DEVICES_ONLY)
+  return()
+endif()
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl libcrypto yaml-0.1
+                  libjpeg libpng libwebp libwebpdemux)
+pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_pthreads)
+
+add_library_part(updraft_library ${library_sources})
+target_link_libraries(updraft_library PUBLIC updraft_devices PkgConfig::LIBRARY_DEPS)
 
 # What other programs link: libupdraft.so, which exports the ud_ names alone.
-add_library(updraft_shared SHARED $<TARGET_OBJECTS:updraft_library>)
+add_library(updraft_shared SHARED $<TARGET_OBJECTS:updraft_library> $<TARGET_OBJECTS:updraft_devices>)
 set_target_properties(updraft_shared PROPERTIES OUTPUT_NAME updraft SOVERSION 0)
 target_link_options(updraft_shared PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_libraries(updraft_shared PRIVATE PkgConfig::LIBRARY_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
@@ -56,6 +77,9 @@ add_dependencies(updraft_shared updraft_library)
 
 add_executable(updraft ${program_sources})
 target_link_libraries(updraft PRIVATE updraft_library PkgConfig::SERVER_DEPS)
+if(TARGET updraft_cuda)
+  add_dependencies(updraft updraft_cuda)
+endif()
 
 include(cmake/mpi.cmake)
 

@@ -6,6 +6,10 @@
 ##  make test          Install what the tests need, build, and run them
 ##  make test-clients  Run SGLang's benchmark, frontend and router against the server
 ##  make test-arm      Cross-build for aarch64 in build/arm, and run the Ascend tests under qemu
+##  make cuda          Build with the CUDA module, fetching a toolkit from PyPI if there is no nvcc
+##  make test-cuda     Build the CUDA module in build/cuda, and check it on this machine's card
+##  make bundle        Gather the program and its libraries in build/bundle, for make test-cuda
+##                     on a machine that can install nothing
 ##  make cann-double   Build the stand-ins for CANN's libraries, in build/cann-double
 ##  make check-cann-headers
 ##                     Compare the Ascend back end's prototypes with the headers in CANN_INCLUDE
@@ -39,10 +43,12 @@ SANITIZERS := address,undefined
 VENV := build/venv
 PYTHON := $(VENV)/bin/python
 CLIENTS_VENV := build/clients-venv
+TOOLKIT := build/toolkit
+FETCHED_CUDA = $(if $(shell PATH="$$PATH:/usr/local/cuda/bin"; command -v nvcc),,$(TOOLKIT)/requirements.txt)
 # Each version of clang-format lays code out a little differently.
 CLANG_FORMAT ?= clang-format-14
 CLANG_TIDY ?= clang-tidy-14
-C_FILES = $(shell find $(wildcard bench examples include src tests tools) -name '*.[ch]')
+C_FILES = $(shell find $(wildcard bench examples include src tests tools) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
 # CMake runs every time, so that it finds what was installed since the last.
 configure = cmake -G Ninja --log-level=WARNING $(CMAKE_FLAGS) -B
@@ -55,9 +61,13 @@ ctest --test-dir $1 --output-on-failure --no-tests=error --parallel $$(nproc)
 UPDRAFT_BUILD=$1 $(PYTHON) -m pytest --numprocesses $$(nproc) --dist loadfile
 endef
 
+# These tests are of the CPU, and a card would be detected.
+test test-clients sanitize: export CUDA_VISIBLE_DEVICES =
+
 # The commands share build/, and Ninja uses every core by itself.
 .NOTPARALLEL:
 .PHONY: all run test sanitize lint lint-format lint-includes lint-python lint-tidy format clean help
+.PHONY: cuda test-cuda bundle
 .PHONY: test-clients test-arm cann-double check-cann-headers setup setup-build setup-test setup-lint
 
 all:
@@ -70,6 +80,7 @@ run: setup-build all
 
 test: setup-test $(VENV)/requirements.txt
 	$(call run_tests,build)
+	@echo "Not run: the checks that need an NVIDIA card; see make test-cuda"
 
 test-clients: setup-test all $(CLIENTS_VENV)/requirements.txt
 	PYTHONPATH=tests/e2e UPDRAFT_BUILD=build $(CLIENTS_VENV)/bin/python -m pytest tests/clients
@@ -77,6 +88,16 @@ test-clients: setup-test all $(CLIENTS_VENV)/requirements.txt
 test-arm: setup-test $(VENV)/requirements.txt
 	sh tools/build_arm.sh build/arm $(CMAKE_FLAGS)
 	UPDRAFT_BUILD=build/arm/emulated $(PYTHON) -m pytest tests/e2e/test_ascend_*.py
+
+cuda: setup-test $(FETCHED_CUDA)
+	$(configure) build -DUPDRAFT_CUDA=ON $(if $(FETCHED_CUDA),-DCUDAToolkit_ROOT="$$PWD/$(TOOLKIT)/packages/nvidia/cu13")
+	cmake --build build --target updraft cuda_checker
+
+test-cuda:
+	@sh tests/cuda/run.sh $(CMAKE_FLAGS)
+
+bundle: setup-build all
+	sh tools/bundle.sh build/updraft build/bundle
 
 cann-double: setup-test
 	$(configure) build -DUPDRAFT_TESTS=ON
@@ -125,6 +146,13 @@ $(VENV)/requirements.txt: tests/requirements.txt
 $(CLIENTS_VENV)/requirements.txt: tests/clients/requirements.txt
 	python3 -m venv --clear $(CLIENTS_VENV)
 	$(CLIENTS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --requirement $<
+	cp $< $@
+
+# The packages lack the names by which nvcc and CMake look for their libraries.
+$(TOOLKIT)/requirements.txt: tools/requirements-cuda.txt
+	python3 -m venv --clear $(TOOLKIT)
+	$(TOOLKIT)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --target $(TOOLKIT)/packages --requirement $<
+	cd $(TOOLKIT)/packages/nvidia/cu13 && ln -s lib lib64 && for name in cudart cublas cublasLt; do ln -s lib$$name.so.13 lib/lib$$name.so; done
 	cp $< $@
 
 clean:

@@ -67,7 +67,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Checks the direction of includes.")
     parser.add_argument("root", nargs="?", type=pathlib.Path, default=pathlib.Path(__file__).parents[1])
     root = parser.parse_args().root
-    paths = sorted(path for folder in ("src", "include") for path in (root / folder).rglob("*.[ch]"))
+    files = (path for folder in ("src", "include") for path in (root / folder).rglob("*"))
+    paths = sorted(path for path in files if path.suffix in (".c", ".h", ".cu", ".cuh"))
     if not paths:
         sys.exit(f"{root} has no C files in src/ or include/")
     if found := [problem for path in paths for problem in problems(root, path)]:

@@ -21,6 +21,7 @@ import sys
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 FOLDERS = ["bench", "src", "tests", "tools"]
+CUDA_FOLDERS = [ROOT / "src/device/cuda/module", ROOT / "tests/cuda"]
 MARKS = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache") / "updraft" / "tidy"
 
 # Kernels that compile for one architecture only. Elsewhere the build has no command for them.
@@ -71,6 +72,9 @@ def check(program: str, build: str, path: pathlib.Path) -> bool:
         return True
     command = [program, "--quiet", "--extra-arg=-Werror", str(path)]
     architecture = foreign_architecture(path)
+    if path.parent in CUDA_FOLDERS and str(path) not in compile_commands(build):
+        print(f"{path}: skipped, since this build has no CUDA module", flush=True)
+        return True
     if architecture is None:
         command += ["-p", build]
     elif architecture in CROSS_ARCHITECTURES:

@@ -3,6 +3,7 @@
 
 #include "device/ascend/ascend.h"
 #include "device/cpu/cpu.h"
+#include "device/cuda/cuda.h"
 
 /* In the order of detection. */
 static const struct back_end {
@@ -11,6 +12,7 @@ static const struct back_end {
     void (*describe)(const struct device_options *options, struct buffer *text);
 } back_ends[] = {
     {"npu", ascend_open, ascend_describe},
+    {"cuda", cuda_open, cuda_describe},
     {"cpu", cpu_open, NULL},
 };
 
