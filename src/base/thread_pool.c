@@ -117,7 +117,8 @@ static void *member_main(void *argument) {
     struct member *self = argument;
     struct thread_pool *pool = self->pool;
     for (uint64_t last_job = 0; !atomic_load(&pool->stopping); await_news(pool, last_job)) {
-        atomic_store(&self->inside, true);
+        /* A store would do on real processors, but qemu lets the next load pass Arm's. */
+        atomic_exchange(&self->inside, true);
         last_job = atomic_load(&pool->epoch);
         if (last_job % 2 == 1) work(pool, (int)(self - pool->members));
         atomic_store(&self->inside, false);
