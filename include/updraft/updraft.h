@@ -187,6 +187,14 @@ typedef struct ud_request {
     size_t no_repeat_whitelist_count;
 
     int32_t routed_dp_rank; /* the data-parallel rank that runs it; -1 lets the engine choose */
+
+    /* At most one of these constrains the reply, and an empty one is unset. The first and the last are JSON.
+     */
+    ud_text json_schema, regex, ebnf, structural_tag;
+
+    /* If set, the reply begins with reasoning, which lasts up to and including this text, such as "</think>".
+     * It is counted in reasoning_tokens, and a constraint holds only for what follows it. */
+    ud_text reasoning_end;
 } ud_request;
 
 /* clang-format off */
@@ -250,12 +258,15 @@ typedef struct ud_output {
     const ud_error *error; /* with UD_FINISH_ERROR */
 
     const ud_speculation *speculation; /* in a sample's last output, if the engine drafts; otherwise NULL */
+
+    size_t reasoning_tokens; /* how many of completion_tokens are reasoning; see reasoning_end */
 } ud_output;
 
 typedef struct ud_generation ud_generation;
 
 /* Checks and queues a request. Everything that it points to is copied. The message of a UD_ERR_INVALID
- * begins with the name of the field at fault. */
+ * begins with the name of the field at fault. A constraint that is not in the engine's cache is compiled on
+ * the caller's thread. */
 ud_generation *ud_generate(ud_engine *engine, const ud_request *request, ud_error *error);
 
 #define UD_WAIT (-1)

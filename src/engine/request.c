@@ -8,7 +8,7 @@
 #include "engine/engine.h"
 #include "engine/options.h"
 
-/* The struct ends in padding, which a caller's `size` covers. A new field must begin past that. */
+/* A caller's `size` covers any padding at the end of its struct, so a new field must begin past that. */
 bool request_read(ud_request *fields, const ud_request *given, ud_error *error) {
     static const struct sized_struct kind = {
         "ud_request", "UD_REQUEST_INIT", offsetof(ud_request, context) + sizeof(void *), sizeof(ud_request)};
