@@ -18,6 +18,8 @@ struct hub_settings {
     char *ca_dir;
     char *revision; /* --revision */
     bool offline;   /* HF_HUB_OFFLINE */
+
+    const _Atomic bool *cancelled; /* another thread sets it to end a load; may be NULL */
 };
 
 enum { MAX_DRAFT_NODES = 128, MAX_DRAFT_TOP_K = 32 };
