@@ -53,13 +53,18 @@ C_FILES = $(shell find $(wildcard bench examples include src tests tools) -name 
 # CMake runs every time, so that it finds what was installed since the last.
 configure = cmake -G Ninja --log-level=WARNING $(CMAKE_FLAGS) -B
 
-# $(call run_tests,FOLDER,CMAKE FLAGS)
+# $(call run_tests,FOLDER,CMAKE FLAGS,VARIABLES FOR THE TESTS THAT LOAD THE LIBRARY)
 define run_tests
 $(configure) $1 -DUPDRAFT_TESTS=ON $2
 cmake --build $1
 ctest --test-dir $1 --output-on-failure --no-tests=error --parallel $$(nproc)
 UPDRAFT_BUILD=$1 $(PYTHON) -m pytest --numprocesses $$(nproc) --dist loadfile
+UPDRAFT_BUILD=$1 $3 $(PYTHON) -m pytest tests/python --numprocesses $$(nproc) --dist loadfile
 endef
+
+# ASan's runtime must be in a process from its start, and Python itself leaks at exit.
+SANITIZED_PYTHON = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+                   ASAN_OPTIONS=detect_leaks=0:intercept_tls_get_addr=0
 
 # These tests are of the CPU, and a card would be detected.
 test test-clients sanitize: export CUDA_VISIBLE_DEVICES =
@@ -107,7 +112,7 @@ check-cann-headers:
 	@sh tests/cann_headers/check.sh "$$CANN_INCLUDE"
 
 sanitize: setup-test $(VENV)/requirements.txt
-	$(call run_tests,build/sanitize,-DUPDRAFT_SANITIZE=$(SANITIZERS))
+	$(call run_tests,build/sanitize,-DUPDRAFT_SANITIZE=$(SANITIZERS),$(SANITIZED_PYTHON))
 
 lint: lint-format lint-includes lint-python lint-tidy
 
@@ -120,7 +125,7 @@ lint-includes: setup-test
 lint-python: setup-test $(VENV)/requirements.txt
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
-	$(PYTHON) -m mypy --strict $(wildcard bench recipes tools)
+	$(PYTHON) -m mypy --strict $(wildcard bench python recipes tools)
 
 lint-tidy: setup-lint
 	$(configure) build -DUPDRAFT_TESTS=ON
