@@ -90,6 +90,9 @@ const struct chat_template *engine_chat_template(const ud_engine *engine, ud_err
 bool engine_encode_chat(const ud_engine *engine, const struct chat_input *input, struct token_list *tokens,
                         ud_error *error);
 
+/* The field that constrains a request's reply, such as "regex", or NULL if none does. */
+const char *request_constraint_name(const ud_request *request);
+
 /* A request with the defaults of chat: no length limit, and the model's sampling settings unless
  * --sampling-defaults says otherwise. */
 ud_request engine_chat_request(const ud_engine *engine);

@@ -232,6 +232,14 @@ void request_free(struct request *request) {
     free(request->biases);
 }
 
+const char *request_constraint_name(const ud_request *request) {
+    return request->json_schema.length      ? "json_schema"
+           : request->regex.length          ? "regex"
+           : request->ebnf.length           ? "ebnf"
+           : request->structural_tag.length ? "structural_tag"
+                                            : NULL;
+}
+
 bool request_ends_at(const struct request *request, int32_t token) {
     return !request->fields.ignore_eos &&
            bsearch(&token, request->stop_tokens, request->fields.stop_token_count, sizeof token,

@@ -81,6 +81,16 @@ static void *new_list(struct field_store *store, size_t count, size_t item_size,
     return items;
 }
 
+bool field_store_json(struct field_store *store, const json_t *value, ud_text *text, ud_error *error) {
+    char *json = ARRAY_RESERVE(store->blocks, store->capacity, store->count + 1)
+                     ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY)
+                     : NULL;
+    if (!json) return FAIL_MEMORY(error, "the request");
+    store->blocks[store->count++] = json;
+    *text = (ud_text){json, strlen(json)};
+    return true;
+}
+
 bool field_read_ids(const char *name, const json_t *list, int32_t *ids, ud_error *error) {
     for (size_t i = 0; i < json_array_size(list); i++) {
         int64_t id;
@@ -149,6 +159,12 @@ static bool keep_json(const char *name, json_t *value, bool fits, const char *ex
     return true;
 }
 
+static bool read_text(const char *name, const json_t *value, const char *expected, ud_text *target,
+                      ud_error *error) {
+    *target = (ud_text){json_string_value(value), json_string_length(value)};
+    return json_is_string(value) || FAIL_FIELD(name, expected, value, error);
+}
+
 bool field_is_empty(const json_t *value) {
     return !value || json_is_false(value) || field_equals(value, "") ||
            (json_is_array(value) && !json_array_size(value));
@@ -169,6 +185,10 @@ bool field_read(const struct field *field, json_t *value, void *target, struct f
     case FIELD_SEED:
         *(bool *)second = true;
         return as_integer(value, INT64_MIN, INT64_MAX, first) || FAIL_FIELD(name, "an integer", value, error);
+    case FIELD_TEXT: return read_text(name, value, "a string", first, error);
+    case FIELD_JSON:
+        return json_is_object(value) ? field_store_json(store, value, first, error)
+                                     : read_text(name, value, "an object, or a string of JSON", first, error);
     case FIELD_TEXTS: return read_texts(name, value, first, second, store, error);
     case FIELD_TOKENS: return read_tokens(name, value, first, second, store, error);
     case FIELD_BIASES: return read_biases(name, value, first, second, store, error);

@@ -12,6 +12,8 @@ enum field_type {
     FIELD_COUNT,   /* int32_t, not negative */
     FIELD_FLOAT,
     FIELD_SEED,   /* int64_t, and a bool that says that it was given */
+    FIELD_TEXT,   /* ud_text */
+    FIELD_JSON,   /* a string of JSON, or the object itself: ud_text */
     FIELD_TEXTS,  /* a string or a list of them: ud_text items and their count */
     FIELD_TOKENS, /* int32_t items and their count */
     FIELD_BIASES, /* {"id": bias}: ud_logit_bias items and their count */
@@ -46,6 +48,9 @@ struct field_store {
 };
 
 void field_store_free(struct field_store *store);
+
+/* Writes a value as compact JSON, with its keys in their order, which the store then owns. */
+bool field_store_json(struct field_store *store, const json_t *value, ud_text *text, ud_error *error);
 
 /* `store` may be NULL if no row stores a list. */
 bool field_read(const struct field *field, json_t *value, void *target, struct field_store *store,

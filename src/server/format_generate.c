@@ -122,9 +122,10 @@ static void write_choice(const struct job *job, const struct choice *choice, str
     write_finish_reason(choice, out);
     buffer_printf(
         out,
-        ",\"prompt_tokens\":%zu,\"completion_tokens\":%zu,\"cached_tokens\":%zu,\"reasoning_tokens\":0"
+        ",\"prompt_tokens\":%zu,\"completion_tokens\":%zu,\"cached_tokens\":%zu,\"reasoning_tokens\":%zu"
         ",\"num_retractions\":%zu,\"weight_version\":\"default\"",
-        choice->prompt_tokens, choice->completion_tokens, choice->cached_tokens, choice->retractions);
+        choice->prompt_tokens, choice->completion_tokens, choice->cached_tokens, choice->reasoning_tokens,
+        choice->retractions);
     if (choice->prompt->request.return_logprob) write_logprobs(choice, out);
     emit_piece(out, "", &choice->speculation, "");
     if (choice->finish) buffer_printf(out, ",\"e2e_latency\":%.6f", choice->seconds);
@@ -146,4 +147,5 @@ static void write_end(const struct job *job, struct buffer *out) {
     if (has_many_choices(job)) emit(out, "]");
 }
 
-const struct reply_format generate_format = {collect, write_events, write_end};
+const struct reply_format generate_format = {
+    .collect = collect, .write_events = write_events, .write_end = write_end};

@@ -115,6 +115,7 @@ static void prompt_free(struct prompt *prompt) {
 
 void job_free(struct job *job) {
     if (!job) return;
+    if (job->format->release) job->format->release(job);
     /* The generations go first, since they wake the event. */
     for (size_t i = 0; i < job->prompt_count; i++) prompt_free(&job->prompts[i]);
     if (job->pixel_bytes) image_queue_release(job->service->image_queue, job->pixel_bytes);
@@ -223,8 +224,10 @@ struct usage job_usage(const struct job *job) {
     for (const struct prompt *prompt = job->prompts; prompt < job->prompts + job->prompt_count; prompt++) {
         usage.prompt_tokens += prompt->choices[0].prompt_tokens;
         usage.cached_tokens += prompt->choices[0].cached_tokens;
-        for (int32_t i = 0; i < prompt->request.n; i++)
+        for (int32_t i = 0; i < prompt->request.n; i++) {
             usage.completion_tokens += prompt->choices[i].completion_tokens;
+            usage.reasoning_tokens += prompt->choices[i].reasoning_tokens;
+        }
     }
     return usage;
 }

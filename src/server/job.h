@@ -19,7 +19,7 @@ struct choice {
     struct buffer speculation;         /* members of meta_info, each after a comma */
     struct buffer matched;             /* the stop token or string as JSON; empty if there is none */
     size_t outputs;                    /* rendered so far, counting the current one */
-    size_t prompt_tokens, completion_tokens, cached_tokens, retractions;
+    size_t prompt_tokens, completion_tokens, cached_tokens, reasoning_tokens, retractions;
     ud_finish finish;
     double seconds; /* from the request's arrival to the finish */
 };
@@ -44,6 +44,9 @@ struct reply_format {
 
     /* Writes what comes after the last output: the whole reply, or a stream's closing events. */
     void (*write_end)(const struct job *job, struct buffer *out);
+
+    /* Frees what the format keeps in the job. May be NULL. */
+    void (*release)(struct job *job);
 };
 
 /* A field of ud_request and the client's name for it. A list of them ends with {0}. */
@@ -68,6 +71,7 @@ struct job {
     bool token_texts;                   /* /generate: logprobs carry their tokens' text */
     bool final_usage, continuous_usage; /* OpenAI streams */
     struct buffer envelope;             /* OpenAI: the members that open every reply and chunk */
+    struct chat_reply *chat;            /* chat: what takes its replies apart; NULL if nothing does */
 
     /* Set by the relay. */
     struct exchange *exchange;
@@ -105,7 +109,7 @@ int32_t job_unscored_token(const struct choice *choice, const ud_output *output)
 ud_text job_token_bytes(const struct job *job, int32_t token);
 
 struct usage {
-    size_t prompt_tokens, completion_tokens, cached_tokens;
+    size_t prompt_tokens, completion_tokens, cached_tokens, reasoning_tokens;
 };
 
 /* Counts each prompt once, whatever its n. */

@@ -1,6 +1,7 @@
 /* SGLang's own routes for starting and aborting work: /generate and /abort_request. */
 #include <string.h>
 
+#include "server/bodies.h"
 #include "server/formats.h"
 #include "server/logit_processor.h"
 #include "server/routes.h"
@@ -37,6 +38,9 @@ static const struct field sampling_fields[] = {
     REQUEST_FIELD("stream_interval", FIELD_COUNT, stream_interval),
     {0},
 };
+
+const struct field *const generate_tables[] = {job_fields, logprob_fields, shared_top_fields, NULL};
+const struct field *const sampling_params_tables[] = {sampling_fields, shared_sampling_fields, NULL};
 
 static bool read_sampling(struct job *job, json_t *params, ud_request *request, ud_error *error) {
     if (!params) return true;
@@ -124,17 +128,22 @@ bool route_generate(struct call *call, ud_error *error) {
     return submit_prompts(call, &batch, error);
 }
 
+struct abort_order {
+    json_t *rid;
+    bool all;
+};
+
+static const struct field abort_fields[] = {
+    FIELD(struct abort_order, "rid", FIELD_STRING, rid),
+    FIELD(struct abort_order, "abort_all", FIELD_BOOL, all),
+    {0},
+};
+
+const struct field *const abort_tables[] = {abort_fields, NULL};
+
 bool route_abort(struct call *call, ud_error *error) {
-    struct order {
-        json_t *rid;
-        bool all;
-    } order = {0};
-    static const struct field fields[] = {
-        FIELD(struct order, "rid", FIELD_STRING, rid),
-        FIELD(struct order, "abort_all", FIELD_BOOL, all),
-        {0},
-    };
-    if (!fields_read(fields, call->body, &order, NULL, error)) return false;
+    struct abort_order order = {0};
+    if (!fields_read(abort_fields, call->body, &order, NULL, error)) return false;
     call->abort_all = order.all;
     if (order.all) return true;
     if (!order.rid) return FAIL(error, UD_ERR_INVALID, "rid or abort_all is required");
