@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "server/bodies.h"
 #include "server/fields.h"
 #include "server/json_input.h"
 
@@ -20,6 +21,8 @@ static const struct field conversation_fields[] = {
     REFUSED("chat_template", "a template of its own"),
     {0},
 };
+
+const struct field *const conversation_tables[] = {conversation_fields, NULL};
 
 /* Takes the reference to `value`, which may be NULL from a failed allocation. */
 static bool set_member(json_t *object, const char *key, json_t *value, ud_error *error) {

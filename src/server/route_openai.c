@@ -1,6 +1,7 @@
 /* /v1/completions and /v1/chat/completions. */
 #include <string.h>
 
+#include "server/bodies.h"
 #include "server/bounds.h"
 #include "server/conversation.h"
 #include "server/emit.h"
@@ -161,6 +162,12 @@ static bool check_tool_choice(const json_t *body, ud_error *error) {
                 "to "
                 "\"none\"");
 }
+
+const struct field *const completion_tables[] = {option_fields,          completion_fields, sampling_fields,
+                                                 shared_sampling_fields, shared_top_fields, NULL};
+const struct field *const chat_tables[] = {option_fields,          chat_fields,       sampling_fields,
+                                           shared_sampling_fields, shared_top_fields, NULL};
+const struct field *const stream_option_tables[] = {stream_option_fields, NULL};
 
 bool route_chat(struct call *call, ud_error *error) {
     const struct batch batch = {.name = "messages", .count = 1};
