@@ -19,9 +19,9 @@ void format_openai_envelope(struct job *job, const char *object, ud_text model) 
 static void write_usage(const struct job *job, struct usage usage, struct buffer *out) {
     buffer_printf(out,
                   ",\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,\"total_tokens\":%zu,"
-                  "\"reasoning_tokens\":0",
-                  usage.prompt_tokens, usage.completion_tokens,
-                  usage.prompt_tokens + usage.completion_tokens);
+                  "\"reasoning_tokens\":%zu",
+                  usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens + usage.completion_tokens,
+                  usage.reasoning_tokens);
     if (job->service->settings->enable_cache_report)
         buffer_printf(out, ",\"prompt_tokens_details\":{\"cached_tokens\":%zu}", usage.cached_tokens);
     emit(out, "}");
@@ -50,7 +50,8 @@ static void write_chunk(const struct job *job, const struct choice *choice, choi
     emit(out, "]");
     if (job->continuous_usage)
         write_usage(job,
-                    (struct usage){choice->prompt_tokens, choice->completion_tokens, choice->cached_tokens},
+                    (struct usage){choice->prompt_tokens, choice->completion_tokens, choice->cached_tokens,
+                                   choice->reasoning_tokens},
                     out);
     else
         emit(out, ",\"usage\":null");
@@ -144,8 +145,9 @@ static void write_completion_end(const struct job *job, struct buffer *out) {
     write_end(job, write_completion, out);
 }
 
-const struct reply_format completion_format = {collect_completion, write_completion_events,
-                                               write_completion_end};
+const struct reply_format completion_format = {.collect = collect_completion,
+                                               .write_events = write_completion_events,
+                                               .write_end = write_completion_end};
 
 /* ---- Chat ---- */
 
@@ -230,4 +232,5 @@ static void write_chat_end(const struct job *job, struct buffer *out) {
     write_end(job, write_message, out);
 }
 
-const struct reply_format chat_format = {collect_chat, write_chat_events, write_chat_end};
+const struct reply_format chat_format = {
+    .collect = collect_chat, .write_events = write_chat_events, .write_end = write_chat_end};

@@ -52,6 +52,7 @@ static void collect(const struct job *job, struct choice *choice, const ud_outpu
     choice->prompt_tokens = output->prompt_tokens;
     choice->completion_tokens = output->completion_tokens;
     choice->cached_tokens = output->cached_tokens;
+    choice->reasoning_tokens = output->reasoning_tokens;
     choice->retractions = output->retractions;
     choice->finish = output->finish;
     if (output->finish) choice->seconds = clock_seconds() - exchange_start_time(job->exchange);
