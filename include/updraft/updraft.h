@@ -64,7 +64,8 @@ typedef struct ud_engine ud_engine;
 ud_options *ud_options_new(void);
 void ud_options_free(ud_options *options);
 
-/* Sets what the flag --NAME sets. A switch takes "true" or "false". */
+/* Sets what the flag --NAME sets. A switch takes "true" or "false", and a list one item or a JSON array of
+ * strings. */
 bool ud_options_set(ud_options *options, const char *name, const char *value, ud_error *error);
 
 /* Takes HF_HOME, HF_TOKEN and their like from a NULL-terminated list of NAME=VALUE, such as `environ`.
@@ -74,12 +75,28 @@ bool ud_options_read_environment(ud_options *options, char *const *environment, 
 /* Downloads the model if need be, and loads it. The options are copied. */
 ud_engine *ud_engine_open(const ud_options *options, ud_error *error);
 
+/* Makes a ud_engine_open with these options, under way or to come, give up soon with UD_ERR_BUSY unless it is
+ * nearly done. May be called from any thread, and from a signal handler. */
+void ud_options_cancel(ud_options *options);
+
 /* Free every generation first. */
 void ud_engine_close(ud_engine *engine);
+
+/* Returns JSON, to be released with ud_free: "server_info", "model_info" and "loads" hold what the routes of
+ * those names give. */
+char *ud_engine_describe(ud_engine *engine, ud_error *error);
+
+/* Forgets the cached prefixes. False, with nothing done, if any request is running or waiting. */
+bool ud_engine_flush_cache(ud_engine *engine);
 
 /* Returns `*count` token ids, to be released with ud_free. */
 int32_t *ud_tokenize(const ud_engine *engine, const char *text, size_t length, bool add_special_tokens,
                      size_t *count, ud_error *error);
+
+/* The same for a conversation, through the model's chat template. `json` is an object with "messages", and
+ * maybe "tools", "chat_template_kwargs", "add_generation_prompt" (true) and "continue_final_message". */
+int32_t *ud_tokenize_chat(const ud_engine *engine, const char *json, size_t length, size_t *count,
+                          ud_error *error);
 
 /* Returns `*length` bytes of UTF-8 and a NUL, to be released with ud_free. */
 char *ud_detokenize(const ud_engine *engine, const int32_t *tokens, size_t count, bool skip_special_tokens,
@@ -260,6 +277,9 @@ typedef struct ud_output {
     const ud_speculation *speculation; /* in a sample's last output, if the engine drafts; otherwise NULL */
 
     size_t reasoning_tokens; /* how many of completion_tokens are reasoning; see reasoning_end */
+
+    /* With prompt_scores: the token at logprob_start_len, or -1 if the prompt ends before it. */
+    int32_t unscored_token;
 } ud_output;
 
 typedef struct ud_generation ud_generation;

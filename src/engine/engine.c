@@ -65,3 +65,7 @@ struct comm_world *engine_world(ud_engine *engine) {
 bool engine_flush_cache(ud_engine *engine) {
     return fleet_flush_cache(engine->fleet);
 }
+
+bool ud_engine_flush_cache(ud_engine *engine) {
+    return engine_flush_cache(engine);
+}

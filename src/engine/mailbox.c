@@ -157,6 +157,8 @@ static const ud_output *take(struct mailbox *mailbox, struct slot *slot) {
     if (!slot->read_before && request_scores_prompt(request)) {
         mailbox->prompt_scores = token_run_view(&mailbox->prompt_run, request);
         output->prompt_scores = &mailbox->prompt_scores;
+        const size_t start = (size_t)request->logprob_start_len;
+        output->unscored_token = start < request->prompt_length ? request->prompt[start] : -1;
     }
     slot->read_before = true;
     slot->ready = false;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/engine.h"
+#include "engine/internal.h"
 
 bool sized_struct_read(const struct sized_struct *kind, void *defaults, const void *given, ud_error *error) {
     const size_t size = *(const size_t *)given;
@@ -48,5 +48,13 @@ bool ud_options_read_environment(ud_options *options, char *const *environment, 
 
 ud_engine *ud_engine_open(const ud_options *options, ud_error *error) {
     settings_log_inert(&options->settings);
-    return engine_open(&options->settings, error);
+    struct settings settings = options->settings;
+    settings.hub.cancelled = &options->cancelled;
+    ud_engine *engine = engine_open(&settings, error);
+    if (engine) engine->settings.hub.cancelled = NULL;
+    return engine;
+}
+
+void ud_options_cancel(ud_options *options) {
+    options->cancelled = true;
 }

@@ -5,6 +5,7 @@
 
 struct ud_options {
     struct settings settings;
+    _Atomic bool cancelled;
 };
 
 /* A public struct whose first field is its size as the caller was compiled. */

@@ -44,6 +44,10 @@ static inline uint64_t totals_generated(const struct engine_totals *totals) {
     return totals->whole.generated_tokens + totals->streamed.generated_tokens;
 }
 
+static inline double totals_cache_hit_rate(const struct engine_totals *totals) {
+    return totals->admitted_tokens ? (double)totals->cached_tokens / (double)totals->admitted_tokens : 0;
+}
+
 /* 0 before the first round. */
 static inline double totals_tokens_per_round(const struct engine_totals *totals) {
     return totals->draft_rounds ? 1 + (double)totals->accepted_drafts / (double)totals->draft_rounds : 0;

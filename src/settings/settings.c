@@ -70,12 +70,26 @@ void settings_free(struct settings *settings) {
     *settings = (struct settings){0};
 }
 
+/* NULL unless the text is a JSON array of strings, none of them empty. */
+static json_t *parse_items(const char *text) {
+    json_t *list = json_loads(text, 0, NULL);
+    size_t count = 0;
+    while (json_string_length(json_array_get(list, count))) count++;
+    if (count && count == json_array_size(list)) return list;
+    json_decref(list);
+    return NULL;
+}
+
 bool settings_set(struct settings *settings, const char *name, const char *value, ud_error *error) {
     if (!name || !value) return FAIL(error, UD_ERR_INVALID, "an option needs a name and a value, not NULL");
     if (strncmp(name, "--", 2) == 0) name += 2;
     struct flag_set set = settings_flags(settings);
     struct flag_match match;
-    return flag_find(&set, 1, name, strlen(name), &match, error) && flag_assign_text(match, value, error);
+    if (!flag_find(&set, 1, name, strlen(name), &match, error)) return false;
+    json_t *items = flag_is_list(match.flag) ? parse_items(value) : NULL;
+    const bool assigned = items ? flag_assign(match, items, error) : flag_assign_text(match, value, error);
+    json_decref(items);
+    return assigned;
 }
 
 /* A key travels in a header, so one that no client could send would lock everybody out. */
