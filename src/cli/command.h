@@ -1,4 +1,4 @@
-/* A subcommand is one `struct command`, in a file of its own, and one entry in main.c's list. */
+/* A subcommand is one `struct command`, in a file of its own, and one entry in commands.c's list. */
 #pragma once
 
 #include "cli/sampling.h"
@@ -6,10 +6,16 @@
 
 #define QUIET_LOG_LEVEL "warning"
 
+struct general_options {
+    char *config;
+    bool help, help_all;
+};
+
 /* What the flags, the config file and the environment came to. */
 struct invocation {
     struct settings settings;
     struct sampling_options sampling;
+    struct general_options general;
     void *options; /* the fields of the command's own flags */
 };
 

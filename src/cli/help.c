@@ -3,13 +3,32 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cli/commands.h"
+
 enum { HELP_COLUMN = 32, LINE_WIDTH = 100 };
 
-void help_print_overview(const struct command *const *commands, size_t count) {
+const struct help_topic help_topics[] = {
+    {"completion", " bash|zsh|fish", "Print a shell's completion script."},
+    {"manual", "", "Print the man page, for man -l - to show."},
+    {"help", " [COMMAND]", "List the commands, or one command's flags."},
+    {"--help", "", "List the commands."},
+    {"--version", "", "Print the version."},
+    {0},
+};
+
+bool help_is_topic(const char *name) {
+    for (const struct help_topic *topic = help_topics; topic->name; topic++)
+        if (strcmp(name, topic->name) == 0) return true;
+    return false;
+}
+
+void help_print_overview(void) {
     puts("Updraft runs and serves language models.\n\nUsage: updraft COMMAND [MODEL] [FLAGS]\n\nCommands:");
-    for (size_t i = 0; i < count; i++) printf("  %-12s %s\n", commands[i]->name, commands[i]->summary);
+    for (size_t i = 0; i < command_count; i++)
+        printf("  %-12s %s\n", commands[i]->name, commands[i]->summary);
     puts("\nMODEL is a folder or a Hugging Face hub id.\n"
-         "updraft COMMAND --help shows a command's flags, and updraft --version the version.");
+         "updraft COMMAND --help shows a command's flags, and updraft --version the version.\n"
+         "updraft completion bash|zsh|fish prints a completion script, and updraft manual the man page.");
 }
 
 /* Prints words in the second column, on a line that has reached `column`. */
@@ -25,11 +44,25 @@ static void print_wrapped(int column, const char *text) {
     putchar('\n');
 }
 
-static const char *value_name(const struct flag *flag) {
+const char *help_value_name(const struct flag *flag) {
     static const char *const names[] = {
         [FLAG_INTEGER] = "N", [FLAG_REAL] = "X",        [FLAG_TEXT] = "TEXT",    [FLAG_CHOICE] = "NAME",
         [FLAG_JSON] = "JSON", [FLAG_LIST] = "VALUE...", [FLAG_REPEATED] = "TEXT"};
     return flag->value_name ? flag->value_name : names[flag->type];
+}
+
+void help_describe(const struct flag *flag, const char *initial, struct buffer *text) {
+    if (flag->help) buffer_append_string(text, flag->help);
+    if (flag->choices) {
+        buffer_append_string(text, " Takes ");
+        flag_describe_choices(flag, text);
+        buffer_append_byte(text, '.');
+    }
+    if (initial) buffer_printf(text, " Default: %s.", initial);
+}
+
+bool help_is_quieter(const struct flag *flag) {
+    return strcmp(flag->name, "log-level") == 0;
 }
 
 static void print_flag(const struct flag *flag, const char *initial) {
@@ -37,16 +70,10 @@ static void print_flag(const struct flag *flag, const char *initial) {
     const char *aliases = flag->aliases;
     for (ud_text alias; (alias = flag_next_word(&aliases, " ")).length;)
         column += printf(", --%.*s", (int)alias.length, alias.data);
-    if (value_name(flag)) column += printf(" %s", value_name(flag));
+    if (help_value_name(flag)) column += printf(" %s", help_value_name(flag));
 
     struct buffer text = {0};
-    if (flag->help) buffer_append_string(&text, flag->help);
-    if (flag->choices) {
-        buffer_append_string(&text, " Takes ");
-        flag_describe_choices(flag, &text);
-        buffer_append_byte(&text, '.');
-    }
-    if (initial) buffer_printf(&text, " Default: %s.", initial);
+    help_describe(flag, initial, &text);
     print_wrapped(column, buffer_string(&text));
     buffer_free(&text);
 }
@@ -59,10 +86,9 @@ static void print_flags(const struct command *command, const struct flag_set *se
     const char *group = "";
     for (size_t i = 0; i < set->count; i++) {
         const struct flag *flag = &set->flags[i];
-        bool relevant = use == FLAG_APPLIED && (command->serves || flag->group != settings_server_group);
-        if (flag->use != use || !(relevant || everything)) continue;
+        if (flag->use != use || !(command_applies(command, flag) || everything)) continue;
         if (strcmp(group, flag->group) != 0) printf(headings[use], group = flag->group);
-        bool quieter = !command->serves && strcmp(flag->name, "log-level") == 0;
+        bool quieter = !command->serves && help_is_quieter(flag);
         print_flag(flag, quieter ? QUIET_LOG_LEVEL : flag->initial);
     }
 }

@@ -3,49 +3,25 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/command.h"
+#include "cli/commands.h"
+#include "cli/completion.h"
 #include "cli/follow.h"
 #include "cli/help.h"
+#include "cli/manual.h"
 #include "cli/reply.h"
 #include "comm/pmi.h"
 #include "settings/arguments.h"
 #include "settings/parallel.h"
 
-enum { EXIT_USAGE = 2, MAX_FLAG_SETS = 4 };
-
-static const struct command *const commands[] = {&serve_command,      &generate_command, &chat_command,
-                                                 &ocr_command,        &bench_command,    &quantize_command,
-                                                 &perplexity_command, &doctor_command};
-
-struct general_options {
-    char *config;
-    bool help, help_all;
-};
-
-#define OPTION(field) FLAG_FIELD(struct general_options, field)
-
-/* clang-format off */
-static const struct flag general_flags[] = {
-    {"config", "General", FLAG_TEXT, OPTION(config), .value_name = "FILE",
-     .help = "Read flags from a YAML file. The command line wins."},
-    {"help", "General", FLAG_SWITCH, OPTION(help), .help = "Show the flags that take effect."},
-    {"help-all", "General", FLAG_SWITCH, OPTION(help_all), .help = "Show the inert and refused flags too."},
-};
-/* clang-format on */
+enum { EXIT_USAGE = 2 };
 
 /* One run of one command. */
 struct launch {
     const struct command *command;
     struct invocation invocation;
-    struct general_options general;
     struct flag_set sets[MAX_FLAG_SETS]; /* the general flags come last */
     size_t set_count;
 };
-
-static bool add_flags(struct launch *launch, struct flag_set set, ud_error *error) {
-    launch->sets[launch->set_count++] = set;
-    return flags_init(&set, error);
-}
 
 static bool launch_init(struct launch *launch, ud_error *error) {
     const struct command *command = launch->command;
@@ -53,14 +29,12 @@ static bool launch_init(struct launch *launch, ud_error *error) {
     invocation->options = calloc(1, MAX(command->options_size, 1));
     invocation->sampling.given = json_object();
     if (!invocation->options || !invocation->sampling.given) return FAIL_MEMORY(error, "the flags");
+    if (!settings_init(&invocation->settings, error)) return false;
 
-    struct flag_set own = {command->flags, command->flag_count, invocation->options, NULL};
-    struct flag_set general = {general_flags, COUNT_OF(general_flags), &launch->general, NULL};
-    return settings_init(&invocation->settings, error) && add_flags(launch, own, error) &&
-           (!command->samples || add_flags(launch, sampling_flags(&invocation->sampling), error)) &&
-           add_flags(launch, settings_flags(&invocation->settings), error) &&
-           add_flags(launch, general, error) &&
-           (command->serves || settings_set(&invocation->settings, "log-level", QUIET_LOG_LEVEL, error));
+    launch->set_count = command_flag_sets(command, invocation, launch->sets);
+    for (size_t i = 0; i < launch->set_count; i++)
+        if (!flags_init(&launch->sets[i], error)) return false;
+    return command->serves || settings_set(&invocation->settings, "log-level", QUIET_LOG_LEVEL, error);
 }
 
 static void launch_free(struct launch *launch) {
@@ -71,15 +45,16 @@ static void launch_free(struct launch *launch) {
 }
 
 static bool wants_help(const struct launch *launch) {
-    return launch->general.help || launch->general.help_all;
+    return launch->invocation.general.help || launch->invocation.general.help_all;
 }
 
 static bool read_flags(struct launch *launch, char *const *arguments, ud_error *error) {
     const char *positional = launch->command->positional ? launch->command->positional : "model-path";
     json_t *values = arguments_parse(launch->sets, launch->set_count, positional, arguments, error);
     bool read = values && arguments_assign(launch->sets, launch->set_count, values, error);
-    if (read && launch->general.config && !wants_help(launch))
-        read = config_file_assign(launch->sets, launch->set_count - 1, launch->general.config, values, error);
+    if (read && launch->invocation.general.config && !wants_help(launch))
+        read = config_file_assign(launch->sets, launch->set_count - 1, launch->invocation.general.config,
+                                  values, error);
     json_decref(values);
     return read;
 }
@@ -96,7 +71,7 @@ static int launch_run(struct launch *launch, char *const *arguments, ud_error *e
     if (!launch_init(launch, error)) return EXIT_FAILURE;
     if (!read_flags(launch, arguments, error)) return EXIT_USAGE;
     if (wants_help(launch)) {
-        help_print(command, launch->sets, launch->set_count, launch->general.help_all);
+        help_print(command, launch->sets, launch->set_count, launch->invocation.general.help_all);
         return EXIT_SUCCESS;
     }
     if (command->adjust && !command->adjust(&launch->invocation, error)) return EXIT_FAILURE;
@@ -113,16 +88,15 @@ static int launch_run(struct launch *launch, char *const *arguments, ud_error *e
 }
 
 static int run_command(const char *name, char *const *arguments, ud_error *error) {
-    struct suggestion suggestion = {.typed = {name, strlen(name)}};
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (strcmp(name, commands[i]->name) == 0) {
-            struct launch launch = {.command = commands[i]};
-            int status = launch_run(&launch, arguments, error);
-            launch_free(&launch);
-            return status;
-        }
-        suggestion_offer(&suggestion, (ud_text){commands[i]->name, strlen(commands[i]->name)});
+    struct launch launch = {.command = command_find(name)};
+    if (launch.command) {
+        int status = launch_run(&launch, arguments, error);
+        launch_free(&launch);
+        return status;
     }
+    struct suggestion suggestion = {.typed = {name, strlen(name)}};
+    for (size_t i = 0; i < command_count; i++)
+        suggestion_offer(&suggestion, (ud_text){commands[i]->name, strlen(commands[i]->name)});
     if (name[0] == '-')
         error_set(error, UD_ERR_INVALID,
                   "a command comes before the flags, as in: updraft serve MODEL --port 30000");
@@ -134,6 +108,12 @@ static int run_command(const char *name, char *const *arguments, ud_error *error
     return EXIT_USAGE;
 }
 
+static int print_manual(char *const *arguments, ud_error *error) {
+    if (!arguments[0]) return manual_print(error) ? EXIT_SUCCESS : EXIT_FAILURE;
+    error_set(error, UD_ERR_INVALID, "manual takes no arguments; read it with: updraft manual | man -l -");
+    return EXIT_USAGE;
+}
+
 static int run_program(char *const *arguments, ud_error *error) {
     const char *first = arguments[0];
     if (!first) {
@@ -141,13 +121,18 @@ static int run_program(char *const *arguments, ud_error *error) {
                   "a command is needed, as in: updraft serve MODEL; updraft --help lists them");
         return EXIT_USAGE;
     }
-    if (strcmp(first, "help") == 0 && arguments[1])
+    if (strcmp(first, "help") == 0 && arguments[1] && !help_is_topic(arguments[1]))
         return run_command(arguments[1], (char *[]){"--help", NULL}, error);
     if (strcmp(first, "rank") == 0) return follow_as_spawned(error);
-    if (strcmp(first, "--version") == 0)
+    if (strcmp(first, "manual") == 0) return print_manual(arguments + 1, error);
+    if (strcmp(first, "completion") == 0)
+        return completion_print_script(arguments + 1, error) ? EXIT_SUCCESS : EXIT_USAGE;
+    if (strcmp(first, "__complete") == 0)
+        completion_print_candidates(arguments + 1);
+    else if (strcmp(first, "--version") == 0)
         printf("updraft %s\n", ud_version());
     else if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0)
-        help_print_overview(commands, COUNT_OF(commands));
+        help_print_overview();
     else
         return run_command(first, arguments + 1, error);
     return EXIT_SUCCESS;
