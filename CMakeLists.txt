@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.20)
-project(updraft VERSION 0.1.0 LANGUAGES C)
+project(updraft VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "LLM server and engine for CPUs, Ascend NPUs and NVIDIA GPUs")
 
 option(UPDRAFT_TESTS "Build the tests" OFF)
 option(UPDRAFT_WERROR "Treat warnings as errors" OFF)
@@ -60,17 +61,18 @@ if(UPDRAFT_DEVICES_ONLY)
   return()
 endif()
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBRARY_DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libcurl libcrypto yaml-0.1
-                  libjpeg libpng libwebp libwebpdemux)
-pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_pthreads)
+include(cmake/libraries.cmake)
+require_libraries(LIBRARY_DEPS jansson libpcre2-8 libutf8proc libcurl libcrypto yaml-0.1 libjpeg libpng libwebp
+                  libwebpdemux)
+require_libraries(SERVER_DEPS libevent_core libevent_extra libevent_pthreads)
 
 add_library_part(updraft_library ${library_sources})
 target_link_libraries(updraft_library PUBLIC updraft_devices PkgConfig::LIBRARY_DEPS)
 
 # What other programs link: libupdraft.so, which exports the ud_ names alone.
 add_library(updraft_shared SHARED $<TARGET_OBJECTS:updraft_library> $<TARGET_OBJECTS:updraft_devices>)
-set_target_properties(updraft_shared PROPERTIES OUTPUT_NAME updraft SOVERSION 0)
+set_target_properties(updraft_shared PROPERTIES OUTPUT_NAME updraft EXPORT_NAME updraft
+                      LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_options(updraft_shared PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_libraries(updraft_shared PRIVATE PkgConfig::LIBRARY_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 add_dependencies(updraft_shared updraft_library)
@@ -87,6 +89,10 @@ add_executable(bench_experts bench/experts.c)
 target_link_libraries(bench_experts PRIVATE updraft_library)
 add_executable(example_experts examples/experts.c)
 target_link_libraries(example_experts PRIVATE updraft_shared)
+add_executable(example_generate examples/generate.c)
+target_link_libraries(example_generate PRIVATE updraft_shared)
+
+include(cmake/install.cmake)
 
 if(UPDRAFT_TESTS)
   enable_testing()

@@ -3,7 +3,11 @@
 ##Commands
 ##  make               Build build/updraft and build/libupdraft.so
 ##  make run           Install what building needs, build, download MODEL and serve it on PORT
+##  make install       Build, and install under PREFIX and DESTDIR
+##  make wheel         Make an sdist, and a wheel that holds its libraries, in build/dist
+##  make deb           Make Debian packages in build/dist
 ##  make test          Install what the tests need, build, and run them
+##  make test-install  Install in each of those ways and with pip, and use the result
 ##  make test-clients  Run SGLang's benchmark, frontend and router against the server
 ##  make test-arm      Cross-build for aarch64 in build/arm, and run the Ascend tests under qemu
 ##  make cuda          Build with the CUDA module, fetching a toolkit from PyPI if there is no nvcc
@@ -23,13 +27,15 @@
 ##  MODEL              A folder or a hub id (HuggingFaceTB/SmolLM2-135M-Instruct)
 ##  PORT               The port to serve on (30000)
 ##  ARGS               More flags for `updraft serve`, as in ARGS='--served-model-name "my model"'
-##  FOR                What `make setup` prepares for: build (the default), test, lint or ci
+##  PREFIX, DESTDIR    Where `make install` puts the files (/usr/local), and a folder to stage them in
+##  FOR                What `make setup` prepares for: build (the default), test, wheel, deb, install-test, lint or ci
 ##  CANN_INCLUDE       An include folder of CANN, as in CANN_INCLUDE=$ASCEND_HOME_PATH/include
 ##  CMAKE_FLAGS        More flags for CMake, as in CMAKE_FLAGS=-DUPDRAFT_WERROR=ON
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PORT ?= 30000
 FOR ?= build
+PREFIX ?= /usr/local
 
 # These travel through the environment, so that neither make nor a shell interprets them.
 override MODEL := $(value MODEL)
@@ -37,12 +43,15 @@ override PORT := $(value PORT)
 override ARGS := $(value ARGS)
 override FOR := $(value FOR)
 override CANN_INCLUDE := $(value CANN_INCLUDE)
-export MODEL PORT ARGS FOR CANN_INCLUDE
+override PREFIX := $(value PREFIX)
+override DESTDIR := $(value DESTDIR)
+export MODEL PORT ARGS FOR CANN_INCLUDE PREFIX DESTDIR
 
 SANITIZERS := address,undefined
 VENV := build/venv
 PYTHON := $(VENV)/bin/python
 CLIENTS_VENV := build/clients-venv
+WHEEL_VENV := build/wheel-venv
 TOOLKIT := build/toolkit
 FETCHED_CUDA = $(if $(shell PATH="$$PATH:/usr/local/cuda/bin"; command -v nvcc),,$(TOOLKIT)/requirements.txt)
 # Each version of clang-format lays code out a little differently.
@@ -67,25 +76,41 @@ SANITIZED_PYTHON = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -p
                    ASAN_OPTIONS=detect_leaks=0:intercept_tls_get_addr=0
 
 # These tests are of the CPU, and a card would be detected.
-test test-clients sanitize: export CUDA_VISIBLE_DEVICES =
+test test-clients test-install sanitize: export CUDA_VISIBLE_DEVICES =
 
 # The commands share build/, and Ninja uses every core by itself.
 .NOTPARALLEL:
 .PHONY: all run test sanitize lint lint-format lint-includes lint-python lint-tidy format clean help
-.PHONY: cuda test-cuda bundle
+.PHONY: cuda test-cuda bundle install wheel deb test-install setup-wheel setup-deb setup-install-test
 .PHONY: test-clients test-arm cann-double check-cann-headers setup setup-build setup-test setup-lint
 
 all:
 	@sh tools/setup.sh --check build
 	$(configure) build
-	cmake --build build --target updraft updraft_shared bench_experts
+	cmake --build build --target installed_files bench_experts
 
 run: setup-build all
 	@exec sh tools/serve.sh build/updraft
 
+# No shell has read PREFIX=~/.local, if it was not bash.
+install: all
+	@case $$PREFIX in "~/"*) PREFIX=$$HOME/$${PREFIX#??} ;; esac; cmake --install build --prefix "$$PREFIX"
+
+# scikit-build-core hands CMAKE_ARGS to CMake.
+wheel test-install: export CMAKE_ARGS += $(CMAKE_FLAGS)
+
+wheel: setup-wheel $(WHEEL_VENV)/requirements.txt
+	$(WHEEL_VENV)/bin/python tools/build_wheel.py build/dist
+
+deb: setup-deb all
+	cpack --config build/CPackConfig.cmake
+
 test: setup-test $(VENV)/requirements.txt
 	$(call run_tests,build)
 	@echo "Not run: the checks that need an NVIDIA card; see make test-cuda"
+
+test-install: setup-install-test all $(VENV)/requirements.txt $(WHEEL_VENV)/requirements.txt
+	PYTHONPATH=tests/e2e UPDRAFT_BUILD=build $(PYTHON) -m pytest tests/install --numprocesses $$(nproc) --dist loadfile
 
 test-clients: setup-test all $(CLIENTS_VENV)/requirements.txt
 	PYTHONPATH=tests/e2e UPDRAFT_BUILD=build $(CLIENTS_VENV)/bin/python -m pytest tests/clients
@@ -139,19 +164,24 @@ format: setup-lint $(VENV)/requirements.txt
 setup:
 	@sh tools/setup.sh "$$FOR"
 
-setup-build setup-test setup-lint:
+setup-build setup-test setup-wheel setup-deb setup-install-test setup-lint:
 	@sh tools/setup.sh $(@:setup-%=%)
 
 # The copy is made last, so an install that was cut short starts again.
+define make_venv
+python3 -m venv --clear $(@D)
+$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $1 --requirement $<
+cp $< $@
+endef
+
 $(VENV)/requirements.txt: tests/requirements.txt
-	python3 -m venv --clear $(VENV)
-	$(PYTHON) -m pip install --quiet --disable-pip-version-check --requirement $<
-	cp $< $@
+	$(call make_venv)
+
+$(WHEEL_VENV)/requirements.txt: packaging/requirements.txt
+	$(call make_venv)
 
 $(CLIENTS_VENV)/requirements.txt: tests/clients/requirements.txt
-	python3 -m venv --clear $(CLIENTS_VENV)
-	$(CLIENTS_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile --requirement $<
-	cp $< $@
+	$(call make_venv,--no-deps --no-compile)
 
 # The packages lack the names by which nvcc and CMake look for their libraries.
 $(TOOLKIT)/requirements.txt: tools/requirements-cuda.txt

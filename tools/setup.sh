@@ -1,15 +1,15 @@
 #!/bin/sh
 # Installs the system packages that are missing, with apt-get. On other systems it names them.
 #
-#     tools/setup.sh [--check] build|test|lint|ci
+#     tools/setup.sh [--check] build|wheel|deb|test|install-test|lint|ci
 #
-# Each purpose includes those before it. --check installs nothing, and fails if something is missing.
+# Each purpose includes build, and ci includes all. --check installs nothing, and fails if something is missing.
 # shellcheck disable=SC2317 # The probes are called by name.
 set -euf
 
 # A row is missing when its probe fails, however it was installed. The tests of other processors' kernels
-# use the "cross" rows, on x86-64, and those of more than one rank the "ranks" rows. They skip without them.
-# A dash means that there is no such package.
+# use the "cross" rows, on x86-64, and those of more than one rank the "ranks" rows. They skip without them,
+# as those of installation do without the "users" rows. A dash means that there is no such package.
 PACKAGES='
 #for  probe                             Debian,Ubuntu         Fedora,openEuler   Arch            Alpine
 build compiler:cc                       gcc                   gcc                gcc             gcc
@@ -30,7 +30,7 @@ build library:libpng                    libpng-dev            libpng-devel      
 build library:libwebpdemux              libwebp-dev           libwebp-devel      libwebp         libwebp-dev
 build certificates:system               ca-certificates       ca-certificates    ca-certificates ca-certificates
 test  library:cmocka                    libcmocka-dev         libcmocka-devel    cmocka          cmocka-dev
-test  python:ensurepip                  python3-venv          python3            python          python3
+venv  python:ensurepip                  python3-venv          python3            python          python3
 test  program:c++                       g++                   gcc-c++            gcc             g++
 test  program:openssl                   openssl               openssl            openssl         openssl
 test  program:pdftoppm                  poppler-utils         poppler-utils      poppler         poppler-utils
@@ -41,6 +41,13 @@ cross header:simde/simde-common.h       libsimde-dev          simde-devel       
 cross program:aarch64-linux-gnu-gcc     gcc-aarch64-linux-gnu -                  aarch64-linux-gnu-gcc   -
 cross arm_header:stdio.h                libc6-dev-arm64-cross -                  aarch64-linux-gnu-glibc -
 cross program:qemu-aarch64              qemu-user             qemu-user          qemu-user       qemu-aarch64
+deb   program:dpkg-shlibdeps            dpkg-dev              -                  -               -
+deb   program:file                      file                  file               file            file
+users program:git                       git                   git                git             git
+users program:man                       man-db                man-db             man-db          man-db
+users program:zsh                       zsh                   zsh                zsh             zsh
+users program:fish                      fish                  fish               fish            fish
+users program:lintian                   lintian               -                  -               -
 lint  program:clang-format-14           clang-format-14       -                  -               -
 lint  program:clang-tidy-14             clang-tidy-14         -                  -               -
 ci    program:ccache                    ccache                ccache             ccache          ccache
@@ -84,8 +91,8 @@ find_missing() {
         *) name=- ;;
         esac
         case $group,$name in
-        cross,- | ranks,-) ;;
-        cross,* | ranks,*) optional="$optional $name" ;;
+        cross,- | ranks,- | users,-) ;;
+        cross,* | ranks,* | users,*) optional="$optional $name" ;;
         *,-) required="$required ${probe#*:}" ;;
         *) required="$required $name" ;;
         esac
@@ -133,10 +140,13 @@ cross=''
 if [ "$(uname -m)" = x86_64 ]; then cross=cross; fi
 case ${1-} in
 build) groups="build" ;;
-test) groups="build test ranks $cross" ;;
-lint) groups="build test ranks $cross lint" ;;
-ci) groups="build test ranks $cross lint ci" ;;
-*) fail "Cannot set up for '${1-}'; choose build, test, lint or ci" ;;
+wheel) groups="build venv" ;;
+deb) groups="build deb" ;;
+test) groups="build venv test ranks $cross" ;;
+install-test) groups="build venv test ranks users" ;;
+lint) groups="build venv test ranks $cross lint" ;;
+ci) groups="build venv test ranks $cross users lint ci" ;;
+*) fail "Cannot set up for '${1-}'; choose build, wheel, deb, test, install-test, lint or ci" ;;
 esac
 
 manager=''
@@ -151,7 +161,7 @@ find_missing
 [ -n "$required$optional" ] || exit 0
 
 if $check_only; then
-    [ -z "$required" ] || fail "Missing:$required; run make setup"
+    [ -z "$required" ] || fail "Missing:$required; run make setup${manager:+, or as root: $(install_command)$required}"
     exit 0
 fi
 

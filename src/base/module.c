@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 
+#include "base/buffer.h"
 #include "base/file.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -35,6 +36,18 @@ static const char *own_file(void) {
     return "/proc/self/exe";
 }
 
+static char *path_near(const char *folder, const char *name) {
+    char *beside = path_join(folder, name);
+    if (!beside || file_exists(beside)) return beside;
+    char *installed = string_printf("%supdraft/%s", folder, name);
+    if (installed && !file_exists(installed)) {
+        free(installed);
+        return beside;
+    }
+    free(beside);
+    return installed;
+}
+
 char *module_path(const char *name, ud_error *error) {
     char *folder = realpath(own_file(), NULL);
     if (!folder) {
@@ -42,7 +55,7 @@ char *module_path(const char *name, ud_error *error) {
         return NULL;
     }
     strrchr(folder, '/')[1] = '\0';
-    char *path = path_join(folder, name);
+    char *path = path_near(folder, name);
     free(folder);
     if (!path) error_set_memory(error, "a path");
     return path;

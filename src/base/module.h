@@ -1,4 +1,5 @@
-/* Parts of Updraft that are files of their own, which lie beside the program or the library. */
+/* Parts of Updraft that are files of their own, which lie beside the program or the library. An installed
+ * library shares its folder with others, so has them in updraft/ there. */
 #pragma once
 
 #include "base/error.h"

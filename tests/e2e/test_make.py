@@ -155,9 +155,7 @@ def test_make_alone_installs_nothing(machine):
 
 def test_every_library_that_cmake_needs_is_set_up(machine):
     lists = (ROOT / "CMakeLists.txt").read_text() + (ROOT / "tests" / "CMakeLists.txt").read_text()
-    libraries = " ".join(
-        re.findall(r"pkg_check_modules\(\w+ REQUIRED IMPORTED_TARGET ([^)]+)", lists)
-    ).split()
+    libraries = " ".join(re.findall(r"require_libraries\(\w+ ([^)]+)", lists)).split()
     assert "jansson" in libraries
     # One package holds all of libevent's parts, and one libwebp's.
     for library in set(libraries) - {"libevent_core", "libevent_extra", "libwebp"}:
