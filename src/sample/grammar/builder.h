@@ -59,6 +59,11 @@ grammar_expr grammar_marker(struct grammar_builder *builder, ud_text text);
  * This and grammar_marker are the only expressions that admit special tokens. */
 grammar_expr grammar_free_text(struct grammar_builder *builder, const ud_text *stops, size_t count);
 
+/* Digits, then perhaps a point and more digits, whose value is a multiple of modulus / 10^places. Either run
+ * may be empty, so take it together with a number's syntax. The modulus is at least 1, and places at most 18.
+ */
+grammar_expr grammar_multiple(struct grammar_builder *builder, uint32_t modulus, uint32_t places);
+
 /* ---- Operators ---- */
 
 grammar_expr grammar_sequence(struct grammar_builder *builder, const grammar_expr *parts, size_t count);
@@ -91,7 +96,10 @@ bool grammar_matches(struct grammar_builder *builder, grammar_expr expr, ud_text
 grammar_expr grammar_rule(struct grammar_builder *builder);
 void grammar_define(struct grammar_builder *builder, grammar_expr rule, grammar_expr body);
 
-/* ---- Regular expressions as text ---- */
+/* ---- Grammars as text ---- */
+
+/* These also serve for a part of another front end's grammar. */
+grammar_front_end grammar_from_regex, grammar_from_ebnf;
 
 struct regex_options {
     /* As JSON Schema's `pattern`: it may match anywhere in the text, unless it is anchored. */

@@ -25,8 +25,6 @@ void grammar_vocabulary_free(struct grammar_vocabulary *vocabulary);
 
 /* ---- Compiling ---- */
 
-grammar_front_end grammar_from_regex, grammar_from_ebnf;
-
 /* A grammar that is malformed, matches nothing or is past a limit is a UD_ERR_INVALID, and one that uses
  * what cannot be enforced a UD_ERR_UNSUPPORTED. The message does not name the request's field. */
 struct grammar *grammar_compile(const struct grammar_vocabulary *vocabulary, grammar_front_end *front_end,
