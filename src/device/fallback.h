@@ -27,6 +27,16 @@ struct device *fallback_device(const struct fallback *fallback);
 
 const struct memory_plan *fallback_memory(const struct fallback *fallback);
 
+/* Where one case runs. The strings last as long as the fallback. */
+struct case_place {
+    const struct op_case *op;
+    const char *device; /* NULL for an optional one that is out of use */
+    const char *remark; /* why it left the device, or its detour there; may be empty */
+};
+
+/* Once the model is loaded. False after the last case. */
+bool fallback_place(const struct fallback *fallback, size_t index, struct case_place *place);
+
 /* A trial's matrix is small, so a bare device may yet refuse the real one. After a load that failed with
  * `error`, says whether to load again; fallback_device is then empty, and puts what is refused on the CPU. */
 bool fallback_after_refusal(struct fallback *fallback, ud_error *error);

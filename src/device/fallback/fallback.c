@@ -20,17 +20,21 @@ static bool wrap(struct fallback *fallback, ud_error *error) {
     return fallback->pair != NULL;
 }
 
+static bool note_cases(struct findings *findings, const struct case_list *cases, ud_error *error) {
+    findings->items = allocate_zeroed(cases->count, sizeof *findings->items, "the self-test", error);
+    if (!findings->items) return false;
+    for (; findings->count < cases->count; findings->count++)
+        findings->items[findings->count].op = cases->cases[findings->count];
+    return true;
+}
+
 static bool plan(struct fallback *fallback, const struct device_options *options,
-                 const struct case_list *cases, const struct kv_layout *layout, ud_error *error) {
+                 const struct kv_layout *layout, ud_error *error) {
     const double start = clock_seconds();
     struct findings *findings = &fallback->findings;
     struct device_options host_options = *options;
     host_options.name = "cpu";
-    if (!(fallback->host = device_open(&host_options, error)) ||
-        !(findings->items = allocate_zeroed(cases->count, sizeof *findings->items, "the self-test", error)))
-        return false;
-    for (; findings->count < cases->count; findings->count++)
-        findings->items[findings->count].op = cases->cases[findings->count];
+    if (!(fallback->host = device_open(&host_options, error))) return false;
 
     const struct trial_bench bench = trial_bench_of(fallback->device, fallback->host, layout, options);
     if (!findings_gather(findings, &bench, fallback->logger, error)) return false;
@@ -48,7 +52,9 @@ struct fallback *fallback_plan(struct device *device, const struct device_option
     *fallback = (struct fallback){.device = device,
                                   .logger = options->logger,
                                   .memory = {.host = device, .cache_on_host = true, .host_computes = true}};
-    if (strcmp(device->name, "cpu") == 0 || plan(fallback, options, cases, layout, error)) return fallback;
+    if (note_cases(&fallback->findings, cases, error) &&
+        (strcmp(device->name, "cpu") == 0 || plan(fallback, options, layout, error)))
+        return fallback;
     fallback_free(fallback);
     return NULL;
 }
@@ -67,6 +73,31 @@ struct device *fallback_device(const struct fallback *fallback) {
 
 const struct memory_plan *fallback_memory(const struct fallback *fallback) {
     return &fallback->memory;
+}
+
+static bool was_refused(const struct fallback *fallback, const struct op_case *op) {
+    for (const struct refusal *at = fallback->pair ? pair_of(fallback->pair)->refusals : NULL; at;
+         at = at->next)
+        if (matrix_cases_alike(&at->matrix, &op->matrix)) return true;
+    return false;
+}
+
+bool fallback_place(const struct fallback *fallback, size_t index, struct case_place *place) {
+    if (index >= fallback->findings.count) return false;
+    const struct finding *finding = &fallback->findings.items[index];
+    const enum op_kind kind = finding->op.kind;
+    const struct device_ops *ops = fallback_device(fallback)->ops;
+    const bool refused = was_refused(fallback, &finding->op);
+    const bool absent = finding->result.verdict == VERDICT_ABSENT || (kind == OP_FUSED_MLP && !ops->mlp) ||
+                        (kind == OP_REPLAY && !ops->begin_repeat) ||
+                        (kind == OP_PICK_TOKENS && !ops->pick_tokens);
+    *place = (struct case_place){&finding->op, fallback->device->name, finding->result.work.detour};
+    if (!refused && !absent && findings_keep(&fallback->findings, finding)) return true;
+    place->device = kind >= OP_FUSED_MLP ? NULL : "cpu";
+    place->remark = refused                          ? "the device refused it at its full size"
+                    : trial_failed(&finding->result) ? finding->result.reason
+                                                     : "";
+    return true;
 }
 
 bool fallback_after_refusal(struct fallback *fallback, ud_error *error) {
