@@ -30,6 +30,8 @@ struct checkpoint {
     const struct checkpoint_ops *ops;
     const char *method;      /* of quantization, as its files declare it, such as "awq" or "gguf"; or NULL */
     struct catalog *catalog; /* a folder's tensors as they are stored, of any type; or NULL */
+
+    const _Atomic bool *cancelled; /* ends the loading of its weights; or NULL */
 };
 
 /* As the functions below. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/buffer.h"
+#include "base/cancel.h"
 
 enum { MAX_NAME = 256, ROWS_COMPARED = 16 };
 
@@ -352,7 +353,8 @@ bool loader_run(struct loader *loader, struct device *device) {
     for (size_t i = 0; i < loader->pending_count && !loader->failed; i++) {
         const struct pending_load *load = &loader->pending[i];
         if (!load->elsewhere)
-            loader->failed = !(load->vector ? load_vector : load_matrix)(load, device, loader->error);
+            loader->failed = !check_not_cancelled(loader->checkpoint->cancelled, loader->error) ||
+                             !(load->vector ? load_vector : load_matrix)(load, device, loader->error);
     }
     return !loader->failed;
 }

@@ -1,11 +1,11 @@
 #include "checkpoint/hub/client.h"
 
 #include <curl/curl.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "checkpoint/hub/url.h"
 
@@ -65,12 +65,21 @@ static bool prepare_token(struct client *client, const char *token, ud_error *er
     return client->authorization || FAIL_MEMORY(error, "a request");
 }
 
+/* libcurl asks about once a second even while nothing arrives. */
+static int should_give_up(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d) {
+    (void)a, (void)b, (void)c, (void)d;
+    return is_cancelled(((const struct client *)context)->repo->settings->cancelled);
+}
+
 static bool prepare_curl(struct client *client, const struct hub_settings *settings, ud_error *error) {
     client->initialized = curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
     CURL *curl = client->curl = client->initialized ? curl_easy_init() : NULL;
     if (!curl) return FAIL(error, UD_ERR_INTERNAL, "libcurl could not start");
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "updraft/" UPDRAFT_VERSION);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, should_give_up);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, client);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->detail);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_BYTES);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
@@ -344,8 +353,9 @@ static void wait_to_retry(const struct client *client, const struct client_reque
     const struct logger *logger = client->repo->logger;
     log_line(logger, seconds >= 1 ? progress_level(logger) : LOG_INFO, "%.*s; trying again in %g s",
              (int)strcspn(error->message, ";"), error->message, seconds);
-    struct timespec left = {(time_t)seconds, (long)(seconds * 1000) % 1000 * 1000000};
-    while (nanosleep(&left, &left) != 0 && errno == EINTR) continue;
+    const double until = clock_seconds() + seconds;
+    while (clock_seconds() < until && !is_cancelled(client->repo->settings->cancelled))
+        nap_before_next_check();
 }
 
 bool client_get(struct client *client, struct client_request *request, ud_error *error) {
@@ -353,6 +363,7 @@ bool client_get(struct client *client, struct client_request *request, ud_error 
         uint64_t before = request->received;
         bool transient;
         if (try_once(client, request, &transient, error)) break;
+        if (!check_not_cancelled(client->repo->settings->cancelled, error)) return false;
         if (!transient || request->hurried) return false;
         if (request->is_file && request->received == request->size) break; /* only the goodbye was lost */
         if (request->is_file && request->received > before) failures = 0;

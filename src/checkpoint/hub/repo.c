@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/cancel.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "checkpoint/hub/progress.h"
@@ -141,7 +142,9 @@ bool repo_write_ref(const struct repo *repo, ud_error *error) {
 static void wait_for_lock(const struct repo *repo, int lock, const char *name) {
     if (flock(lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
     log_line(repo->logger, progress_level(repo->logger), "waiting for another process to download %s", name);
-    while (flock(lock, LOCK_EX) != 0 && errno == EINTR) continue;
+    while (!is_cancelled(repo->settings->cancelled) && flock(lock, LOCK_EX | LOCK_NB) != 0 &&
+           errno == EWOULDBLOCK)
+        nap_before_next_check();
 }
 
 int repo_lock_blob(const struct repo *repo, const char *hash, const char *name, ud_error *error) {
@@ -158,6 +161,10 @@ int repo_lock_blob(const struct repo *repo, const char *hash, const char *name, 
             return -1;
         }
         wait_for_lock(repo, lock, name);
+        if (!check_not_cancelled(repo->settings->cancelled, error)) {
+            close(lock);
+            return -1;
+        }
         if (file_exists(path)) return lock;
         close(lock); /* its last holder removed it, so it would keep nobody out */
     }

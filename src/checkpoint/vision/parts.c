@@ -83,7 +83,7 @@ struct checkpoint *checkpoint_decoder_part(struct checkpoint *whole, const struc
         return NULL;
     }
     parts[0] = parts[1] =
-        (struct part){{&ops, whole->method, whole->catalog}, whole, vision->kind, false, NULL};
+        (struct part){{&ops, whole->method, whole->catalog, NULL}, whole, vision->kind, false, NULL};
     parts[0].encoder = &parts[1];
     /* A dummy, or a draft head that is opened with its target's config, has the usual names. */
     char norm[MAX_STORED_NAME];
