@@ -7,6 +7,7 @@
 #include "server/emit.h"
 #include "server/formats.h"
 #include "server/logit_processor.h"
+#include "server/response_format.h"
 #include "server/shared_fields.h"
 
 /* ---- What both take ---- */
@@ -41,13 +42,6 @@ static const struct field sampling_fields[] = {
     {0},
 };
 
-static bool check_response_format(const json_t *format, ud_error *error) {
-    const json_t *type = field_get(format, "type");
-    if (!format || field_equals(type, "text")) return true;
-    if (!json_is_string(type)) return FAIL_FIELD("response_format.type", "\"text\"", type, error);
-    return FAIL_REFUSED("response_format", "structured output", error);
-}
-
 /* Makes the call's job, and reads into it and the request all that the two routes share. */
 static bool start_job(struct call *call, const struct reply_format *format, const struct batch *batch,
                       ud_request *request, ud_error *error) {
@@ -55,11 +49,11 @@ static bool start_job(struct call *call, const struct reply_format *format, cons
     struct options options = {0};
     struct job *job = call->job = job_new(call->service, format, batch, body, error);
     if (!job || !fields_read(option_fields, body, &options, NULL, error) ||
-        !check_response_format(options.response_format, error) ||
         !fields_read(stream_option_fields, options.stream_options, job, NULL, error) ||
         !fields_read(shared_top_fields, body, request, NULL, error) ||
         !fields_read(shared_sampling_fields, body, request, &job->store, error) ||
         !fields_read(sampling_fields, body, request, &job->store, error) ||
+        !response_format_read(options.response_format, request, &job->store, error) ||
         !logit_processor_read(call->service->settings, field_get(body, "custom_logit_processor"),
                               field_get(body, "custom_params"), request, &job->store, error))
         return false;
