@@ -7,6 +7,7 @@
 
 #include "base/cancel.h"
 #include "base/clock.h"
+#include "checkpoint/hub/trust.h"
 #include "checkpoint/hub/url.h"
 
 enum {
@@ -88,8 +89,7 @@ static bool prepare_curl(struct client *client, const struct hub_settings *setti
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
     curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* or a timeout waits for a silent name server */
 #endif
-    CURLcode code = settings->ca_file ? curl_easy_setopt(curl, CURLOPT_CAINFO, settings->ca_file) : CURLE_OK;
-    if (code == CURLE_OK && settings->ca_dir) code = curl_easy_setopt(curl, CURLOPT_CAPATH, settings->ca_dir);
+    const CURLcode code = trust_apply(curl, settings);
     return code == CURLE_OK ||
            FAIL(error, UD_ERR_UNSUPPORTED, "libcurl refuses SSL_CERT_FILE or SSL_CERT_DIR (%s); unset it",
                 curl_easy_strerror(code));
