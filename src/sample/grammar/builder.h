@@ -21,6 +21,9 @@ enum { GRAMMAR_NOTHING, GRAMMAR_EMPTY /* matches "" */ };
 /* Returns the expression that the whole output must match. See grammar_compile. */
 typedef grammar_expr grammar_front_end(struct grammar_builder *builder, ud_text source);
 
+/* What grammar_compile was given. */
+const void *grammar_context(const struct grammar_builder *builder);
+
 /* ---- Failure ---- */
 
 /* Returns GRAMMAR_NOTHING. */

@@ -14,7 +14,6 @@
 
 struct grammar_vocabulary;
 struct grammar;
-struct grammar_cache;
 struct grammar_matcher;
 
 /* Masks cover `vocab_size` tokens, which is the model's count. The tokenizer must outlive the result, and the
@@ -25,32 +24,19 @@ void grammar_vocabulary_free(struct grammar_vocabulary *vocabulary);
 
 /* ---- Compiling ---- */
 
+enum { MAX_GRAMMAR_SOURCE_BYTES = 8 << 20 };
+
 /* A grammar that is malformed, matches nothing or is past a limit is a UD_ERR_INVALID, and one that uses
- * what cannot be enforced a UD_ERR_UNSUPPORTED. The message does not name the request's field. */
+ * what cannot be enforced a UD_ERR_UNSUPPORTED. The message does not name the request's field. The context is
+ * the front end's, and may be NULL. */
 struct grammar *grammar_compile(const struct grammar_vocabulary *vocabulary, grammar_front_end *front_end,
-                                ud_text source, ud_error *error);
+                                ud_text source, const void *context, ud_error *error);
 
 /* Any thread may call these. Releasing NULL does nothing. */
 struct grammar *grammar_retain(struct grammar *grammar);
 void grammar_release(struct grammar *grammar);
 
 size_t grammar_bytes(const struct grammar *grammar);
-
-/* Keeps the most recently used grammars, up to `max_bytes` of them. Those in use outlive it. */
-struct grammar_cache *grammar_cache_new(const struct grammar_vocabulary *vocabulary, size_t max_bytes,
-                                        ud_error *error);
-void grammar_cache_free(struct grammar_cache *cache);
-
-/* Like grammar_compile, from any thread. A miss compiles on that thread, with no lock held. */
-struct grammar *grammar_cache_get(struct grammar_cache *cache, grammar_front_end *front_end, ud_text source,
-                                  ud_error *error);
-
-struct grammar_cache_stats {
-    uint64_t hits, misses;
-    size_t count, bytes;
-};
-
-struct grammar_cache_stats grammar_cache_stats(struct grammar_cache *cache);
 
 /* ---- Matching ---- */
 
