@@ -2,7 +2,7 @@
 
 import ctypes
 import pathlib
-import signal
+import runpy
 import sys
 
 import pytest
@@ -10,8 +10,16 @@ import pytest
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(ROOT / "python"), str(ROOT / "tests" / "e2e")]
 
-# A shell's background job ignores Ctrl-C.
-signal.signal(signal.SIGINT, signal.default_int_handler)
+_shared = runpy.run_path(str(ROOT / "tests" / "e2e" / "conftest.py"))
+hub_folder, smollm2 = _shared["hub_folder"], _shared["smollm2"]
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory, smollm2):
+    """For load_format="dummy", with SmolLM2's tokenizer and template."""
+    from serving import tiny_model
+
+    return tiny_model(tmp_path_factory.mktemp("tiny"), smollm2)
 
 
 def pytest_configure():
