@@ -94,6 +94,7 @@ static bool load_model(ud_engine *engine, ud_error *error) {
     const struct model_source source = {
         &engine->config, quantizing_open(engine->settings.quantization, &engine->config, stored, error),
         &engine->logger, dtype_setting(engine->settings.dtype)};
+    if (source.checkpoint) source.checkpoint->cancelled = engine->settings.hub.cancelled;
     const struct model_ranks ranks = joining_model_ranks(engine);
     const bool reads_text = is_first_rank(engine) || engine->settings.quantization; /* to calibrate */
     bool loaded = source.checkpoint && (engine->model = model_plan_share(&source, &ranks, error)) &&
