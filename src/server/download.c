@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "base/clock.h"
+#include "checkpoint/hub/trust.h"
 
 enum { MAX_REDIRECTS = 5 };
 
@@ -140,9 +141,7 @@ static bool configure(struct transfer *transfer) {
     curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L); /* or a timeout waits for a silent name server */
 #endif
     /* A proxy would hide the address that a name leads to. */
-    return curl_easy_setopt(curl, CURLOPT_PROXY, "") == CURLE_OK &&
-           (!trust->ca_file || curl_easy_setopt(curl, CURLOPT_CAINFO, trust->ca_file) == CURLE_OK) &&
-           (!trust->ca_dir || curl_easy_setopt(curl, CURLOPT_CAPATH, trust->ca_dir) == CURLE_OK);
+    return curl_easy_setopt(curl, CURLOPT_PROXY, "") == CURLE_OK && trust_apply(curl, trust) == CURLE_OK;
 }
 
 /* Errors name the host alone, since the rest of an address may be a secret. */
