@@ -83,6 +83,7 @@ if(TARGET updraft_cuda)
   add_dependencies(updraft updraft_cuda)
 endif()
 
+include(cmake/web.cmake)
 include(cmake/mpi.cmake)
 
 add_executable(bench_experts bench/experts.c)

@@ -31,16 +31,16 @@ struct exchange {
     struct exchange_watcher watcher;
     char *path;
     double start_time;
-    bool streaming;
+    bool streaming, unlogged;
 };
 
 /* ---- The life of an exchange ---- */
 
 static void release(struct exchange *exchange, const char *outcome) {
     struct http *http = exchange->http;
-    log_line(http->request_log, LOG_INFO, "%s %s %.200s: %s in %.3f s", exchange->request->remote_host,
-             exchange_method_name(exchange_method(exchange)), exchange->path, outcome,
-             clock_seconds() - exchange->start_time);
+    log_line(exchange->unlogged ? NULL : http->request_log, LOG_INFO, "%s %s %.200s: %s in %.3f s",
+             exchange->request->remote_host, exchange_method_name(exchange_method(exchange)), exchange->path,
+             outcome, clock_seconds() - exchange->start_time);
     free(exchange->path);
     free(exchange);
     if (--http->open_exchanges == 0 && http->draining) event_base_loopbreak(http->base);
@@ -188,6 +188,10 @@ void exchange_set_header(struct exchange *exchange, const char *name, const char
     evhttp_add_header(evhttp_request_get_output_headers(exchange->request), name, value);
 }
 
+void exchange_skip_log(struct exchange *exchange) {
+    exchange->unlogged = true;
+}
+
 void exchange_reply(struct exchange *exchange, int status, const struct buffer *body) {
     exchange_reply_as(exchange, status, "application/json", body);
 }
@@ -204,6 +208,21 @@ void exchange_reply_as(struct exchange *exchange, int status, const char *type, 
     if (exchange->http->draining) exchange_set_header(exchange, "Connection", "close");
     exchange->watcher = (struct exchange_watcher){0};
     evhttp_send_reply(exchange->request, status, NULL, NULL);
+}
+
+static int append_dumped(const char *bytes, size_t length, void *out) {
+    buffer_append(out, bytes, length);
+    return 0;
+}
+
+void exchange_reply_json(struct exchange *exchange, json_t *value) {
+    struct buffer body = {0};
+    if (json_dump_callback(value, append_dumped, &body, JSON_COMPACT | JSON_REAL_PRECISION(15)) == 0)
+        exchange_reply(exchange, HTTP_OK, &body);
+    else
+        exchange_fail(exchange, HTTP_INTERNAL, "out of memory for the reply");
+    buffer_free(&body);
+    json_decref(value);
 }
 
 void exchange_fail(struct exchange *exchange, int status, const char *format, ...) {

@@ -5,6 +5,7 @@
 #include <event2/http.h>
 #include <event2/keyvalq_struct.h>
 #include <event2/listener.h>
+#include <jansson.h>
 
 #include "base/buffer.h"
 #include "base/error.h"
@@ -53,9 +54,15 @@ void exchange_watch(struct exchange *exchange, struct exchange_watcher watcher);
 
 void exchange_set_header(struct exchange *exchange, const char *name, const char *value);
 
+/* Keeps the request out of the log of requests. */
+void exchange_skip_log(struct exchange *exchange);
+
 /* Finishes with a JSON body, or with none if it is NULL or empty. */
 void exchange_reply(struct exchange *exchange, int status, const struct buffer *body);
 void exchange_reply_as(struct exchange *exchange, int status, const char *type, const struct buffer *body);
+
+/* Takes the reference to `value`, which may be NULL from a failed allocation. */
+void exchange_reply_json(struct exchange *exchange, json_t *value);
 
 /* Finishes with an error: a reply, or the last event if a stream has begun. */
 void exchange_fail(struct exchange *exchange, int status, const char *format, ...) PRINTF_LIKE(3, 4);

@@ -1,24 +1,12 @@
 /* Routes that describe the server. None of them waits for a step. */
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
+#include "base/clock.h"
+#include "base/utf8.h"
+#include "engine/places.h"
 #include "server/routes.h"
-
-static int append_dumped(const char *bytes, size_t length, void *out) {
-    buffer_append(out, bytes, length);
-    return 0;
-}
-
-/* Takes the reference to `value`, which may be NULL from a failed allocation. */
-static void reply_with(struct exchange *exchange, json_t *value) {
-    struct buffer body = {0};
-    if (json_dump_callback(value, append_dumped, &body, JSON_COMPACT | JSON_REAL_PRECISION(15)) == 0)
-        exchange_reply(exchange, HTTP_OK, &body);
-    else
-        exchange_fail(exchange, HTTP_INTERNAL, "out of memory for the reply");
-    buffer_free(&body);
-    json_decref(value);
-}
 
 /* ---- Health ---- */
 
@@ -50,7 +38,7 @@ static json_t *model_card(const struct service *service) {
 }
 
 void route_models(const struct service *service, struct exchange *exchange) {
-    reply_with(exchange, json_pack("{ss s[o]}", "object", "list", "data", model_card(service)));
+    exchange_reply_json(exchange, json_pack("{ss s[o]}", "object", "list", "data", model_card(service)));
 }
 
 void route_model(const struct service *service, struct exchange *exchange) {
@@ -58,7 +46,7 @@ void route_model(const struct service *service, struct exchange *exchange) {
     if (!*id)
         route_models(service, exchange);
     else if (strcmp(id, service->model_name) == 0)
-        reply_with(exchange, model_card(service));
+        exchange_reply_json(exchange, model_card(service));
     else
         exchange_fail(exchange, HTTP_NOTFOUND, "there is no model '%.200s'; this server has '%s'", id,
                       service->model_name);
@@ -99,7 +87,7 @@ void route_model_info(const struct service *service, struct exchange *exchange) 
         {"model_type", string_or_null(info->model_type)},
         {"architectures", json_pack("[s*]", info->architecture)},
     };
-    reply_with(exchange, with_members(json_object(), members, COUNT_OF(members)));
+    exchange_reply_json(exchange, with_members(json_object(), members, COUNT_OF(members)));
 }
 
 typedef json_t *load_describer(const struct engine_info *info, int dp_rank, const struct engine_load *load);
@@ -153,7 +141,8 @@ void route_server_info(const struct service *service, struct exchange *exchange)
         {"status", json_string(service->stopping ? "stopping" : "ready")},
         {"internal_states", for_each_dp_rank(service->engine, internal_state)},
     };
-    reply_with(exchange, with_members(settings_to_json(service->settings), members, COUNT_OF(members)));
+    exchange_reply_json(exchange,
+                        with_members(settings_to_json(service->settings), members, COUNT_OF(members)));
 }
 
 /* ---- Load ---- */
@@ -187,7 +176,7 @@ void route_loads(const struct service *service, struct exchange *exchange) {
         {"num_accelerators", json_integer(info->ranks)},
         {"loads", for_each_dp_rank(service->engine, full_load)},
     };
-    reply_with(exchange, with_members(json_object(), members, COUNT_OF(members)));
+    exchange_reply_json(exchange, with_members(json_object(), members, COUNT_OF(members)));
 }
 
 static json_t *router_load(const struct engine_info *info, int dp_rank, const struct engine_load *load) {
@@ -198,5 +187,56 @@ static json_t *router_load(const struct engine_info *info, int dp_rank, const st
 }
 
 void route_router_load(const struct service *service, struct exchange *exchange) {
-    reply_with(exchange, for_each_dp_rank(service->engine, router_load));
+    exchange_reply_json(exchange, for_each_dp_rank(service->engine, router_load));
+}
+
+/* ---- For the web page ---- */
+
+static json_int_t count_of(const struct latency_histogram *histogram) {
+    uint64_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(histogram->counts); i++) count += histogram->counts[i];
+    return (json_int_t)count;
+}
+
+/* Running totals, so that a client gets the rates over any interval from two replies. */
+void route_stats(const struct service *service, struct exchange *exchange) {
+    const struct engine_info *info = engine_info(service->engine);
+    const struct engine_load load = engine_load(service->engine);
+    const struct engine_totals *totals = &load.totals;
+    const struct latency_histogram *whole = &totals->whole.first_token_latency;
+    const struct latency_histogram *streamed = &totals->streamed.first_token_latency;
+    const struct member members[] = {
+        {"start_time", json_integer(service->start_time)},
+        {"clock_seconds", json_real(clock_seconds())},
+        {"running", json_integer(load.running)},
+        {"waiting", json_integer(load.waiting)},
+        {"kv_used_tokens", json_integer(load.used_tokens)},
+        {"kv_cached_tokens", json_integer(load.idle_tokens)},
+        {"kv_pool_tokens", json_integer(info->max_total_tokens * info->dp_ranks)},
+        {"generated_tokens", json_integer((json_int_t)totals_generated(totals))},
+        {"first_tokens", json_integer(count_of(whole) + count_of(streamed))},
+        {"first_token_seconds", json_real(whole->sum + streamed->sum)},
+        {"prompt_tokens", json_integer((json_int_t)totals->admitted_tokens)},
+        {"cached_prompt_tokens", json_integer((json_int_t)totals->cached_tokens)},
+        {"proposed_drafts", json_integer((json_int_t)totals->proposed_drafts)},
+        {"accepted_drafts", json_integer((json_int_t)totals->accepted_drafts)},
+    };
+    exchange_skip_log(exchange); /* an open page asks every second */
+    exchange_set_header(exchange, "Cache-Control", "no-store");
+    exchange_reply_json(exchange, with_members(json_object(), members, COUNT_OF(members)));
+}
+
+static bool add_place(void *list, const struct operation_place *place) {
+    char remark[sizeof(ud_error)]; /* it may quote a driver, in any encoding */
+    snprintf(remark, sizeof remark, "%s", place->remark);
+    utf8_make_printable(remark);
+    return json_array_append_new(list, json_pack("{ss ss? ss}", "operation", place->operation, "device",
+                                                 place->device, "remark", remark)) == 0;
+}
+
+void route_devices(const struct service *service, struct exchange *exchange) {
+    json_t *list = json_array();
+    const bool listed = engine_list_places(service->engine, add_place, list);
+    exchange_reply_json(exchange, listed ? json_pack("{sO}", "operations", list) : NULL);
+    json_decref(list);
 }

@@ -8,44 +8,40 @@
 
 enum { GET = EVHTTP_REQ_GET | EVHTTP_REQ_HEAD, POST = EVHTTP_REQ_POST, PUT = EVHTTP_REQ_PUT };
 
-enum access { OPEN, USER, ADMIN };
-
-static const struct route {
-    const char *path; /* one that ends in a slash matches all below it */
-    unsigned methods;
-    enum access access;
-    body_handler *with_body;
-    query_handler *without_body;
-} routes[] = {
-    {"/generate", POST | PUT, USER, .with_body = route_generate},
-    {"/v1/completions", POST, USER, .with_body = route_completions},
-    {"/v1/chat/completions", POST, USER, .with_body = route_chat},
-    {"/tokenize", POST, USER, .with_body = route_tokenize},
-    {"/v1/tokenize", POST, USER, .with_body = route_tokenize},
-    {"/detokenize", POST, USER, .with_body = route_detokenize},
-    {"/v1/detokenize", POST, USER, .with_body = route_detokenize},
-    {"/abort_request", POST, ADMIN, .with_body = route_abort},
-    {"/flush_cache", GET | POST, ADMIN, .without_body = route_flush_cache},
-    {"/health", GET, OPEN, .without_body = route_health},
-    {"/health_generate", GET, OPEN, .without_body = route_health},
-    {"/ready", GET, OPEN, .without_body = route_ready},
-    {"/metrics", GET, OPEN, .without_body = route_metrics},
-    {"/ping", GET, USER, .without_body = route_ready},
-    {"/v1/models", GET, USER, .without_body = route_models},
-    {MODEL_ROUTE_PREFIX, GET, USER, .without_body = route_model},
-    {"/model_info", GET, USER, .without_body = route_model_info},
-    {"/get_model_info", GET, USER, .without_body = route_model_info},
-    {"/server_info", GET, USER, .without_body = route_server_info},
-    {"/get_server_info", GET, USER, .without_body = route_server_info},
-    {"/v1/loads", GET, USER, .without_body = route_loads},
-    {"/get_load", GET, USER, .without_body = route_router_load},
+const struct route routes[] = {
+    {"/", GET, ACCESS_OPEN, "page", .without_body = route_page},
+    {"/generate", POST | PUT, ACCESS_USER, "generate", .with_body = route_generate},
+    {"/v1/completions", POST, ACCESS_USER, "completions", .with_body = route_completions},
+    {"/v1/chat/completions", POST, ACCESS_USER, "chat", .with_body = route_chat},
+    {"/tokenize", POST, ACCESS_USER, "tokenize", .with_body = route_tokenize},
+    {"/v1/tokenize", POST, ACCESS_USER, "tokenize", .with_body = route_tokenize},
+    {"/detokenize", POST, ACCESS_USER, "detokenize", .with_body = route_detokenize},
+    {"/v1/detokenize", POST, ACCESS_USER, "detokenize", .with_body = route_detokenize},
+    {"/abort_request", POST, ACCESS_ADMIN, "abort", .with_body = route_abort},
+    {"/flush_cache", GET | POST, ACCESS_ADMIN, "flush_cache", .without_body = route_flush_cache},
+    {"/health", GET, ACCESS_OPEN, "health", .without_body = route_health},
+    {"/health_generate", GET, ACCESS_OPEN, "health", .without_body = route_health},
+    {"/ready", GET, ACCESS_OPEN, "ready", .without_body = route_ready},
+    {"/metrics", GET, ACCESS_OPEN, "metrics", .without_body = route_metrics},
+    {"/ping", GET, ACCESS_USER, "ready", .without_body = route_ready},
+    {"/v1/models", GET, ACCESS_USER, "models", .without_body = route_models},
+    {MODEL_ROUTE_PREFIX, GET, ACCESS_USER, "model", .without_body = route_model, .parameter = "id"},
+    {"/model_info", GET, ACCESS_USER, "model_info", .without_body = route_model_info},
+    {"/get_model_info", GET, ACCESS_USER, "model_info", .without_body = route_model_info},
+    {"/server_info", GET, ACCESS_USER, "server_info", .without_body = route_server_info},
+    {"/get_server_info", GET, ACCESS_USER, "server_info", .without_body = route_server_info},
+    {"/v1/loads", GET, ACCESS_USER, "loads", .without_body = route_loads},
+    {"/get_load", GET, ACCESS_USER, "router_load", .without_body = route_router_load},
+    {"/stats", GET, ACCESS_USER, "stats", .without_body = route_stats},
+    {"/devices", GET, ACCESS_USER, "devices", .without_body = route_devices},
+    {"/openapi.json", GET, ACCESS_OPEN, "openapi", .without_body = route_openapi},
+    {0},
 };
 
 static const struct route *find_route(const char *path) {
-    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+    for (const struct route *route = routes; route->path; route++) {
         size_t length = strlen(route->path);
-        if (strncmp(path, route->path, length) == 0 && (!path[length] || route->path[length - 1] == '/'))
-            return route;
+        if (strncmp(path, route->path, length) == 0 && (!path[length] || route->parameter)) return route;
     }
     return NULL;
 }
@@ -62,11 +58,17 @@ static bool bears_key(const struct exchange *exchange, const char *key) {
     return strlen(given) == strlen(key) && CRYPTO_memcmp(given, key, strlen(key)) == 0;
 }
 
+enum access routes_key_for(const struct settings *settings, enum access access) {
+    if (access == ACCESS_ADMIN && is_set(settings->admin_api_key)) return ACCESS_ADMIN;
+    return access != ACCESS_OPEN && is_set(settings->api_key) ? ACCESS_USER : ACCESS_OPEN;
+}
+
 /* Answers 401 if it returns false. */
 static bool authorize(const struct settings *settings, struct exchange *exchange, enum access access) {
-    bool admin = access == ADMIN && is_set(settings->admin_api_key);
-    const char *key = admin ? settings->admin_api_key : settings->api_key;
-    if (access == OPEN || !is_set(key) || bears_key(exchange, key)) return true;
+    const enum access needed = routes_key_for(settings, access);
+    const bool admin = needed == ACCESS_ADMIN;
+    if (needed == ACCESS_OPEN || bears_key(exchange, admin ? settings->admin_api_key : settings->api_key))
+        return true;
     exchange_set_header(exchange, "WWW-Authenticate", "Bearer");
     exchange_fail(exchange, 401, "Unauthorized: send the server's %s as 'Authorization: Bearer KEY'",
                   admin ? "--admin-api-key" : "--api-key");
@@ -101,7 +103,7 @@ void routes_dispatch(struct exchange *exchange, void *context) {
         return;
     }
     const struct route *route = find_route(exchange_path(exchange));
-    if (!authorize(service->settings, exchange, route ? route->access : USER)) return;
+    if (!authorize(service->settings, exchange, route ? route->access : ACCESS_USER)) return;
 
     if (!route)
         exchange_fail(exchange, HTTP_NOTFOUND, "there is no route %.200s", exchange_path(exchange));
@@ -109,7 +111,7 @@ void routes_dispatch(struct exchange *exchange, void *context) {
         refuse_method(route, exchange);
     else if (route->without_body)
         route->without_body(service, exchange);
-    else if (service->stopping && route->access != ADMIN)
+    else if (service->stopping && route->access != ACCESS_ADMIN)
         exchange_fail(exchange, HTTP_SERVUNAVAIL, "the server is shutting down");
     else
         call_start(service, exchange, route->with_body);

@@ -29,7 +29,26 @@ body_handler route_generate, route_completions, route_chat, route_tokenize, rout
 /* Routes without one run on the loop. */
 typedef void query_handler(const struct service *service, struct exchange *exchange);
 query_handler route_health, route_ready, route_models, route_model, route_model_info, route_server_info,
-    route_loads, route_router_load, route_flush_cache, route_metrics;
+    route_loads, route_router_load, route_flush_cache, route_metrics, route_page, route_stats, route_devices,
+    route_openapi;
+
+enum access { ACCESS_OPEN, ACCESS_USER, ACCESS_ADMIN };
+
+struct route {
+    const char *path;
+    unsigned methods;
+    enum access access;
+    const char *operation; /* what describes it in web/openapi.json */
+    body_handler *with_body;
+    query_handler *without_body;
+    const char *parameter; /* if set, it matches all paths below its own, and this names the rest */
+};
+
+/* It ends with a row of zeros. */
+extern const struct route routes[];
+
+/* Whose key a route needs with these settings; ACCESS_OPEN if none. */
+enum access routes_key_for(const struct settings *settings, enum access access);
 
 /* The share of all admitted prompt tokens that came from the prefix cache. */
 static inline double cache_hit_rate(const struct engine_totals *totals) {
