@@ -51,7 +51,9 @@ class Engine(tokenizer_kit.Driver):
         return GrammarError(reply)
 
     def start(self, starts_text=False, end_tokens=None):
-        self.ask("start", starts_text=starts_text, end_tokens=[self.end] if end_tokens is None else end_tokens)
+        self.ask(
+            "start", starts_text=starts_text, end_tokens=[self.end] if end_tokens is None else end_tokens
+        )
 
     def advance(self, *ids):
         """Whether it took them all. It stops before one that is not allowed."""
@@ -62,7 +64,9 @@ class Engine(tokenizer_kit.Driver):
         return self.unpack(bytes.fromhex(self.ask("mask", check=check)["mask"]))
 
     def unpack(self, bits):
-        return np.unpackbits(np.frombuffer(bits, np.uint8), bitorder="little")[: len(self.tokens)].astype(bool)
+        return np.unpackbits(np.frombuffer(bits, np.uint8), bitorder="little")[: len(self.tokens)].astype(
+            bool
+        )
 
     def forced(self, most=1000):
         """The bytes that must come next, and the tokens offered for them."""
@@ -77,6 +81,11 @@ class Engine(tokenizer_kit.Driver):
         """Whether the grammar matches the whole of a text, or of a list of tokens."""
         self.start()
         return self.advance(*(self.spell(text) if isinstance(text, str) else text), self.end)
+
+    def explore(self, alphabet, length):
+        """Each text of these letters, up to a length, that can go on or end, and whether it can end."""
+        self.start()
+        return self.ask("explore", ids=self.spell(alphabet), length=length)["texts"]
 
     def text_of(self, ids):
         return b"".join(self.tokens[i] for i in ids if i != self.end)
@@ -109,8 +118,7 @@ class Engine(tokenizer_kit.Driver):
         return llguidance.LLTokenizer(llguidance.TokenizerWrapper(_OracleVocabulary(self)))
 
     def compare(self, oracle_grammar, rng, walks=3, steps=25):
-        """Checks every mask along random walks against llguidance's for a grammar in its own form."""
-        # llguidance would also allow a token that ends inside a character which no token can complete.
+        """Checks every mask along random walks against llguidance's, for a grammar from `oracle_form`."""
         for _ in range(walks):
             oracle = llguidance.LLMatcher(self.oracle_tokenizer, oracle_grammar, log_level=0)
             self.start()
@@ -124,9 +132,19 @@ class Engine(tokenizer_kit.Driver):
                 assert self.advance(ids[-1]) and oracle.consume_token(ids[-1])
 
 
-class _OracleVocabulary:
-    """Since it encodes a text byte by byte, llguidance does not narrow forced text to one spelling."""
+def oracle_form(language, source):
+    """A regex, EBNF, Lark or a JSON Schema's text, for llguidance."""
+    if language == "regex":
+        source = json.loads(llguidance.LLMatcher.grammar_from_regex(source))["grammars"][0]["lark_grammar"]
+    elif language == "ebnf":
+        source = llguidance.grammar_from("gbnf", source).removeprefix("%llguidance {}")
+    elif language == "json_schema":
+        source = f"start: %json {source}"
+    # Otherwise its masks allow only one spelling of forced text.
+    return '%llguidance {"no_forcing": true}\n' + source
 
+
+class _OracleVocabulary:
     bos_token_id = None
 
     def __init__(self, engine):

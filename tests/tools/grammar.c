@@ -9,11 +9,16 @@
 #include "base/clock.h"
 #include "sample/grammar/grammar.h"
 
+static grammar_expr from_search(struct grammar_builder *builder, ud_text source) {
+    return grammar_regex(builder, source, (struct regex_options){.search = true});
+}
+
 static const struct {
     const char *name;
     grammar_front_end *front_end;
     const void *context;
 } languages[] = {
+    {"search", from_search, NULL},
     {"regex", grammar_from_regex, NULL},
     {"ebnf", grammar_from_ebnf, NULL},
 };
@@ -161,6 +166,34 @@ static json_t *forced(struct driver *driver, const json_t *request) {
     return reply;
 }
 
+static bool visit(struct driver *driver, grammar_state state, struct token_list tokens, int depth,
+                  struct buffer *text, json_t *texts) {
+    json_object_set_new(texts, buffer_string(text), json_boolean(grammar_may_end(driver->matcher, state)));
+    for (size_t i = 0, length = text->length; i < tokens.count && depth > 0; i++) {
+        grammar_state next;
+        if (!grammar_advance(driver->matcher, state, tokens.ids[i], &next, &driver->error)) return false;
+        if (next == GRAMMAR_REJECTED) continue;
+        ud_text bytes = tokenizer_token_bytes(driver->tokenizer, tokens.ids[i]);
+        buffer_append(text, bytes.data, bytes.length);
+        if (!visit(driver, next, tokens, depth - 1, text, texts)) return false;
+        buffer_truncate(text, length);
+    }
+    return true;
+}
+
+/* Walks the tree of all that some tokens can spell. */
+static json_t *explore(struct driver *driver, const json_t *request) {
+    struct token_list tokens = ids_of(request, "ids");
+    struct buffer text = {0};
+    json_t *texts = json_object();
+    bool ok = visit(driver, driver->state, tokens, number_of(request, "length"), &text, texts);
+    json_t *reply = ok ? json_pack("{sO}", "texts", texts) : NULL;
+    json_decref(texts);
+    buffer_free(&text);
+    free(tokens.ids);
+    return reply;
+}
+
 static json_t *answer(struct driver *driver, const json_t *request) {
     const struct {
         const char *name;
@@ -168,6 +201,7 @@ static json_t *answer(struct driver *driver, const json_t *request) {
         const void *needs;
     } commands[] = {
         {"load", load, driver},
+        {"explore", explore, driver->matcher},
         {"compile", compile, driver->vocabulary},
         {"start", start_matcher, driver->grammar},
         {"advance", advance, driver->matcher},
