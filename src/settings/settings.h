@@ -74,6 +74,15 @@ struct media_settings {
 };
 
 /* Strings are owned, and NULL when unset. A choice is kept as its canonical spelling. */
+/* SGLang's names, of which each leads those that mean the same. text/reply/forms.c has their rows. */
+#define TOOL_CALL_PARSERS                                                                                    \
+    "auto none qwen=qwen25=hermes=granite4 qwen3_coder=step3p5=nanbeige llama3 mistral deepseekv3 "          \
+    "deepseekv31 gpt-oss granite"
+#define REASONING_PARSERS                                                                                    \
+    "auto none qwen3=deepseek-v3=deepseek-v4=deepseek-v41=glm45=kimi_k2=mimo=nemotron_3=interns1=dots="      \
+    "nanbeige=granite_thinking_parser deepseek-r1=qwen3-thinking=minimax=step3=step3p5=gigachat35 gpt-oss "  \
+    "mistral kimi granite granite3.2"
+
 struct settings {
     /* Model */
     char *model_path;
@@ -121,6 +130,7 @@ struct settings {
     int64_t stream_interval;
     char *chat_template; /* a file, or the name of one of the model's templates */
     json_t *default_chat_template_kwargs;
+    char *tool_call_parser, *reasoning_parser;
     struct no_repeat_settings no_repeat;
     struct media_settings media;
 

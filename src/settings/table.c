@@ -19,7 +19,7 @@ static const char needless[] = "needless in Updraft", kernels[] = "choice of ker
                   diagnostics[] = "detail of logs";
 
 static const char experts[] = "moving experts between ranks",
-                  drafts[] = "drafts that change the output or the vocabulary", parsers[] = "output parsers",
+                  drafts[] = "drafts that change the output or the vocabulary",
                   tracing[] = "tracing", lora[] = "LoRA", disaggregation[] = "disaggregation",
                   offloading[] = "offloading", protocols[] = "TLS and gRPC",
                   outputs[] = "outputs other than text", requests[] = "this way of handling requests",
@@ -188,6 +188,10 @@ static const struct flag flags[] = {
      .help = "A template file, or the name of one of the model's templates."},
     {"default-chat-template-kwargs", sampling, FLAG_JSON, APPLIED(default_chat_template_kwargs),
      .help = "Variables for the chat template."},
+    {"tool-call-parser", sampling, FLAG_CHOICE, APPLIED(tool_call_parser), .initial = "auto",
+     .choices = TOOL_CALL_PARSERS, .value_name = "NAME", .help = "How the model writes tool calls."},
+    {"reasoning-parser", sampling, FLAG_CHOICE, APPLIED(reasoning_parser), .initial = "auto",
+     .choices = REASONING_PARSERS, .value_name = "NAME", .help = "How the model marks its reasoning."},
     {"no-repeat-ngram-size", sampling, FLAG_INTEGER, APPLIED(no_repeat.ngram_size), .initial = "0", .min = 0,
      .max = MAX_NO_REPEAT_NGRAM, .help = "Forbid a run of this many tokens to repeat, unless a request says otherwise."},
     {"no-repeat-window-size", sampling, FLAG_INTEGER, APPLIED(no_repeat.window_size), .initial = "90", COUNT_FROM(1),
@@ -346,8 +350,6 @@ static const struct flag flags[] = {
     {"speculative-accept-threshold-single", drafts, FLAG_REAL, REFUSED, .initial = "1.0"},
     {"speculative-accept-threshold-acc", drafts, FLAG_REAL, REFUSED, .initial = "1.0"},
 
-    {"tool-call-parser", parsers, FLAG_TEXT, REFUSED},
-    {"reasoning-parser", parsers, FLAG_TEXT, REFUSED},
 
     {"enable-trace", tracing, FLAG_SWITCH, REFUSED},
 
