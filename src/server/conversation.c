@@ -5,6 +5,7 @@
 #include "server/bodies.h"
 #include "server/fields.h"
 #include "server/json_input.h"
+#include "text/reply/tool_history.h"
 
 struct conversation {
     struct chat_input input;
@@ -13,7 +14,6 @@ struct conversation {
 
 static const struct field conversation_fields[] = {
     FIELD(struct conversation, "messages", FIELD_LIST, input.messages),
-    FIELD(struct conversation, "tools", FIELD_LIST, input.tools),
     FIELD(struct conversation, "chat_template_kwargs", FIELD_OBJECT, input.variables),
     FIELD(struct conversation, "add_generation_prompt", FIELD_BOOL, input.add_generation_prompt),
     FIELD(struct conversation, "continue_final_message", FIELD_BOOL, input.continue_final_message),
@@ -22,7 +22,7 @@ static const struct field conversation_fields[] = {
     {0},
 };
 
-const struct field *const conversation_tables[] = {conversation_fields, NULL};
+const struct field *const conversation_tables[] = {conversation_fields, tool_fields, NULL};
 
 /* Takes the reference to `value`, which may be NULL from a failed allocation. */
 static bool set_member(json_t *object, const char *key, json_t *value, ud_error *error) {
@@ -114,6 +114,9 @@ static bool prepare_tool_calls(json_t *message, size_t *values_left, ud_error *e
         const json_t *text = field_get(function, "arguments");
         if (!json_is_object(function))
             return FAIL(error, UD_ERR_INVALID, "tool_calls[%zu].function must be an object", i);
+        if (text && !json_is_string(text) && !json_is_object(text))
+            return FAIL(error, UD_ERR_INVALID, "tool_calls[%zu].function.arguments must be a string of JSON",
+                        i);
         if (!json_is_string(text)) continue;
 
         json_t *arguments = json_string_length(text) == 0
@@ -161,7 +164,14 @@ static bool apply_reasoning_effort(json_t *body, struct conversation *conversati
     return set_member(body, "chat_template_kwargs", variables, error);
 }
 
-bool conversation_encode(struct call *call, struct token_list *tokens, ud_error *error) {
+const struct chat_habits *conversation_habits(const struct call *call, ud_error *error) {
+    const struct chat_template *template = engine_chat_template(call->service->engine, error);
+    if (!template) error_prefix(error, "messages");
+    return template ? chat_template_habits(template) : NULL;
+}
+
+bool conversation_encode_for(struct call *call, const struct tool_choice *tools, struct token_list *tokens,
+                             size_t *continued, ud_error *error) {
     const ud_engine *engine = call->service->engine;
     struct conversation conversation = {.input.add_generation_prompt = true};
     struct chat_input *input = &conversation.input;
@@ -169,11 +179,24 @@ bool conversation_encode(struct call *call, struct token_list *tokens, ud_error 
     if (field_get(input->variables, "chat_template"))
         return FAIL_REFUSED("chat_template_kwargs.chat_template", "a template of its own", error);
     if (input->continue_final_message) input->add_generation_prompt = false;
-    if (json_array_size(input->tools) == 0) input->tools = NULL;
+    if (json_array_size(field_get(call->body, "tools"))) input->tools = field_get(call->body, "tools");
 
     const struct chat_template *template = engine_chat_template(engine, error);
     if (!template) return FAIL_IN(error, "messages");
-    return prepare_messages(call, input->messages, chat_template_takes_parts(template), error) &&
-           apply_reasoning_effort(call->body, &conversation, error) &&
-           (engine_encode_chat(engine, input, tokens, error) || FAIL_IN(error, "messages"));
+    if (!prepare_messages(call, input->messages, chat_template_takes_parts(template), error) ||
+        !apply_reasoning_effort(call->body, &conversation, error) ||
+        !tool_history_adapt(input, chat_template_habits(template), tools->form, tools->set != NULL, error))
+        return false;
+    *continued = input->continue_final_message ? json_string_length(chat_final_text(input->messages)) : 0;
+    return engine_encode_chat(engine, input, tokens, error) || FAIL_IN(error, "messages");
+}
+
+bool conversation_encode(struct call *call, struct token_list *tokens, ud_error *error) {
+    struct tool_choice tools = {0};
+    size_t continued;
+    const struct chat_habits *habits = conversation_habits(call, error);
+    const bool ok = habits && tool_choice_read(&tools, call->body, habits, call->service->settings, error) &&
+                    conversation_encode_for(call, &tools, tokens, &continued, error);
+    tool_choice_free(&tools);
+    return ok;
 }

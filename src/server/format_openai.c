@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "base/utf8.h"
+#include "server/chat_reply.h"
 #include "server/emit.h"
 #include "server/formats.h"
 
@@ -151,8 +152,6 @@ const struct reply_format completion_format = {.collect = collect_completion,
 
 /* ---- Chat ---- */
 
-enum { CONTENT_LOGPROBS };
-
 /* Leaves the object open. */
 static void open_chat_score(const struct job *job, int32_t token, float logprob, struct buffer *out) {
     ud_text bytes = job_token_bytes(job, token);
@@ -168,9 +167,10 @@ static void open_chat_score(const struct job *job, int32_t token, float logprob,
 }
 
 static void collect_chat(const struct job *job, struct choice *choice, const ud_output *output) {
+    if (job->chat) chat_reply_collect(job, choice, output);
     const ud_scores *scores = output->scores;
     for (size_t i = 0; scores && i < scores->count; i++) {
-        struct buffer *out = emit_item(&choice->lists[CONTENT_LOGPROBS]);
+        struct buffer *out = emit_item(&choice->lists[CHAT_LOGPROBS]);
         open_chat_score(job, scores->tokens[i], scores->logprobs[i], out);
         emit(out, ",\"top_logprobs\":[");
         for (size_t rank = 0, at = i * scores->top_count; rank < scores->top_count; rank++, at++) {
@@ -184,24 +184,57 @@ static void collect_chat(const struct job *job, struct choice *choice, const ud_
 
 static void write_chat_logprobs(const struct choice *choice, struct buffer *out) {
     if (choice->prompt->request.return_logprob)
-        emit_piece(out, ",\"logprobs\":{\"content\":[", &choice->lists[CONTENT_LOGPROBS], "]}");
+        emit_piece(out, ",\"logprobs\":{\"content\":[", &choice->lists[CHAT_LOGPROBS], "]}");
     else
         emit(out, ",\"logprobs\":null");
 }
 
+/* Calls turn only a stop into "tool_calls": at the length limit the last of them may be cut off. */
+static void close_chat_choice(const struct job *job, const struct choice *choice, struct buffer *out) {
+    const bool has_stopped =
+        choice->finish == UD_FINISH_STOP_TOKEN || choice->finish == UD_FINISH_STOP_STRING;
+    if (has_stopped && chat_reply_has_calls(job, choice))
+        emit(out, ",\"finish_reason\":\"tool_calls\",\"matched_stop\":null}");
+    else
+        close_choice(choice, choice->finish, out);
+}
+
+static void write_or_null(const char *key, const char *before, const struct buffer *piece, const char *after,
+                          struct buffer *out) {
+    out->failed |= piece->failed;
+    emit(out, key);
+    if (piece->length)
+        emit_piece(out, before, piece, after);
+    else
+        emit(out, "null");
+}
+
 static void write_message(const struct job *job, const struct choice *choice, struct buffer *out) {
-    (void)job;
     open_choice(choice, out);
-    emit_piece(out, ",\"message\":{\"role\":\"assistant\",\"content\":\"", &choice->text,
-               "\",\"reasoning_content\":null,\"tool_calls\":null}");
+    emit(out, ",\"message\":{\"role\":\"assistant\"");
+    if (chat_reply_has_calls(job, choice))
+        write_or_null(",\"content\":", "\"", &choice->text, "\"", out);
+    else
+        emit_piece(out, ",\"content\":\"", &choice->text, "\"");
+    write_or_null(",\"reasoning_content\":", "\"", &choice->lists[CHAT_REASONING], "\"", out);
+    write_or_null(",\"tool_calls\":", "[", &choice->lists[CHAT_CALLS], "]", out);
+    emit(out, "}");
     write_chat_logprobs(choice, out);
-    close_choice(choice, choice->finish, out);
+    close_chat_choice(job, choice, out);
 }
 
 static void write_role_delta(const struct job *job, const struct choice *choice, struct buffer *out) {
     (void)job;
     open_choice(choice, out);
     emit(out, ",\"delta\":{\"role\":\"assistant\",\"content\":\"\"},\"logprobs\":null");
+    close_choice(choice, UD_FINISH_NONE, out);
+}
+
+static void write_reasoning_delta(const struct job *job, const struct choice *choice, struct buffer *out) {
+    (void)job;
+    open_choice(choice, out);
+    emit_piece(out, ",\"delta\":{\"reasoning_content\":\"", &choice->lists[CHAT_REASONING],
+               "\"},\"logprobs\":null");
     close_choice(choice, UD_FINISH_NONE, out);
 }
 
@@ -213,18 +246,27 @@ static void write_content_delta(const struct job *job, const struct choice *choi
     close_choice(choice, UD_FINISH_NONE, out);
 }
 
-static void write_finish_delta(const struct job *job, const struct choice *choice, struct buffer *out) {
+static void write_calls_delta(const struct job *job, const struct choice *choice, struct buffer *out) {
     (void)job;
     open_choice(choice, out);
+    emit_piece(out, ",\"delta\":{\"tool_calls\":[", &choice->lists[CHAT_CALLS], "]},\"logprobs\":null");
+    close_choice(choice, UD_FINISH_NONE, out);
+}
+
+static void write_finish_delta(const struct job *job, const struct choice *choice, struct buffer *out) {
+    open_choice(choice, out);
     emit(out, ",\"delta\":{},\"logprobs\":null");
-    close_choice(choice, choice->finish, out);
+    close_chat_choice(job, choice, out);
 }
 
 static void write_chat_events(const struct job *job, const struct choice *choice, struct buffer *out) {
-    const struct buffer *text = &choice->text, *logprobs = &choice->lists[CONTENT_LOGPROBS];
-    out->failed |= text->failed || logprobs->failed;
+    const struct buffer *text = &choice->text, *logprobs = &choice->lists[CHAT_LOGPROBS],
+                        *reasoning = &choice->lists[CHAT_REASONING], *calls = &choice->lists[CHAT_CALLS];
+    out->failed |= text->failed || logprobs->failed || reasoning->failed || calls->failed;
     if (choice->outputs == 1) write_chunk(job, choice, write_role_delta, out);
+    if (reasoning->length) write_chunk(job, choice, write_reasoning_delta, out);
     if (text->length || logprobs->length) write_chunk(job, choice, write_content_delta, out);
+    if (calls->length) write_chunk(job, choice, write_calls_delta, out);
     if (choice->finish) write_chunk(job, choice, write_finish_delta, out);
 }
 
@@ -232,5 +274,7 @@ static void write_chat_end(const struct job *job, struct buffer *out) {
     write_end(job, write_message, out);
 }
 
-const struct reply_format chat_format = {
-    .collect = collect_chat, .write_events = write_chat_events, .write_end = write_chat_end};
+const struct reply_format chat_format = {.collect = collect_chat,
+                                         .write_events = write_chat_events,
+                                         .write_end = write_chat_end,
+                                         .release = chat_reply_free};

@@ -48,7 +48,8 @@ static void forget_sent(struct choice *choice) {
 
 static void collect(const struct job *job, struct choice *choice, const ud_output *output) {
     if (choice->outputs++ == 0) emit_piece(&choice->text, "", &choice->prompt->echo, "");
-    emit_escaped(&choice->text, output->text.data, output->text.length);
+    /* A chat that is taken apart has its text from the format. */
+    if (!job->chat) emit_escaped(&choice->text, output->text.data, output->text.length);
     choice->prompt_tokens = output->prompt_tokens;
     choice->completion_tokens = output->completion_tokens;
     choice->cached_tokens = output->cached_tokens;

@@ -3,7 +3,7 @@
 
 #include "server/bodies.h"
 #include "server/bounds.h"
-#include "server/conversation.h"
+#include "server/chat_reply.h"
 #include "server/emit.h"
 #include "server/formats.h"
 #include "server/logit_processor.h"
@@ -135,32 +135,17 @@ static const struct field chat_fields[] = {
     REQUEST_FIELD("max_completion_tokens", FIELD_COUNT, max_new_tokens), /* read last, so it wins */
     REQUEST_FIELD("logprobs", FIELD_BOOL, return_logprob),
     REQUEST_FIELD("top_logprobs", FIELD_COUNT, top_logprobs_num),
-    INERT("parallel_tool_calls"),
-    INERT("separate_reasoning"),
-    INERT("stream_reasoning"),
-    REFUSED("functions", "tool calls"),
     REFUSED("audio", "audio output"),
     REFUSED("input_ids", "token ids in place of messages"),
     REFUSED("return_meta_info", "meta_info in the reply"),
     {0},
 };
 
-/* Nothing parses tool calls out of the text, so no request may invite one. */
-static bool check_tool_choice(const json_t *body, ud_error *error) {
-    const json_t *choice = field_get(body, "tool_choice");
-    if (field_equals(choice, "none")) return true;
-    if (choice && !field_equals(choice, "auto")) return FAIL_REFUSED("tool_choice", "tool calls", error);
-    return json_array_size(field_get(body, "tools")) == 0 ||
-           FAIL(error, UD_ERR_UNSUPPORTED,
-                "tools asks for tool calls, which Updraft does not support; leave it out, or set tool_choice "
-                "to "
-                "\"none\"");
-}
-
 const struct field *const completion_tables[] = {option_fields,          completion_fields, sampling_fields,
                                                  shared_sampling_fields, shared_top_fields, NULL};
-const struct field *const chat_tables[] = {option_fields,          chat_fields,       sampling_fields,
-                                           shared_sampling_fields, shared_top_fields, NULL};
+const struct field *const chat_tables[] = {
+    option_fields,     chat_fields, reasoning_fields, sampling_fields, shared_sampling_fields,
+    shared_top_fields, NULL};
 const struct field *const stream_option_tables[] = {stream_option_fields, NULL};
 
 bool route_chat(struct call *call, ud_error *error) {
@@ -174,13 +159,14 @@ bool route_chat(struct call *call, ud_error *error) {
     };
     ud_request request = engine_chat_request(call->service->engine);
     if (!start_job(call, &chat_format, &batch, &request, error) ||
-        !fields_read(chat_fields, call->body, &request, NULL, error) || !check_tool_choice(call->body, error))
+        !fields_read(chat_fields, call->body, &request, NULL, error))
         return false;
     if (request.top_logprobs_num && !request.return_logprob)
         return FAIL(error, UD_ERR_INVALID, "top_logprobs needs logprobs to be true");
 
-    struct prompt *prompt = call->job->prompts;
-    if (!conversation_encode(call, &prompt->tokens, error)) return false;
+    if (!chat_reply_prepare(call, &request, error)) return false;
     request.media = call->attachments.media;
-    return job_submit(call->job, prompt, &request, batch.name, spellings, error);
+    if (job_submit(call->job, call->job->prompts, &request, batch.name, spellings, error)) return true;
+    chat_reply_blame(call->job, error);
+    return false;
 }

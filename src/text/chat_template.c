@@ -5,6 +5,7 @@
 
 #include "text/chat_files.h"
 #include "text/jinja/jinja.h"
+#include "text/reply/habits.h"
 
 /* Appended to the final message, to find its end in the prompt. Templates can see it, so it is spelled as
  * in transformers. The space shows whether the template trims the message. */
@@ -16,6 +17,7 @@ struct chat_template {
     struct jinja_template *with_tools; /* NULL unless the model has a template named "tool_use" */
     json_t *tokens;
     bool takes_parts;
+    struct chat_habits habits;
 };
 
 /* ---- The template's variables ----
@@ -100,8 +102,7 @@ static bool check_input(const struct chat_input *input, ud_error *error) {
 
 /* ---- Continuing the final message ---- */
 
-/* Its content, or the last of its parts that has a text. NULL if that is not a string. */
-static json_t *final_text(const json_t *messages) {
+json_t *chat_final_text(const json_t *messages) {
     json_t *text = json_object_get(json_array_get(messages, json_array_size(messages) - 1), "content");
     const json_t *parts = text;
     for (size_t i = json_array_size(parts); i-- > 0;)
@@ -153,9 +154,10 @@ bool chat_template_render(const struct chat_template *template, const struct cha
         (variables || FAIL_MEMORY(error, "a conversation")) &&
         add_variables(variables, template, input, error) &&
         (!input->continue_final_message ||
-         mark_end(final_text(json_object_get(variables, "messages")), error)) &&
+         mark_end(chat_final_text(json_object_get(variables, "messages")), error)) &&
         (jinja_render(chosen, variables, JINJA_LIMITS, prompt, error) || FAIL_IN(error, "chat template")) &&
-        (!input->continue_final_message || cut_at_mark(prompt, start, final_text(input->messages), error));
+        (!input->continue_final_message ||
+         cut_at_mark(prompt, start, chat_final_text(input->messages), error));
     json_decref(variables);
     return ok;
 }
@@ -197,7 +199,11 @@ static struct chat_template *load(const char *folder, const json_t *config, cons
     if (sources) template->tokens = chat_files_read_tokens(folder, config, error);
     bool ok = sources && template->tokens && compile(sources, "default", choice, &template->plain, error) &&
               compile(sources, "tool_use", choice, &template->with_tools, error) &&
-              find_whether_takes_parts(template, error);
+              find_whether_takes_parts(template, error) &&
+              chat_habits_find(
+                  template,
+                  json_string_value(json_object_get(sources, template->with_tools ? "tool_use" : "default")),
+                  &template->habits, error);
     json_decref(sources);
     if (ok) return template;
     chat_template_free(template);
@@ -221,6 +227,10 @@ void chat_template_free(struct chat_template *template) {
     jinja_free(template->with_tools);
     json_decref(template->tokens);
     free(template);
+}
+
+const struct chat_habits *chat_template_habits(const struct chat_template *template) {
+    return &template->habits;
 }
 
 bool chat_template_takes_parts(const struct chat_template *template) {

@@ -22,6 +22,13 @@ void chat_template_free(struct chat_template *template);
  * rather than joined into a string. */
 bool chat_template_takes_parts(const struct chat_template *template);
 
+/* What it does with tools and thoughts; see reply/habits.h. */
+const struct chat_habits *chat_template_habits(const struct chat_template *template);
+
+/* The string that continue_final_message goes on with: the last message's content, or the last of its parts
+ * that has a text. NULL if there is none. */
+json_t *chat_final_text(const json_t *messages);
+
 struct chat_input {
     json_t *messages;  /* an array */
     json_t *tools;     /* an array, or NULL */

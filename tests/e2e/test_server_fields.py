@@ -82,7 +82,7 @@ BAD_FIELDS = {
         "max_completion_tokens": [-1, 2**31 - 1],
         "logprobs": [1],
         "top_logprobs": [2],
-        "tools": [{}, [{"type": "function", "function": {"name": "f"}}]],
+        "tools": [{}, [{"type": "function", "function": {}}]],
         "tool_choice": ["required", {"type": "function", "function": {"name": "f"}}],
         "chat_template_kwargs": [[], {"chat_template": "{{ 1 }}"}],
         "reasoning_effort": [[]],

@@ -1,0 +1,24 @@
+/* Takes a chat's replies apart into reasoning, content and tool calls, and holds them to what the request
+ * demands. Streamed and whole replies differ only in when the parts are written out. */
+#pragma once
+
+#include "server/job.h"
+#include "server/routes.h"
+
+/* What a chat's choice keeps in its lists. The reasoning is the inside of a string. */
+enum { CHAT_LOGPROBS, CHAT_REASONING, CHAT_CALLS };
+
+extern const struct field reasoning_fields[];
+
+/* Encodes the conversation into the job's prompt, and completes the request for it. */
+bool chat_reply_prepare(struct call *call, ud_request *request, ud_error *error);
+
+/* Puts the client's own field at the start of an error about a constraint that was written for it. */
+void chat_reply_blame(const struct job *job, ud_error *error);
+
+/* For a job with a `chat`: renders an output into the choice's text and lists. */
+void chat_reply_collect(const struct job *job, struct choice *choice, const ud_output *output);
+
+bool chat_reply_has_calls(const struct job *job, const struct choice *choice);
+
+void chat_reply_free(struct job *job);
