@@ -242,7 +242,7 @@ class Driver:
         while pictures and len(self._with_pictures) >= self._max_running:
             self._wait_for_room(job, batch)
         with batch.blaming(prompts[0].position):
-            files = [[source.read(self._limits) for source in picture.sources] for picture in pictures]
+            files = [[source.read(self._reading) for source in picture.sources] for picture in pictures]
 
         def submit(engine: int) -> None:
             with batch.blaming(prompts[0].position):
@@ -301,7 +301,7 @@ class Driver:
         flags = description["server_info"]
         self.is_incremental: bool = flags["incremental_streaming_output"]
         self._max_running: int = flags["max_running_requests"] * len(description["loads"])
-        self._limits = media.Limits(flags["media_max_bytes"], flags["media_timeout"])
+        self._reading = media.Reading(flags["media_max_bytes"], flags["media_timeout"])
         for worker in self._workers:
             worker.start()
 

@@ -22,16 +22,16 @@ from .errors import InvalidArgumentError, NotFoundError, TransferError, Unsuppor
 _BASE64_STARTS = ("iVBORw", "/9j/", "UklGR")
 _FRAMES_URI = "data:video/jpeg;base64,"
 
-# Pillow reads a file when its pixels are first needed, which two calls with one image must not do at once.
-_pillow_lock = threading.Lock()
-
 
 @dataclasses.dataclass(frozen=True)
-class Limits:
-    """On one file that is read or downloaded."""
+class Reading:
+    """How an Engine reads its sources."""
 
     max_bytes: int
     seconds: float
+
+    # Pillow reads a file when its pixels are first needed, which two calls must not do at once.
+    pillow_lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
 
 def _decode_base64(name: str, text: str) -> bytes:
@@ -94,27 +94,27 @@ class Source:
         else:
             self._set_path(text)
 
-    def _encode_pillow_image(self) -> bytes:
+    def _encode_pillow_image(self, lock: threading.Lock) -> bytes:
         image, file = self._pillow_image, io.BytesIO()
         is_transparent = not {"A", "a"}.isdisjoint(image.getbands()) or "transparency" in image.info
-        with _pillow_lock:
+        with lock:
             pixels = image.convert("RGBA" if is_transparent else "RGB")
         pixels.save(file, "PNG", compress_level=0, exif=b"")
         return file.getvalue()
 
-    def read(self, limits: Limits) -> bytes:
+    def read(self, reading: Reading) -> bytes:
         if self._data is not None:
             return self._data
         if self._pillow_image is not None:
-            return self._encode_pillow_image()
+            return self._encode_pillow_image(reading.pillow_lock)
         try:
             if self._path:
                 with open(self._path, "rb") as file:
-                    return _read_stream(self.name, file, limits.max_bytes, float("inf"))
-            deadline = time.monotonic() + limits.seconds
+                    return _read_stream(self.name, file, reading.max_bytes, float("inf"))
+            deadline = time.monotonic() + reading.seconds
             request = urllib.request.Request(self._url, headers={"User-Agent": "updraft"})
-            with urllib.request.urlopen(request, timeout=limits.seconds) as response:
-                return _read_stream(self.name, response, limits.max_bytes, deadline)
+            with urllib.request.urlopen(request, timeout=reading.seconds) as response:
+                return _read_stream(self.name, response, reading.max_bytes, deadline)
         except UpdraftError:
             raise
         except (OSError, ValueError, http.client.HTTPException) as error:
