@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "sample/grammar/grammar.h"
+#include "sample/grammar/schema/schema.h"
 
 static grammar_expr from_search(struct grammar_builder *builder, ud_text source) {
     return grammar_regex(builder, source, (struct regex_options){.search = true});
@@ -21,6 +22,14 @@ static const struct {
     {"search", from_search, NULL},
     {"regex", grammar_from_regex, NULL},
     {"ebnf", grammar_from_ebnf, NULL},
+    {"schema", grammar_from_json_schema, NULL},
+    {"schema without whitespace", grammar_from_json_schema,
+     &(const struct schema_options){.disable_any_whitespace = true}},
+    {"schema with runs of 3", grammar_from_json_schema,
+     &(const struct schema_options){.max_whitespace_count = 3}},
+    {"schema with any spaces", grammar_from_json_schema,
+     &(const struct schema_options){.whitespace_pattern = " *"}},
+    {"structural_tag", grammar_from_structural_tag, NULL},
 };
 
 struct driver {
