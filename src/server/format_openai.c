@@ -23,6 +23,10 @@ static void write_usage(const struct job *job, struct usage usage, struct buffer
                   "\"reasoning_tokens\":%zu",
                   usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens + usage.completion_tokens,
                   usage.reasoning_tokens);
+    /* Where OpenAI's clients look for it. */
+    if (usage.reasoning_tokens)
+        buffer_printf(out, ",\"completion_tokens_details\":{\"reasoning_tokens\":%zu}",
+                      usage.reasoning_tokens);
     if (job->service->settings->enable_cache_report)
         buffer_printf(out, ",\"prompt_tokens_details\":{\"cached_tokens\":%zu}", usage.cached_tokens);
     emit(out, "}");
