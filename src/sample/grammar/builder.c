@@ -156,7 +156,7 @@ grammar_expr grammar_choice(struct grammar_builder *builder, const grammar_expr 
     if (!grammar_spend(builder, 1)) return GRAMMAR_NOTHING;
     size_t height = builder->terms.height;
     terms_push(&builder->terms, options, count);
-    return term_choice(&builder->terms, height);
+    return term_factored_choice(&builder->terms, height);
 }
 
 grammar_expr grammar_repeat(struct grammar_builder *builder, grammar_expr body, uint32_t min, uint32_t max) {

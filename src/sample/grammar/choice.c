@@ -116,3 +116,46 @@ uint32_t term_either(struct terms *terms, uint32_t a, uint32_t b) {
     terms_push(terms, (uint32_t[]){a, b}, 2);
     return term_choice(terms, height);
 }
+
+/* ---- Factoring ---- */
+
+enum { MIN_FACTORED_OPTIONS = 16, MAX_FACTORED_LENGTH = 128 };
+
+/* The words of a split option. */
+enum { SPLIT_HEAD, SPLIT_TAIL, SPLIT_WHOLE, SPLIT_WORDS };
+
+static void push_split(struct terms *terms, uint32_t option) {
+    uint32_t head = option, tail = TERM_EMPTY;
+    while (term_at(terms, head)->kind == KIND_SEQUENCE) {
+        const uint32_t *parts = term_at(terms, head)->arguments;
+        head = parts[0];
+        tail = term_sequence(terms, parts[1], tail);
+    }
+    terms_push(terms, (uint32_t[]){head, tail, option}, SPLIT_WORDS);
+}
+
+static uint32_t factor(struct terms *terms, size_t height, int length) {
+    flatten(terms, height);
+    size_t start = terms->height, kept = height;
+    if (start - height < MIN_FACTORED_OPTIONS || length == MAX_FACTORED_LENGTH)
+        return term_choice(terms, height);
+    for (size_t i = height; i < start && terms_spend(terms, 2); i++) push_split(terms, terms->stack[i]);
+    size_t count = sort_records(terms->stack + start, (terms->height - start) / SPLIT_WORDS, SPLIT_WORDS);
+    size_t end = terms->height = start + count * SPLIT_WORDS;
+    for (size_t at = start; at < end;) {
+        uint32_t head = terms->stack[at + SPLIT_HEAD], option = terms->stack[at + SPLIT_WHOLE];
+        size_t first = at;
+        for (; at < end && terms->stack[at + SPLIT_HEAD] == head; at += SPLIT_WORDS)
+            terms_push(terms, (uint32_t[]){terms->stack[at + SPLIT_TAIL]}, 1);
+        if (at - first > SPLIT_WORDS) option = term_sequence(terms, head, factor(terms, end, length + 1));
+        terms->height = end;
+        terms->stack[kept++] = option;
+    }
+    terms->height = kept;
+    return term_choice(terms, height);
+}
+
+uint32_t term_factored_choice(struct terms *terms, size_t height) {
+    return terms->height - height < MIN_FACTORED_OPTIONS ? term_choice(terms, height)
+                                                         : factor(terms, height, 0);
+}

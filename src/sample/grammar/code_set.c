@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "base/utf8.h"
 #include "sample/grammar/compile.h"
 
 enum { LAST_CASED = 0x1E943, CONTINUATIONS = 64 };
@@ -144,6 +145,11 @@ static grammar_expr encode(struct grammar_builder *builder, const struct code_se
 
 grammar_expr grammar_class(struct grammar_builder *builder, const struct code_range *ranges, size_t count,
                            bool negated) {
+    if (count == 1 && !negated && ranges->first == ranges->last && ranges->first >= 0 &&
+        ranges->first < FIRST_SURROGATE) {
+        char bytes[4];
+        return grammar_text(builder, (ud_text){bytes, utf8_encode(ranges->first, bytes)});
+    }
     struct code_set set = {0};
     code_set_join(builder, &set, ranges, count, negated);
     grammar_expr class = encode(builder, &set);

@@ -157,7 +157,7 @@ static grammar_expr parse_choice(struct parser *parser) {
     size_t height = terms->height;
     do terms_push(terms, (uint32_t[]){parse_sequence(parser)}, 1);
     while (scanner_take(&parser->scanner, "|") && terms_spend(terms, 1));
-    return term_choice(terms, height);
+    return term_factored_choice(terms, height);
 }
 
 /* ---- Rules ---- */

@@ -110,7 +110,7 @@ static bool is_in_loop(struct automaton *automaton, grammar_state state, const s
     struct inspection inspection = {automaton, alphabet, 0};
     const struct item *items;
     for (size_t i = 0; i < automaton_items(automaton, state, &items) && i < MAX_TERMS_SEEN; i++)
-        if (starts_with_loop(&inspection, items[i].term, PLAIN_LENGTH)) return true;
+        if (starts_with_loop(&inspection, items[i].term, SHORT_LENGTH)) return true;
     return false;
 }
 
@@ -124,18 +124,18 @@ static struct reach find_reach(struct automaton *automaton, grammar_state state,
                                const struct alphabet *alphabet) {
     if (alphabet->after_space) state = automaton_step(automaton, state, ' ');
     if (state == GRAMMAR_REJECTED) return (struct reach){0, true};
-    if (is_in_loop(automaton, state, alphabet)) return (struct reach){PLAIN_LENGTH, true};
+    if (is_in_loop(automaton, state, alphabet)) return (struct reach){SHORT_LENGTH, true};
     struct frontier frontiers[2], *now = &frontiers[0], *next = &frontiers[1];
     frontier_clear(now);
     frontier_add(now, state);
-    for (uint32_t length = alphabet->after_space; length < PLAIN_LENGTH; length++) {
+    for (uint32_t length = alphabet->after_space; length < SHORT_LENGTH; length++) {
         follow_alphabet(automaton, now->states, now->count, alphabet, next);
         if (next->has_rejected || next->has_overflowed) return (struct reach){length, next->count == 0};
         if (are_equal(now, next)) break;
         struct frontier *spare = now;
         now = next, next = spare;
     }
-    return (struct reach){PLAIN_LENGTH, true};
+    return (struct reach){SHORT_LENGTH, true};
 }
 
 /* Skips the tokens of up to `known` characters where it can. */
@@ -182,9 +182,19 @@ size_t mask_compute(struct automaton *automaton, grammar_state state, grammar_st
                        vocabulary->length_masks + reach.length * words, words);
         else
             reach = (struct reach){plain.length, reach.is_exact && reach.length <= plain.length};
-        if (!reach.is_exact) visited += walk(automaton, &vocabulary->slices[slice], reach.length, path, mask);
+        if (!reach.is_exact) visited += walk(automaton, &vocabulary->tries[slice], reach.length, path, mask);
     }
-    return visited + walk(automaton, &vocabulary->others, 0, path, mask);
+    for (size_t trie = SLICE_COUNT; trie < TRIE_COUNT; trie++)
+        visited += walk(automaton, &vocabulary->tries[trie], 0, path, mask);
+    return visited;
+}
+
+void mask_redo_long(struct automaton *automaton, grammar_state state, grammar_state *path, uint32_t *mask) {
+    const struct grammar_vocabulary *vocabulary = automaton->grammar->vocabulary;
+    for (size_t i = 0; i < vocabulary->long_tokens.count; i++)
+        mask_remove(mask, vocabulary->long_tokens.ids[i]);
+    path[0] = state;
+    walk(automaton, &vocabulary->tries[TRIE_LONG], 0, path, mask);
 }
 
 size_t mask_compute_opening(struct automaton *automaton, grammar_state state, grammar_state *path,

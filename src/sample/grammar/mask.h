@@ -8,3 +8,6 @@
 size_t mask_compute(struct automaton *automaton, grammar_state state, grammar_state *path, uint32_t *mask);
 size_t mask_compute_opening(struct automaton *automaton, grammar_state state, grammar_state *path,
                             uint32_t *mask);
+
+/* Turns a mask that is right for the short tokens into the state's. */
+void mask_redo_long(struct automaton *automaton, grammar_state state, grammar_state *path, uint32_t *mask);

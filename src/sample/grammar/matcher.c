@@ -130,10 +130,16 @@ static void fill_mask(struct grammar_matcher *matcher, grammar_state state, uint
 }
 
 bool grammar_mask(struct grammar_matcher *matcher, grammar_state state, uint32_t *mask, ud_error *error) {
-    fill_mask(matcher, state, mask);
+    struct automaton *automaton = &matcher->automaton;
+    grammar_state near = automaton_blur(automaton, state, SHORT_LENGTH);
+    fill_mask(matcher, near, mask);
+    if (near != state) {
+        grammar_state far = automaton_blur(automaton, state, (uint32_t)matcher->grammar->vocabulary->longest);
+        mask_redo_long(automaton, far, matcher->path, mask);
+    }
     for (size_t i = 0; i < matcher->end_token_count; i++) {
         int32_t token = matcher->end_tokens[i];
-        mask[token / 32] &= ~(1u << token % 32);
+        mask_remove(mask, token);
         if (may_end_with(matcher, state, token)) mask_add(mask, token);
     }
     return matcher_finish(matcher, error);

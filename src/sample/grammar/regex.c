@@ -35,7 +35,7 @@ static const struct {
     {"^", REGEX_START}, {"\\A", REGEX_START}, {"$", REGEX_END}, {"\\Z", REGEX_END}, {"\\z", REGEX_END}};
 
 static uint32_t add_node(struct parser *parser, struct regex_node node) {
-    if (!grammar_spend(parser->builder, 8)) return 0;
+    if (!grammar_spend(parser->builder, 4)) return 0;
     if (!ARRAY_RESERVE(parser->nodes, parser->capacity, parser->count + 1))
         return terms_fail_memory(&parser->builder->terms);
     parser->nodes[parser->count] = node;
@@ -69,7 +69,7 @@ static uint32_t add_parent(struct parser *parser, enum regex_kind kind, size_t f
         else
             rest = term_sequence(terms, nodes[child].plain, rest);
     }
-    return add_plain(parser, first, kind == REGEX_CHOICE ? term_choice(terms, height) : rest);
+    return add_plain(parser, first, kind == REGEX_CHOICE ? term_factored_choice(terms, height) : rest);
 }
 
 /* ---- Characters ---- */

@@ -20,7 +20,7 @@ bool terms_fail_work(struct terms *terms) {
                 terms->limits->task, terms->limits->work);
 }
 
-bool terms_fail_size(struct terms *terms) {
+static bool fail_size(struct terms *terms) {
     return !terms_failed(terms) &&
            FAIL(&terms->error, UD_ERR_INVALID,
                 "the grammar is too large: %s takes more than the limit of %zu MiB; simplify it",
@@ -34,8 +34,9 @@ uint32_t terms_intern(struct terms *terms, struct pool *pool, const uint32_t *li
     uint32_t id = pool_add(pool, list, length, is_new);
     if (id == POOL_NONE) return terms_fail_memory(terms);
     if (*is_new) terms->bytes += (length + pool->note_words + OVERHEAD_WORDS) * sizeof *list;
-    if (terms->bytes > terms->limits->bytes) terms_fail_size(terms);
-    return id;
+    if (terms->bytes <= terms->limits->bytes) return id;
+    *is_new = false;
+    return fail_size(terms);
 }
 
 void terms_push(struct terms *terms, const uint32_t *words, size_t count) {

@@ -68,10 +68,9 @@ static inline bool terms_failed(const struct terms *terms) {
     return terms->error.status != UD_OK;
 }
 
-/* All three return false. */
+/* Both return false. */
 bool terms_fail_memory(struct terms *terms);
 bool terms_fail_work(struct terms *terms);
-bool terms_fail_size(struct terms *terms);
 
 static inline bool terms_spend(struct terms *terms, size_t work) {
     terms->work += work;
@@ -118,6 +117,11 @@ uint32_t term_sequence(struct terms *terms, uint32_t head, uint32_t tail);
 /* A sequence and a choice of what was pushed since the stack had this height, to which it returns. */
 uint32_t term_join(struct terms *terms, size_t height);
 uint32_t term_choice(struct terms *terms, size_t height);
+
+/* A choice too, in which options that start alike share their start. It costs more to make, and spares each
+ * matcher a pass over a long list of words. */
+uint32_t term_factored_choice(struct terms *terms, size_t height);
+
 uint32_t term_either(struct terms *terms, uint32_t a, uint32_t b);
 
 /* KIND_BOTH or KIND_EXCEPT, of terms without calls. It searches for a text that the result matches. */

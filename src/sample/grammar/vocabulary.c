@@ -28,7 +28,7 @@ static const struct character_form forms[] = {
 };
 /* clang-format on */
 
-enum { LOWER_CASE = 1, LETTERS = 2, ASCII = 7, OTHERS = SLICE_COUNT };
+enum { LOWER_CASE = 1, LETTERS = 2, ASCII = 7 };
 
 const struct alphabet slice_alphabets[SLICE_COUNT] = {
     {false, LOWER_CASE, forms}, {true, LOWER_CASE, forms}, {false, LETTERS, forms},
@@ -63,12 +63,20 @@ static size_t spelt_length(const struct alphabet *alphabet, ud_text text) {
     return length;
 }
 
+/* Parts of characters count as whole ones. */
+static bool is_long(ud_text bytes) {
+    size_t length = 1;
+    for (size_t i = 1; i < bytes.length; i++) length += (bytes.data[i] & 0xC0) != 0x80;
+    return length > SHORT_LENGTH;
+}
+
 static struct entry classify(int32_t token, ud_text bytes) {
+    if (is_long(bytes)) return (struct entry){bytes, token, TRIE_LONG, UINT8_MAX};
     for (int slice = 0; slice < SLICE_COUNT; slice++) {
         size_t length = spelt_length(&slice_alphabets[slice], bytes);
-        if (length > 0 && length <= PLAIN_LENGTH) return (struct entry){bytes, token, slice, length};
+        if (length > 0) return (struct entry){bytes, token, slice, length};
     }
-    return (struct entry){bytes, token, OTHERS, UINT8_MAX};
+    return (struct entry){bytes, token, TRIE_OTHERS, UINT8_MAX};
 }
 
 /* ---- Tries ---- */
@@ -118,18 +126,18 @@ static bool build_slices(struct grammar_vocabulary *vocabulary, struct entry *en
         ud_text bytes = vocabulary_bytes(vocabulary, token);
         if (bytes.length == 0) continue;
         struct entry entry = entries[count++] = classify(token, bytes);
-        if (entry.slice == OTHERS) continue;
+        if (entry.slice == TRIE_LONG && !token_list_append(&vocabulary->long_tokens, token)) return false;
+        if (entry.slice >= SLICE_COUNT) continue;
         mask_add(vocabulary->slice_masks + entry.slice * words, token);
         mask_add(vocabulary->length_masks + entry.length * words, token);
     }
-    for (size_t i = words; i < (PLAIN_LENGTH + 1) * words; i++)
+    for (size_t i = words; i < (SHORT_LENGTH + 1) * words; i++)
         vocabulary->length_masks[i] |= vocabulary->length_masks[i - words];
 
     qsort(entries, count, sizeof *entries, compare_entries);
-    for (size_t slice = 0, start = 0, end = 0; slice <= OTHERS; slice++, start = end) {
+    for (size_t slice = 0, start = 0, end = 0; slice < TRIE_COUNT; slice++, start = end) {
         while (end < count && entries[end].slice == slice) end++;
-        struct trie *trie = slice == OTHERS ? &vocabulary->others : &vocabulary->slices[slice];
-        if (!build_trie(trie, entries + start, end - start, path)) return false;
+        if (!build_trie(&vocabulary->tries[slice], entries + start, end - start, path)) return false;
     }
     return true;
 }
@@ -157,7 +165,7 @@ static bool build_openings(struct grammar_vocabulary *vocabulary, struct entry *
         ud_text bytes;
         if (!vocabulary_opening(vocabulary, token, &bytes)) continue;
         if (bytes.length > 0)
-            entries[count++] = (struct entry){bytes, token, OTHERS, UINT8_MAX};
+            entries[count++] = (struct entry){bytes, token, TRIE_OTHERS, UINT8_MAX};
         else if (!token_list_append(&vocabulary->blank_openings, token))
             return false;
     }
@@ -198,7 +206,7 @@ static bool build(struct grammar_vocabulary *vocabulary) {
     size_t size = (size_t)vocabulary->size, words = vocabulary->mask_words;
     vocabulary->offsets = calloc(size + 1, sizeof(uint32_t));
     vocabulary->slice_masks = calloc(SLICE_COUNT * words + 1, sizeof(uint32_t));
-    vocabulary->length_masks = calloc((PLAIN_LENGTH + 1) * words + 1, sizeof(uint32_t));
+    vocabulary->length_masks = calloc((SHORT_LENGTH + 1) * words + 1, sizeof(uint32_t));
     if (!vocabulary->offsets || !vocabulary->slice_masks || !vocabulary->length_masks ||
         !read_tokens(vocabulary))
         return false;
@@ -227,8 +235,8 @@ struct grammar_vocabulary *grammar_vocabulary_new(const struct tokenizer *tokeni
 
 void grammar_vocabulary_free(struct grammar_vocabulary *vocabulary) {
     if (!vocabulary) return;
-    for (int slice = 0; slice < SLICE_COUNT; slice++) free(vocabulary->slices[slice].nodes);
-    free(vocabulary->others.nodes);
+    for (int i = 0; i < TRIE_COUNT; i++) free(vocabulary->tries[i].nodes);
+    free(vocabulary->long_tokens.ids);
     free(vocabulary->openings.nodes);
     free(vocabulary->blank_openings.ids);
     free(vocabulary->slice_masks);

@@ -14,7 +14,11 @@
 
 enum { SPECIAL_OPEN = 0xFF, SPECIAL_CLOSE = 0xFE };
 
-enum { PLAIN_LENGTH = 32 /* the most characters in a plain token */, SLICE_COUNT = 6 };
+/* A token with more characters is long, and not plain. */
+enum { SHORT_LENGTH = 32 };
+
+/* The tries of the slices come first. */
+enum { SLICE_COUNT = 6, TRIE_OTHERS = SLICE_COUNT, TRIE_LONG, TRIE_COUNT };
 
 /* Characters whose UTF-8 has its bytes in these ranges. */
 struct character_form {
@@ -56,9 +60,10 @@ struct grammar_vocabulary {
     struct token_list specials;
     struct byte_set special_starts; /* the first bytes of their texts */
 
-    struct trie slices[SLICE_COUNT], others;
+    struct trie tries[TRIE_COUNT];
+    struct token_list long_tokens;
     uint32_t *slice_masks;  /* [SLICE_COUNT][mask_words] */
-    uint32_t *length_masks; /* [PLAIN_LENGTH + 1][mask_words]: the plain tokens up to each length */
+    uint32_t *length_masks; /* [SHORT_LENGTH + 1][mask_words]: the plain tokens up to each length */
 
     bool opening_differs;             /* some token loses a space at the start of a text */
     struct trie openings;             /* all tokens, as they are there */
@@ -73,6 +78,10 @@ static inline ud_text vocabulary_bytes(const struct grammar_vocabulary *vocabula
 
 /* The same at the start of a text, where an empty one may be allowed. False if the token is not. */
 bool vocabulary_opening(const struct grammar_vocabulary *vocabulary, int32_t token, ud_text *bytes);
+
+static inline void mask_remove(uint32_t *mask, int32_t token) {
+    mask[token / 32] &= ~(1u << token % 32);
+}
 
 static inline void mask_add(uint32_t *mask, int32_t token) {
     mask[token / 32] |= 1u << token % 32;
