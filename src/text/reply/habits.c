@@ -129,7 +129,9 @@ bool chat_habits_find(const struct chat_template *template, const char *source, 
                                    .shows_results = true,
                                    .shows_several_calls = true,
                                    .shows_thought_beside_text = true};
-    if (shows(&probe, "{\"messages\": [" QUESTION "]}", "probe-question")) try_tools(&probe, habits);
+    if (shows(&probe, INPUT(FULL_TOOL, ""), "probe-question") ||
+        shows(&probe, "{\"messages\": [" QUESTION "]}", "probe-question"))
+        try_tools(&probe, habits);
     buffer_free(&probe.prompt);
     return !probe.failed || FAIL_MEMORY(error, "a chat template");
 }

@@ -277,5 +277,6 @@ bool tool_history_adapt(struct chat_input *input, const struct chat_habits *habi
         (habits->shows_results || rebuild(messages, give_results_to_user)) &&
         (!may_call || !habits->needs_full_tools || complete_tools(input->tools)) &&
         (!may_call || habits->shows_tools || describe_tools(json_array_get(messages, 0), input->tools, form));
+    if (may_call && !habits->shows_tools) input->tools = NULL;
     return ok || FAIL_MEMORY(error, "the conversation");
 }
