@@ -86,7 +86,8 @@ void ud_engine_close(ud_engine *engine);
  * those names give. */
 char *ud_engine_describe(ud_engine *engine, ud_error *error);
 
-/* Forgets the cached prefixes. False, with nothing done, if any request is running or waiting. */
+/* Forgets the cached prefixes and grammars. False, with nothing done, if any request is running or waiting.
+ */
 bool ud_engine_flush_cache(ud_engine *engine);
 
 /* Returns `*count` token ids, to be released with ud_free. */
@@ -274,7 +275,8 @@ typedef struct ud_output {
     ud_text matched_text;  /* with UD_FINISH_STOP_STRING: the stop string or the pattern */
     const ud_error *error; /* with UD_FINISH_ERROR */
 
-    const ud_speculation *speculation; /* in a sample's last output, if the engine drafts; otherwise NULL */
+    /* In a sample's last output, if the engine drafts or a constraint may force text; otherwise NULL. */
+    const ud_speculation *speculation;
 
     size_t reasoning_tokens; /* how many of completion_tokens are reasoning; see reasoning_end */
 

@@ -1,6 +1,10 @@
 #include "cli/sampling.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "sample/grammar/grammar.h"
 
 #define OPTION(field) FLAG_FIELD(struct sampling_options, field)
 
@@ -29,6 +33,16 @@ static const struct flag flags[] = {
      .help = "Makes sampling repeatable."},
     {"stop", group, FLAG_REPEATED, OPTION(stop), .help = "End before this text. May be repeated."},
     {"ignore-eos", group, FLAG_SWITCH, OPTION(ignore_eos), .help = "Go on past the model's end token."},
+    {"json-schema", group, FLAG_TEXT, OPTION(json_schema), .value_name = "JSON",
+     .help = "Reply with JSON that fits this schema."},
+    {"json-schema-file", group, FLAG_TEXT, OPTION(json_schema_file), .value_name = "FILE",
+     .help = "The same, with the schema in a file."},
+    {"regex", group, FLAG_TEXT, OPTION(regex), .value_name = "REGEX", .help = "Reply with a match of this pattern."},
+    {"ebnf", group, FLAG_TEXT, OPTION(ebnf), .help = "Reply with a sentence of this grammar."},
+    {"ebnf-file", group, FLAG_TEXT, OPTION(ebnf_file), .value_name = "FILE",
+     .help = "The same, with the grammar in a file."},
+    {"structural-tag", group, FLAG_TEXT, OPTION(structural_tag), .value_name = "JSON",
+     .help = "Reply with text whose tagged parts are constrained."},
 };
 /* clang-format on */
 
@@ -38,6 +52,39 @@ struct flag_set sampling_flags(struct sampling_options *options) {
 
 static bool given(const struct sampling_options *options, const char *name) {
     return json_object_get(options->given, name);
+}
+
+static bool check_one_constraint(const struct sampling_options *options, ud_error *error) {
+    static const char *const names[] = {"json-schema", "json-schema-file", "regex",
+                                        "ebnf",        "ebnf-file",        "structural-tag"};
+    const char *first = NULL;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (!given(options, names[i])) continue;
+        if (first)
+            return FAIL(error, UD_ERR_INVALID, "--%s and --%s are both given; keep one", first, names[i]);
+        first = names[i];
+    }
+    return true;
+}
+
+static bool read_source(const char *path, char **source, ud_error *error) {
+    struct buffer text = {0};
+    if (!path) return true;
+    if (!file_read_text(path, MAX_GRAMMAR_SOURCE_BYTES, &text, error)) return false;
+    const size_t length = text.length;
+    if (!(*source = buffer_release(&text))) return FAIL_MEMORY(error, path);
+    return (length > 0 && strlen(*source) == length) ||
+           FAIL(error, UD_ERR_INVALID, "%s must hold text, and no NUL", path);
+}
+
+bool sampling_prepare(struct sampling_options *options, ud_error *error) {
+    return check_one_constraint(options, error) &&
+           read_source(options->json_schema_file, &options->json_schema, error) &&
+           read_source(options->ebnf_file, &options->ebnf, error);
+}
+
+static ud_text text_of(const char *string) {
+    return (ud_text){string, string ? strlen(string) : 0};
 }
 
 ud_generation *sampling_generate(ud_engine *engine, ud_request request,
@@ -53,6 +100,10 @@ ud_generation *sampling_generate(ud_engine *engine, ud_request request,
     request.has_sampling_seed = given(options, "seed");
     request.sampling_seed = options->seed;
     request.ignore_eos = options->ignore_eos;
+    request.json_schema = text_of(options->json_schema);
+    request.regex = text_of(options->regex);
+    request.ebnf = text_of(options->ebnf);
+    request.structural_tag = text_of(options->structural_tag);
 
     request.stop_count = json_array_size(options->stop);
     ud_text *stop = calloc(request.stop_count + 1, sizeof *stop);

@@ -1,6 +1,7 @@
 #include "engine/delivery.h"
 
 #include "base/clock.h"
+#include "engine/engine.h"
 
 /* The engine's reference lasts until no step points at the sequence. */
 static void release_if_finished(struct sequence *sequence) {
@@ -40,6 +41,7 @@ static void post(struct scheduler *scheduler, struct sequence *sequence, struct 
     letter.sample = sequence->sample;
     letter.text = (ud_text){scheduler->text.data, scheduler->text.length};
     letter.cached_tokens = generation->cached_tokens;
+    letter.reasoning_tokens = sequence->reasoning_tokens;
     letter.retractions = sequence->retractions;
     letter.speculation = sequence->accepted_counts ? &sequence->speculation : NULL;
     bool posted = mailbox_post(generation->mailbox, &letter);
@@ -105,6 +107,10 @@ static void deliver_token(struct scheduler *scheduler, struct sequence *sequence
     ud_error error;
     struct letter letter = {.has_token = true, .token = sequence->tokens[sequence->known++]};
     letter.scores = request->return_logprob ? &output->scores : NULL;
+    if (!phrase_is_found(&sequence->reasoning_end)) {
+        phrase_read(&sequence->reasoning_end, letter.token);
+        sequence->reasoning_tokens++;
+    }
     letter.ending = read_token(scheduler, sequence, letter.token, &error);
     post(scheduler, sequence, letter);
 }
@@ -113,9 +119,13 @@ static void deliver_token(struct scheduler *scheduler, struct sequence *sequence
 static bool explain_no_token(const struct step_output *output, const struct sequence *sequence,
                              ud_error *error) {
     const ud_request *request = sequence_request(sequence);
-    const bool adjusted = output_draws(output, sequence) &&
-                          (request->logit_bias_count > 0 || request->min_new_tokens > 0 ||
-                           request->repetition_penalty != 1 || request->no_repeat_ngram_size > 0);
+    const bool draws = output_draws(output, sequence);
+    const ud_error *failure = draws && sequence->constraint ? constraint_failure(sequence->constraint) : NULL;
+    if (failure)
+        return FAIL(error, failure->status, "%s could not be followed: %s", request_constraint_name(request),
+                    failure->message);
+    const bool adjusted = draws && (request->logit_bias_count > 0 || request->min_new_tokens > 0 ||
+                                    request->repetition_penalty != 1 || request->no_repeat_ngram_size > 0);
     return FAIL(error, adjusted ? UD_ERR_INVALID : UD_ERR_INTERNAL,
                 "no token is possible after position %d: the logits are not finite%s", output->index,
                 adjusted ? ", or all are masked; check logit_bias, repetition_penalty, min_new_tokens and "
@@ -195,7 +205,7 @@ void deliver_step(struct scheduler *schedulers, const struct step *step) {
         if (sequence->state != SEQUENCE_ENDED && !step->entries[i].skipped)
             deliver_entry(&schedulers[sequence->generation->part], step, &step->entries[i], now);
         sequence->steps_in_flight--;
-        sequence->rounds_in_flight -= step->entries[i].speculates;
+        sequence->guesses_in_flight -= step->entries[i].depth;
         release_if_finished(sequence);
     }
 }

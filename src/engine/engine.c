@@ -17,8 +17,14 @@ ud_generation *ud_generate(ud_engine *engine, const ud_request *request, ud_erro
     if (!given.has_sampling_seed)
         given.sampling_seed =
             (int64_t)random_at((uint64_t)engine->info.random_seed, atomic_fetch_add(&engine->seeds_drawn, 1));
-    const struct generation_setup setup = {&engine->rules, engine->text.tokenizer, engine->info.page_size,
-                                           speculation_shape(&engine->settings)};
+    const struct generation_setup setup = {
+        .rules = &engine->rules,
+        .tokenizer = engine->text.tokenizer,
+        .grammars = engine->grammars,
+        .page_size = engine->info.page_size,
+        .shape = speculation_shape(&engine->settings),
+        .drafts_forced_text = !engine->settings.grammar.disable_jump_forward,
+    };
     ud_generation *generation = generation_new(&given, &setup, error);
     if (!generation) return NULL;
     generation->engine = engine;
@@ -58,12 +64,22 @@ struct engine_load engine_load_of(ud_engine *engine, int dp_rank) {
     return fleet_load_of(engine->fleet, dp_rank);
 }
 
+struct grammar_totals engine_grammar_totals(ud_engine *engine) {
+    return grammars_totals(engine->grammars);
+}
+
+bool engine_would_compile(ud_engine *engine, const ud_request *request) {
+    return grammars_would_compile(engine->grammars, request);
+}
+
 struct comm_world *engine_world(ud_engine *engine) {
     return engine->world;
 }
 
 bool engine_flush_cache(ud_engine *engine) {
-    return fleet_flush_cache(engine->fleet);
+    if (!fleet_flush_cache(engine->fleet)) return false;
+    grammars_flush(engine->grammars);
+    return true;
 }
 
 bool ud_engine_flush_cache(ud_engine *engine) {

@@ -69,7 +69,13 @@ const struct engine_info *engine_info(const ud_engine *engine);
 struct engine_load engine_load(ud_engine *engine);
 struct engine_load engine_load_of(ud_engine *engine, int dp_rank);
 
-/* Forgets the cached prefixes. False, with nothing done, if any request is running or waiting. */
+struct grammar_totals engine_grammar_totals(ud_engine *engine);
+
+/* Whether ud_generate would have to compile the request's constraint, or wait until another thread has. */
+bool engine_would_compile(ud_engine *engine, const ud_request *request);
+
+/* Forgets the cached prefixes and grammars. False, with nothing done, if any request is running or waiting.
+ */
 bool engine_flush_cache(ud_engine *engine);
 
 /* The most that the hardware does in a second. It takes a second or two, during which no request may run.

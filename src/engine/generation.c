@@ -5,7 +5,9 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "engine/engine.h"
 #include "engine/vision/features.h"
+#include "text/tokenizer/decoder.h"
 
 /* A salt keeps tenants apart, so nobody must be able to find another that gives the same scope. */
 static bool set_scope(struct cache_scope *scope, ud_text salt, ud_error *error) {
@@ -48,19 +50,23 @@ static bool sequence_init(ud_generation *generation, int sample, const struct ge
                           ud_error *error) {
     const ud_request *request = &generation->request.fields;
     const int prompt_length = (int)request->prompt_length;
+    const struct draft_shape shape = setup->shape.algorithm == DRAFT_NONE && generation->drafts_forced_text
+                                         ? draft_chain(MAX_FORCED_DEPTH)
+                                         : setup->shape;
     struct sequence *sequence = &generation->sequences[sample];
     sequence->generation = generation;
     sequence->sample = sample;
     sequence->known = sequence->length = sequence->drawn = prompt_length;
     sequence->next_output = prompt_length - 1;
+    sequence->reasoning_end = (struct phrase){.tokenizer = setup->tokenizer, .text = request->reasoning_end};
     if (sample == 0 && request_scores_prompt(request))
         sequence->next_output = MIN(request->logprob_start_len, prompt_length - 1);
 
     /* Not zeroed: a reply may be allowed a whole context, and seldom touches much of it. */
     size_t max_length = sequence_max_length(sequence);
     sequence->tokens = malloc(max_length * sizeof *sequence->tokens);
-    sequence->table.pages = malloc(DIV_UP(max_length + draft_room(setup->shape), setup->page_size) *
-                                   sizeof *sequence->table.pages);
+    sequence->table.pages =
+        malloc(DIV_UP(max_length + draft_room(shape), setup->page_size) * sizeof *sequence->table.pages);
     if (setup->tokenizer)
         sequence->text = text_stream_new(&(struct text_stream_options){
             .tokenizer = setup->tokenizer,
@@ -73,7 +79,29 @@ static bool sequence_init(ud_generation *generation, int sample, const struct ge
     if (!sequence->tokens || !sequence->table.pages || (setup->tokenizer && !sequence->text))
         return FAIL_MEMORY(error, "the request");
     memcpy(sequence->tokens, request->prompt, prompt_length * sizeof *sequence->tokens);
-    return setup->shape.algorithm == DRAFT_NONE || reserve_drafts(sequence, setup->shape, error);
+    return (shape.algorithm == DRAFT_NONE && !generation->drafts_forced_text) ||
+           reserve_drafts(sequence, shape, error);
+}
+
+static bool starts_text(const ud_request *request, const struct tokenizer *tokenizer) {
+    const struct decoding decoding = decoding_begin(
+        tokenizer_decoder(tokenizer), request->skip_special_tokens, request->prompt, request->prompt_length);
+    return !decoding.has_started && request->reasoning_end.length == 0;
+}
+
+static bool constrain_samples(ud_generation *generation, const ud_request *given,
+                              const struct generation_setup *setup, ud_error *error) {
+    const ud_request *request = &generation->request.fields;
+    struct grammar *grammar = grammars_get(setup->grammars, given, error);
+    if (!grammar) return false;
+    const struct grammar_matcher_options options = {request->stop_token_ids, request->stop_token_count,
+                                                    starts_text(request, setup->tokenizer)};
+    bool made = true;
+    for (struct sequence *sequence = generation->sequences;
+         made && sequence < generation->sequences + given->n; sequence++)
+        made = (sequence->constraint = constraint_new(grammar, options, sequence->reasoning_end, error));
+    grammar_release(grammar);
+    return made;
 }
 
 static bool generation_init(ud_generation *generation, const ud_request *given,
@@ -87,8 +115,11 @@ static bool generation_init(ud_generation *generation, const ud_request *given,
             stop_set_new(given->stop, given->stop_count, given->stop_regex, given->stop_regex_count, error);
         if (!generation->stops) return false;
     }
+    const bool constrained = request_constraint_name(given);
+    generation->drafts_forced_text = constrained && setup->drafts_forced_text;
     for (int sample = 0; sample < given->n; sample++)
         if (!sequence_init(generation, sample, setup, error)) return false;
+    if (constrained && !constrain_samples(generation, given, setup, error)) return false;
     return set_scope(&generation->scope, given->cache_salt, error) && set_keys(generation, error) &&
            (generation->mailbox = mailbox_new(&generation->request.fields, error));
 }
@@ -117,6 +148,7 @@ void generation_release(ud_generation *generation) {
     if (atomic_fetch_sub(&generation->references, 1) > 1) return;
     for (int i = 0; i < generation->request.fields.n; i++) {
         text_stream_free(generation->sequences[i].text);
+        constraint_free(generation->sequences[i].constraint);
         free(generation->sequences[i].table.pages);
         free(generation->sequences[i].tokens);
         free(generation->sequences[i].draft.tree.nodes);

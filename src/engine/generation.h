@@ -6,8 +6,10 @@
 #include <sys/queue.h>
 
 #include "cache/kv_pool.h"
+#include "engine/grammars.h"
 #include "engine/mailbox.h"
 #include "engine/request.h"
+#include "sample/grammar/constraint.h"
 #include "settings/speculation.h"
 #include "speculate/round.h"
 #include "text/text_stream.h"
@@ -31,19 +33,23 @@ struct sequence {
     enum sequence_state state;
     int known, length, planned;
     int next_output; /* the first row whose logits are still to be asked for */
-    int steps_in_flight, rounds_in_flight;
-    int overtaken; /* while first in the queue */
+    int steps_in_flight;
+    int guesses_in_flight; /* the most that those steps may accept */
+    int overtaken;         /* while first in the queue */
     size_t retractions;
     ud_speculation speculation;
     size_t *accepted_counts; /* what that points to */
     double last_token_time;
     struct page_table table;
     struct text_stream *text; /* NULL without a tokenizer */
+    struct phrase reasoning_end;
+    size_t reasoning_tokens;
 
     /* The runner's. */
     int drawn;              /* tokens in all */
     int picked_index, pick; /* of a token that is still on the device, or 0 */
     struct draft_state draft;
+    struct constraint *constraint; /* or NULL */
 
     /* Set by either side, so that a step that is already queued skips the sequence. */
     atomic_bool over;
@@ -55,6 +61,7 @@ struct ud_generation {
     ud_engine *engine;
     struct request request;
     struct stop_set *stops;
+    bool drafts_forced_text; /* never without a constraint */
     struct cache_scope scope;
     int64_t *keys; /* by which the cache knows the prompt, up to the end of its last picture */
     int key_count;
@@ -83,8 +90,10 @@ struct ud_generation {
 struct generation_setup {
     const struct request_rules *rules;
     const struct tokenizer *tokenizer; /* or NULL */
+    struct grammars *grammars;
     int page_size;
     struct draft_shape shape;
+    bool drafts_forced_text;
 };
 
 /* The generation starts with the reader's reference alone. */

@@ -29,6 +29,7 @@ struct ud_engine {
     int32_t end_tokens[MAX_END_TOKENS + 1];
     struct request_defaults defaults;
     struct request_rules rules;
+    struct grammars *grammars;
     _Atomic uint64_t seeds_drawn;
 
     struct thread_pool *pool;

@@ -101,6 +101,7 @@ bool mailbox_post(struct mailbox *mailbox, const struct letter *letter) {
         store_ending(mailbox, &slot->output, &(struct ending){.finish = UD_FINISH_ERROR, .error = &error});
     }
     slot->output.cached_tokens = letter->cached_tokens;
+    slot->output.reasoning_tokens = letter->reasoning_tokens;
     slot->output.retractions = letter->retractions;
     if (slot->output.finish != UD_FINISH_NONE) slot->output.speculation = letter->speculation;
 

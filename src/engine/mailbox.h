@@ -21,7 +21,7 @@ struct letter {
     int32_t token;
     const struct token_scores *scores; /* or NULL */
     ud_text text;
-    size_t cached_tokens, retractions;
+    size_t cached_tokens, reasoning_tokens, retractions;
     struct ending ending;
     const ud_speculation *speculation; /* or NULL; taken with an ending, after which it must not change */
 };

@@ -7,6 +7,7 @@
 
 #include "engine/engine.h"
 #include "engine/options.h"
+#include "text/phrase.h"
 
 /* A caller's `size` covers any padding at the end of its struct, so a new field must begin past that. */
 bool request_read(ud_request *fields, const ud_request *given, ud_error *error) {
@@ -199,6 +200,33 @@ static bool settle_no_repeat(struct request *request, const struct request_rules
            (request->whitelist = copy_of(fields->no_repeat_whitelist, count, 0, sizeof(int32_t), error));
 }
 
+/* A grammar has nothing to say after an end token, so ignore_eos can only put that token off. */
+static bool settle_constraint(struct request *request, ud_error *error) {
+    ud_request *fields = &request->fields;
+    const char *name = request_constraint_name(fields);
+    if (name && fields->ignore_eos) {
+        fields->ignore_eos = false;
+        fields->min_new_tokens = INT32_MAX;
+    }
+    fields->json_schema.data = fields->regex.data = fields->ebnf.data = fields->structural_tag.data = NULL;
+    return !name || fields->stop_token_count > 0 ||
+           FAIL(error, UD_ERR_INVALID,
+                "%s needs a token to end with, and this model names none; give stop_token_ids", name);
+}
+
+static bool take_reasoning_end(struct request *request, const struct tokenizer *tokenizer, ud_error *error) {
+    ud_text *text = &request->fields.reasoning_end;
+    if (text->length == 0) return true;
+    if (!tokenizer)
+        return FAIL(error, UD_ERR_INVALID,
+                    "reasoning_end needs a tokenizer, and this model has none; see --tokenizer-path");
+    if (text->length > MAX_PHRASE_BYTES)
+        return FAIL(error, UD_ERR_INVALID, "reasoning_end has %zu bytes, but may have at most %d",
+                    text->length, MAX_PHRASE_BYTES);
+    text->data = request->reasoning_end = copy_of(text->data, text->length, 0, 1, error);
+    return text->data != NULL;
+}
+
 bool request_init(struct request *request, const ud_request *given, const struct request_rules *rules,
                   const struct tokenizer *tokenizer, ud_error *error) {
     *request = (struct request){.fields = *given};
@@ -206,7 +234,8 @@ bool request_init(struct request *request, const ud_request *given, const struct
     if (!check_tokens(given, rules->vocab_size, error) || !take_prompt(request, rules, error) ||
         !check_ranges(fields, rules->vocab_size, error) || !fit_lengths(fields, rules, error) ||
         !check_pictures_whole(request, error) || !collect_stop_tokens(request, rules, error) ||
-        !settle_no_repeat(request, rules, tokenizer, error))
+        !settle_no_repeat(request, rules, tokenizer, error) || !settle_constraint(request, error) ||
+        !take_reasoning_end(request, tokenizer, error))
         return false;
 
     if (fields->stream_interval == 0) fields->stream_interval = rules->stream_interval;
@@ -230,14 +259,7 @@ void request_free(struct request *request) {
     free(request->listed_tokens);
     free(request->whitelist);
     free(request->biases);
-}
-
-const char *request_constraint_name(const ud_request *request) {
-    return request->json_schema.length      ? "json_schema"
-           : request->regex.length          ? "regex"
-           : request->ebnf.length           ? "ebnf"
-           : request->structural_tag.length ? "structural_tag"
-                                            : NULL;
+    free(request->reasoning_end);
 }
 
 bool request_ends_at(const struct request *request, int32_t token) {

@@ -15,11 +15,13 @@ struct request_rules {
 };
 
 /* In `fields`, nothing is left open: max_new_tokens is a count that fits, stream_interval is at least 1, and
- * stop_token_ids holds every token that ends a sample, once each and in order. The texts are not kept. */
+ * stop_token_ids holds every token that ends a sample, once each and in order. Of the texts, only
+ * reasoning_end is kept, and the constraint's length. */
 struct request {
     ud_request fields;
     int32_t *stop_tokens, *listed_tokens, *whitelist;
     ud_logit_bias *biases;
+    char *reasoning_end;
     struct expanded_prompt prompt;
 };
 

@@ -4,6 +4,7 @@
 #include "engine/runner.h"
 
 #include "engine/vision/rows.h"
+#include "speculate/guidance.h"
 
 /* A row of logits that is used. */
 struct logits_task {
@@ -17,10 +18,6 @@ struct runner {
     struct sampler *samplers; /* one for each thread */
     struct input_builder builder;
     struct picture_rows pictures;
-
-    struct round *rounds; /* with a draft: one for each entry that runs */
-    struct draft_node *nodes;
-    int round_count;
 
     /* The outputs at hand, as logits or as picks. */
     struct step *step;
@@ -47,9 +44,6 @@ struct runner *runner_new(const struct runner_options *options, struct arena *ar
         input_reserve(&runner->builder, input, arena, error) &&
         picture_rows_reserve(&runner->pictures, options->encoders.count ? options->encoders.config : NULL,
                              bounds->rows, arena, error) &&
-        (runner->rounds = arena_alloc(arena, bounds->sequences, sizeof *runner->rounds, "a step", error)) &&
-        (runner->nodes = arena_alloc(arena, bounds->sequences, options->shape.nodes * sizeof *runner->nodes,
-                                     "a step", error)) &&
         (runner->rules = arena_alloc(arena, bounds->rows, sizeof *runner->rules, "a step", error)) &&
         (runner->picked = arena_alloc(arena, bounds->rows, sizeof *runner->picked, "a step", error)) &&
         (runner->logits =
@@ -62,15 +56,20 @@ struct runner *runner_new(const struct runner_options *options, struct arena *ar
 
 /* ---- Launching ---- */
 
+static int most_nodes(const struct runner *runner, const struct step_entry *entry) {
+    return MAX(runner->options.shape.nodes, entry->depth + 1);
+}
+
 /* The scheduler planned a round before it knew how far the one before would get. */
-static void begin_round(struct runner *runner, struct step_entry *entry) {
+static void begin_round(const struct runner *runner, struct step *step, struct step_entry *entry) {
     struct sequence *sequence = entry->sequence;
     if (entry->speculates) entry->start = sequence->drawn - 1;
     for (int depth = 0; entry->speculates && depth < entry->output_count; depth++)
         entry->outputs[depth].index = entry->start + depth;
-    entry->round = &runner->rounds[runner->round_count];
+    entry->round = &step->rounds[step->round_count++];
     *entry->round = (struct round){
         .state = &sequence->draft,
+        .constraint = sequence->constraint,
         .scope = &sequence->generation->scope,
         .tokens = sequence->tokens,
         .pages = entry->pages,
@@ -78,14 +77,25 @@ static void begin_round(struct runner *runner, struct step_entry *entry) {
         .max_length = sequence_max_length(sequence),
         .start = entry->start,
         .decodes = entry->speculates,
-        .verified.nodes = runner->nodes + (size_t)runner->round_count++ * runner->options.shape.nodes,
+        .verified.nodes = step->nodes + step->node_count,
     };
+    step->node_count += most_nodes(runner, entry);
+    if (entry->speculates) tree_reset(&entry->round->verified, sequence->tokens[entry->start]);
+}
+
+/* A guess pays if it is likelier than its row's share of the step's cost, as against the others' rows. */
+static void add_forced_text(const struct runner *runner, const struct step *step, struct step_entry *entry) {
+    struct tree_limits limits =
+        round_limits(entry->round, (float)(step->row_count / (step->row_count + runner->options.free_rows)));
+    limits.nodes = MIN(limits.nodes, most_nodes(runner, entry));
+    limits.depth = entry->sequence->generation->drafts_forced_text ? MIN(limits.depth, entry->depth) : 0;
+    guidance_extend(entry->round, limits);
 }
 
 static void begin_entries(struct runner *runner, struct step *step) {
     struct speculator *speculator = runner->options.speculator;
     struct executor *model = runner->options.model;
-    runner->round_count = 0;
+    step->round_count = step->node_count = 0;
     for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++) {
         const struct kv_copy copy = entry->copy;
         entry->skipped = atomic_load(&entry->sequence->over);
@@ -93,10 +103,12 @@ static void begin_entries(struct runner *runner, struct step *step) {
         if (copy.count) model->ops->copy_kv(model, copy.from_slot, copy.to_slot, copy.count);
         if (copy.count && speculator)
             speculator_copy_kv(speculator, copy.from_slot, copy.to_slot, copy.count);
-        if (speculator) begin_round(runner, entry);
+        if (speculator || entry->speculates) begin_round(runner, step, entry);
     }
     if (speculator && step->cache_flushed) speculator_forget(speculator);
-    if (runner->round_count) speculator_choose(speculator, runner->rounds, runner->round_count);
+    if (speculator && step->round_count) speculator_choose(speculator, step->rounds, step->round_count);
+    for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
+        if (entry->round && entry->sequence->constraint) add_forced_text(runner, step, entry);
 }
 
 static struct draft_tree *tree_of(const struct step_entry *entry) {
@@ -206,9 +218,13 @@ static bool use_output(const struct runner *runner, struct sequence *sequence, s
         const int32_t *generated = sequence->tokens + request->prompt_length;
         const struct sample_position position = {request, sequence->sample, generated,
                                                  (int)(next - generated)};
-        output->failed = !(draws ? sampler_draw(sampler, &position, logits, next,
-                                                request->return_logprob ? &output->scores : NULL)
-                                 : sampler_score(sampler, request, logits, *next, &output->scores));
+        struct token_scores *scores = request->return_logprob ? &output->scores : NULL;
+        if (!draws)
+            output->failed = !sampler_score(sampler, request, logits, *next, &output->scores);
+        else if (sequence->constraint)
+            output->failed = !constraint_draw(sequence->constraint, sampler, &position, logits, next, scores);
+        else
+            output->failed = !sampler_draw(sampler, &position, logits, next, scores);
     }
     if (draws) sequence->drawn = output->index + 2;
     const bool ends = output->failed || (draws && (sequence->drawn == sequence_max_length(sequence) ||
@@ -311,25 +327,27 @@ static bool end_round(const struct runner *runner, struct step_entry *entry) {
     const bool past_prompt = round_end(round) == sequence->drawn - 1 &&
                              sequence->drawn > (int)sequence_request(sequence)->prompt_length;
     round->goes_on = past_prompt && !atomic_load(&sequence->over);
+    guidance_learn(round);
     return entry->speculates && keep_path(runner, entry);
 }
 
 /* Moves are awaited, since the cache is about to offer their slots to other requests. */
-static bool draft_next(struct runner *runner, struct step *step) {
+static bool end_rounds(struct runner *runner, struct step *step) {
+    struct speculator *speculator = runner->options.speculator;
     struct executor *model = runner->options.model;
     bool moved = false;
     for (struct step_entry *entry = step->entries; entry < step->entries + step->entry_count; entry++)
         if (entry->round) moved |= end_round(runner, entry);
-    return speculator_draft(runner->options.speculator, runner->rounds, runner->round_count,
-                            &runner->builder.input.batch, &step->error) &&
+    return (!speculator || speculator_draft(speculator, step->rounds, step->round_count,
+                                            &runner->builder.input.batch, &step->error)) &&
            (!moved || model->ops->await(model, &step->error));
 }
 
 void runner_finish(struct runner *runner, struct step *step) {
     runner->step = step;
     step->failed =
-        step->launched && !((step->picked ? take_picks(runner, step) : take_logits(runner, step)) &&
-                            (!runner->options.speculator || draft_next(runner, step)));
+        step->launched &&
+        !((step->picked ? take_picks(runner, step) : take_logits(runner, step)) && end_rounds(runner, step));
     /* An operator that refuses a step is no fault of the request's. */
     if (step->failed && step->error.status == UD_ERR_UNSUPPORTED) step->error.status = UD_ERR_INTERNAL;
     for (int i = 0; step->failed && i < step->entry_count; i++)

@@ -13,6 +13,7 @@ struct runner_options {
     struct thread_pool *pool;
     struct speculator *speculator; /* or NULL */
     struct draft_shape shape;
+    double free_rows; /* that one pass over the weights pays for; INFINITY verifies all forced text */
     struct step_bounds bounds;
     struct encoders encoders;
 };

@@ -73,14 +73,9 @@ void scheduler_accepted(struct sequence *sequence, int guesses) {
     if (sequence->state == SEQUENCE_RUNNING) sequence->planned += guesses;
 }
 
-static int depth_of_drafts(const struct scheduler *scheduler) {
-    return MAX(draft_depth(scheduler->options.shape), 0);
-}
-
 /* The length that a sequence may have by the time its next rows run. */
-static int greatest_length(const struct scheduler *scheduler, const struct sequence *sequence) {
-    return MIN(sequence->length + sequence->rounds_in_flight * depth_of_drafts(scheduler),
-               sequence_max_length(sequence));
+static int greatest_length(const struct sequence *sequence) {
+    return MIN(sequence->length + sequence->guesses_in_flight, sequence_max_length(sequence));
 }
 
 static void retract(struct scheduler *scheduler, struct sequence *sequence) {
@@ -105,7 +100,7 @@ static void secure_pages(struct scheduler *scheduler) {
     struct sequence *sequence;
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
         while (rows_ready(sequence) > 0 &&
-               !kv_pool_grow(scheduler->pool, &sequence->table, greatest_length(scheduler, sequence))) {
+               !kv_pool_grow(scheduler->pool, &sequence->table, greatest_length(sequence))) {
             struct sequence *last = TAILQ_LAST(&scheduler->running, sequence_list);
             retract(scheduler, last);
             if (last == sequence) return;
@@ -134,20 +129,40 @@ static void admit(struct scheduler *scheduler, struct sequence *sequence, struct
 static int plan_prefill(struct scheduler *scheduler, struct step *step, struct sequence *sequence, int budget,
                         struct kv_copy copy) {
     int rows = MIN(rows_ready(sequence), budget);
-    step_add(step, sequence, rows, depth_of_drafts(scheduler), copy);
+    step_add(step, sequence, rows, draft_depth(scheduler->options.shape), copy);
     return budget - rows;
+}
+
+/* Without a drafter, a step has no rows set aside for guesses. Forced text shares out those that are idle:
+ * one for each free place in the batch, and the prompts' if there are none to run. */
+static int depth_of_forced_text(const struct scheduler *scheduler) {
+    const int places = scheduler->options.max_running - scheduler->running_count;
+    bool prompts = scheduler->waiting_count > 0 && places > 0;
+    int constrained = 0;
+    const struct sequence *sequence;
+    TAILQ_FOREACH(sequence, &scheduler->running, link) {
+        prompts |= rows_ready(sequence) > 1;
+        constrained += sequence->generation->drafts_forced_text;
+    }
+    const int idle_rows = places + (prompts ? 0 : scheduler->options.prefill_rows);
+    return MIN(idle_rows / MAX(constrained, 1), MAX_FORCED_DEPTH);
 }
 
 /* Room for a draft is taken only if every running sequence could still grow by a page. Otherwise the tree is
  * cut to fit. */
-static void plan_decode(struct scheduler *scheduler, struct step *step, struct sequence *sequence) {
+static void plan_decode(struct scheduler *scheduler, struct step *step, struct sequence *sequence,
+                        int forced_depth) {
     const struct scheduler_options *options = &scheduler->options;
-    const int length = greatest_length(scheduler, sequence) - 1 + draft_room(options->shape);
+    const struct draft_shape shape =
+        options->shape.algorithm != DRAFT_NONE
+            ? options->shape
+            : draft_chain(sequence->generation->drafts_forced_text ? forced_depth : 0);
+    const int length = greatest_length(sequence) - 1 + draft_room(shape);
     const int pages = MIN(DIV_UP(length, options->page_size), options->sequence_pages);
-    if (options->shape.algorithm != DRAFT_NONE &&
+    if (draft_depth(shape) > 0 &&
         pages - sequence->table.count + scheduler->running_count - 1 <= kv_pool_available(scheduler->pool))
         kv_pool_grow(scheduler->pool, &sequence->table, pages * options->page_size);
-    step_add(step, sequence, 1, depth_of_drafts(scheduler), (struct kv_copy){0});
+    step_add(step, sequence, 1, draft_depth(shape), (struct kv_copy){0});
 }
 
 void scheduler_plan(struct scheduler *scheduler, struct step *step) {
@@ -156,11 +171,12 @@ void scheduler_plan(struct scheduler *scheduler, struct step *step) {
     int budget = options->prefill_rows;
     struct sequence *sequence;
     secure_pages(scheduler);
+    const int forced_depth = depth_of_forced_text(scheduler);
     int decodes = DIV_UP(scheduler->running_count, stages);
     TAILQ_FOREACH(sequence, &scheduler->running, link) {
         const bool in_pipeline = stages > 1 && sequence->known < sequence->length;
         if (rows_ready(sequence) == 1 && !in_pipeline && decodes-- > 0)
-            plan_decode(scheduler, step, sequence);
+            plan_decode(scheduler, step, sequence, forced_depth);
         else if (rows_ready(sequence) > 1 && budget > 0)
             budget = plan_prefill(scheduler, step, sequence, budget, (struct kv_copy){0});
     }

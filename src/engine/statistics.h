@@ -29,6 +29,15 @@ struct engine_totals {
     struct latency_histogram queue_latency, inter_token_latency;
 };
 
+/* Of constraints, which all dp ranks share. */
+struct grammar_totals {
+    uint64_t requests, cache_hits, refusals;
+    int waiting; /* requests that are compiling theirs, or waiting to */
+    struct latency_histogram compile_latency;
+};
+
+void latency_record(struct latency_histogram *histogram, double seconds);
+
 /* Of another replica or attention group. */
 void totals_add(struct engine_totals *totals, const struct engine_totals *more);
 

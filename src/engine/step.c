@@ -17,6 +17,8 @@ bool step_reserve(struct step *step, const struct step_bounds *bounds, struct ar
     const size_t logprob_bytes = (MAX_TOP_LOGPROBS + MAX_LISTED_TOKENS) * sizeof *step->logprobs;
     return (step->entries = arena_alloc(arena, bounds->sequences, sizeof *step->entries, "a step", error)) &&
            (step->outputs = arena_alloc(arena, bounds->rows, sizeof *step->outputs, "a step", error)) &&
+           (step->rounds = arena_alloc(arena, bounds->sequences, sizeof *step->rounds, "a step", error)) &&
+           (step->nodes = arena_alloc(arena, bounds->rows, sizeof *step->nodes, "a step", error)) &&
            (step->pages = arena_alloc(arena, bounds->sequences, table_bytes, "a step", error)) &&
            (step->top_tokens = arena_alloc(arena, bounds->rows, top_bytes, "a step", error)) &&
            (step->logprobs = arena_alloc(arena, bounds->rows, logprob_bytes, "a step", error));
@@ -48,13 +50,16 @@ void step_add(struct step *step, struct sequence *sequence, int count, int draft
     /* With no tokens to draw, the prompt's last row gives nothing but its KV. */
     for (; sequence->next_output < MIN(end, sequence_max_length(sequence) - 1); sequence->next_output++)
         add_output(step, request, sequence->next_output);
+    /* Even with no room for guesses, only a round can follow one whose length is still unknown. */
+    const bool drafts = draft_depth > 0 || sequence->generation->drafts_forced_text;
     const bool speculates =
-        draft_depth > 0 && count == 1 && end == sequence->length && end > (int)request->prompt_length;
-    for (int depth = 1; speculates && depth <= draft_depth; depth++) add_output(step, request, start + depth);
+        drafts && count == 1 && end == sequence->length && end > (int)request->prompt_length;
+    const int depth = speculates ? draft_depth : 0;
+    for (int level = 1; level <= depth; level++) add_output(step, request, start + level);
     sequence->length = MAX(sequence->length, sequence->next_output + 1);
     sequence->planned = end;
     sequence->steps_in_flight++;
-    sequence->rounds_in_flight += speculates;
+    sequence->guesses_in_flight += depth;
 
     step->entries[step->entry_count++] =
         (struct step_entry){.sequence = sequence,
@@ -65,7 +70,8 @@ void step_add(struct step *step, struct sequence *sequence, int count, int draft
                             .copy = copy,
                             .outputs = step->outputs + first_output,
                             .output_count = step->output_count - first_output,
-                            .speculates = speculates};
+                            .speculates = speculates,
+                            .depth = depth};
     step->row_count += count;
 }
 

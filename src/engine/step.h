@@ -25,11 +25,12 @@ struct step_entry {
     /* A round of speculation is planned as one row, with outputs for the deepest tree. The runner then sets
      * the start, and both counts, to what was accepted. */
     bool speculates;
+    int depth;   /* of that tree */
     int guesses; /* that it verified */
 
     /* The runner's. */
     bool skipped;                              /* the sequence was over before the step began */
-    struct round *round;                       /* with a draft */
+    struct round *round;                       /* with a drafter, or if it speculates */
     int first_number, next_number, end_number; /* of its outputs, among the batch's */
 };
 
@@ -49,6 +50,9 @@ struct step {
     bool encodes;                /* some of them are set, so the step may have no entries */
 
     /* The runner's. */
+    struct round *rounds;
+    struct draft_node *nodes; /* of their trees: one for each row */
+    int round_count, node_count;
     int computed_count; /* outputs of the batch */
     bool launched;      /* some entry was not skipped */
     bool picked;        /* it gives tokens, and not logits */

@@ -12,7 +12,9 @@ bool sampler_reserve(struct sampler *sampler, int vocab_size, struct arena *aren
     sampler->vocab_size = vocab_size;
     return (sampler->weights = arena_alloc(arena, vocab_size, sizeof(float), "the sampler", error)) &&
            (sampler->ranks = arena_alloc(arena, vocab_size, sizeof(uint64_t), "the sampler", error)) &&
-           (sampler->counts = arena_alloc(arena, vocab_size, sizeof(int32_t), "the sampler", error));
+           (sampler->counts = arena_alloc(arena, vocab_size, sizeof(int32_t), "the sampler", error)) &&
+           (sampler->mask =
+                arena_alloc(arena, DIV_UP(vocab_size, 32), sizeof(uint32_t), "the sampler", error));
 }
 
 static bool has_penalties(const ud_request *request) {
@@ -20,8 +22,13 @@ static bool has_penalties(const ud_request *request) {
            request->repetition_penalty != 1;
 }
 
-static bool is_greedy(const ud_request *request) {
+bool sampler_is_greedy(const ud_request *request) {
     return request->temperature < GREEDY_BELOW || request->top_k == 1;
+}
+
+static bool has_constraint(const ud_request *request) {
+    return request->json_schema.length || request->regex.length || request->ebnf.length ||
+           request->structural_tag.length;
 }
 
 static double random_fraction(const ud_request *request, int sample, int generated_count) {
@@ -30,10 +37,11 @@ static double random_fraction(const ud_request *request, int sample, int generat
 }
 
 bool sampler_plain_rule(const ud_request *request, int sample, int generated_count, struct draw_rule *rule) {
-    *rule = (struct draw_rule){is_greedy(request) ? 0 : request->temperature, request->top_k, request->top_p,
-                               request->min_p, random_fraction(request, sample, generated_count)};
+    *rule =
+        (struct draw_rule){sampler_is_greedy(request) ? 0 : request->temperature, request->top_k,
+                           request->top_p, request->min_p, random_fraction(request, sample, generated_count)};
     return !has_penalties(request) && request->logit_bias_count == 0 && request->no_repeat_ngram_size <= 0 &&
-           generated_count >= request->min_new_tokens;
+           generated_count >= request->min_new_tokens && !has_constraint(request);
 }
 
 /* All three count generated tokens only, not the prompt. */
@@ -51,15 +59,25 @@ static void apply_penalties(const struct sampler *sampler, const struct sample_p
     }
 }
 
-static void adjust_logits(const struct sampler *sampler, const struct sample_position *position,
-                          float *logits) {
+void sampler_reweigh(const struct sampler *sampler, const struct sample_position *position, float *logits) {
     const ud_request *request = position->request;
     apply_penalties(sampler, position, logits);
-    if (position->generated_count < request->min_new_tokens)
-        for (size_t i = 0; i < request->stop_token_count; i++) logits[request->stop_token_ids[i]] = -INFINITY;
     for (size_t i = 0; i < request->logit_bias_count; i++)
         logits[request->logit_bias[i].token] += request->logit_bias[i].bias;
-    if (request->no_repeat_ngram_size > 0) no_repeat_apply(position, logits, sampler->weights);
+}
+
+bool sampler_has_ban(const struct sample_position *position, enum ban ban) {
+    return ban == BAN_ENDINGS ? position->generated_count < position->request->min_new_tokens
+                              : position->request->no_repeat_ngram_size > 0;
+}
+
+void sampler_ban(const struct sampler *sampler, const struct sample_position *position, enum ban ban,
+                 float *logits) {
+    const ud_request *request = position->request;
+    if (ban == BAN_REPEATS)
+        no_repeat_apply(position, logits, sampler->weights);
+    else
+        for (size_t i = 0; i < request->stop_token_count; i++) logits[request->stop_token_ids[i]] = -INFINITY;
 }
 
 static void fill_scores(const struct softmax *softmax, const ud_request *request, int32_t token,
@@ -114,11 +132,10 @@ int32_t sampler_apply_rule(const struct sampler *sampler, const struct draw_rule
     return pick(sampler, &softmax, rule);
 }
 
-bool sampler_draw(const struct sampler *sampler, const struct sample_position *position, float *logits,
-                  int32_t *token, struct token_scores *scores) {
+bool sampler_choose(const struct sampler *sampler, const struct sample_position *position,
+                    const float *logits, int32_t *token, struct token_scores *scores) {
     const ud_request *request = position->request;
-    adjust_logits(sampler, position, logits);
-    bool cold = request->temperature < GREEDY_BELOW, greedy = is_greedy(request);
+    bool cold = request->temperature < GREEDY_BELOW, greedy = sampler_is_greedy(request);
     struct softmax softmax = begin_softmax(sampler, logits, cold ? 1 : request->temperature);
     if (!isfinite(softmax.max)) return false;
     if (scores || !greedy) softmax_compute(&softmax);
@@ -128,6 +145,14 @@ bool sampler_draw(const struct sampler *sampler, const struct sample_position *p
     *token = greedy ? first_with_logit(logits, softmax.max) : pick(sampler, &softmax, &rule);
     if (scores) fill_scores(&softmax, request, *token, scores);
     return true;
+}
+
+bool sampler_draw(const struct sampler *sampler, const struct sample_position *position, float *logits,
+                  int32_t *token, struct token_scores *scores) {
+    sampler_reweigh(sampler, position, logits);
+    for (enum ban ban = 0; ban < BAN_COUNT; ban++)
+        if (sampler_has_ban(position, ban)) sampler_ban(sampler, position, ban, logits);
+    return sampler_choose(sampler, position, logits, token, scores);
 }
 
 bool sampler_score(const struct sampler *sampler, const ud_request *request, const float *logits,

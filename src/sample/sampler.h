@@ -1,6 +1,6 @@
 /* From a row of logits to a token, in SGLang's order: penalties, the mask on early endings, logit_bias,
  * the no-repeat rule, temperature, then top-k, top-p and min-p. Log-probabilities are taken just before those
- * last three.
+ * last three. A grammar's mask comes in through grammar/constraint.h.
  *
  * The sampler keeps no state. Its choice is a function of the logits, the tokens so far and one random
  * number, which is itself a function of the seed, the sample and the token's index. */
@@ -15,6 +15,7 @@ struct sampler {
     float *weights;
     uint64_t *ranks;
     int32_t *counts; /* all 0 between calls */
+    uint32_t *mask;  /* a bit for each token */
 };
 
 enum { SAMPLER_BYTES_PER_TOKEN = sizeof(float) + sizeof(uint64_t) + sizeof(int32_t) };
@@ -36,7 +37,8 @@ struct sample_position {
     int generated_count;
 };
 
-/* Whether the token after `generated_count` others is drawn from the logits as they come, by this rule. */
+/* Whether the token after `generated_count` others is drawn from the logits as they come, by this rule. Never
+ * so for a request with a constraint. */
 bool sampler_plain_rule(const ud_request *request, int sample, int generated_count, struct draw_rule *rule);
 
 /* The token that sampler_draw gives where this rule holds, or -1 if the logits allow none. */
@@ -48,3 +50,18 @@ bool sampler_draw(const struct sampler *sampler, const struct sample_position *p
                   int32_t *token, struct token_scores *scores);
 bool sampler_score(const struct sampler *sampler, const ud_request *request, const float *logits,
                    int32_t token, struct token_scores *scores);
+
+/* ---- The steps of sampler_draw ---- */
+
+/* Those of min_new_tokens and of the no-repeat rule. */
+enum ban { BAN_ENDINGS, BAN_REPEATS, BAN_COUNT };
+
+bool sampler_is_greedy(const ud_request *request);
+bool sampler_has_ban(const struct sample_position *position, enum ban ban);
+
+/* Applies the penalties and logit_bias. */
+void sampler_reweigh(const struct sampler *sampler, const struct sample_position *position, float *logits);
+void sampler_ban(const struct sampler *sampler, const struct sample_position *position, enum ban ban,
+                 float *logits);
+bool sampler_choose(const struct sampler *sampler, const struct sample_position *position,
+                    const float *logits, int32_t *token, struct token_scores *scores);

@@ -162,7 +162,7 @@ static bool keep_json(const char *name, json_t *value, bool fits, const char *ex
 static bool read_text(const char *name, const json_t *value, const char *expected, ud_text *target,
                       ud_error *error) {
     *target = (ud_text){json_string_value(value), json_string_length(value)};
-    return json_is_string(value) || FAIL_FIELD(name, expected, value, error);
+    return json_is_string(value) || field_is_empty(value) || FAIL_FIELD(name, expected, value, error);
 }
 
 bool field_is_empty(const json_t *value) {

@@ -9,6 +9,7 @@
 #include "server/bounds.h"
 #include "server/image_queue.h"
 #include "server/relay.h"
+#include "server/workers.h"
 
 /* ---- Ids ---- */
 
@@ -170,6 +171,11 @@ static bool count_in(struct job *job, const ud_request *request, ud_error *error
                 MAX_BATCH_ENTRIES);
 }
 
+static bool make_way_to_compile(const struct service *service, const ud_request *request, ud_error *error) {
+    return !engine_would_compile(service->engine, request) || workers_step_aside(service->workers) ||
+           FAIL(error, UD_ERR_BUSY, "too many requests are waiting for grammars to compile; try again later");
+}
+
 static void wake_loop(void *event) {
     event_active(event, 0, 0);
 }
@@ -184,7 +190,7 @@ bool job_submit(struct job *job, struct prompt *prompt, const ud_request *reques
     own->on_ready = wake_loop;
     own->context = job->wake;
     if (!job->stream) own->stream_interval = INT32_MAX;
-    if (!count_in(job, own, error)) return false;
+    if (!count_in(job, own, error) || !make_way_to_compile(job->service, own, error)) return false;
 
     prompt->generation = ud_generate(job->service->engine, own, error);
     if (!prompt->generation) {

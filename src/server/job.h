@@ -69,6 +69,7 @@ struct job {
     /* Set by the route. */
     bool stream, cumulative;
     bool token_texts;                   /* /generate: logprobs carry their tokens' text */
+    bool reasons;                       /* /generate: each reply begins inside a thought */
     bool final_usage, continuous_usage; /* OpenAI streams */
     struct buffer envelope;             /* OpenAI: the members that open every reply and chunk */
     struct chat_reply *chat;            /* chat: what takes its replies apart; NULL if nothing does */

@@ -10,6 +10,7 @@
 static const struct field job_fields[] = {
     FIELD(struct job, "stream", FIELD_BOOL, stream),
     FIELD(struct job, "return_text_in_logprobs", FIELD_BOOL, token_texts),
+    FIELD(struct job, "require_reasoning", FIELD_BOOL, reasons),
     INERT("log_metrics"),
     INERT("no_logs"),
     INERT("background"),
@@ -88,6 +89,7 @@ static bool submit_prompts(struct call *call, const struct batch *batch, ud_erro
     json_t *params = field_get(body, "sampling_params");
     bool per_prompt = json_is_array(params);
     ud_request common = UD_REQUEST_INIT;
+    if (job->reasons) common.reasoning_end = (ud_text){"</think>", strlen("</think>")};
     if (!fields_read(shared_top_fields, body, &common, NULL, error) ||
         (!per_prompt && !read_sampling(job, params, &common, error)))
         return false;

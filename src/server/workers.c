@@ -1,21 +1,31 @@
 #include "server/workers.h"
 
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "base/thread.h"
 
 STAILQ_HEAD(task_queue, task);
 
 struct workers {
-    pthread_t threads[WORKER_COUNT];
-    size_t thread_count;
     struct event *task_done;
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t changed;
+    pthread_t threads[WORKER_COUNT];
+    size_t thread_count;
+    size_t
+        aside_count; /* threads that have given up their place; they are detached, and end with their task */
     struct task_queue waiting, done;
     bool closing;
 };
+
+/* Call with the lock held. NULL if this thread has none. */
+static pthread_t *own_place(struct workers *workers) {
+    for (size_t i = 0; i < workers->thread_count; i++)
+        if (pthread_equal(workers->threads[i], pthread_self())) return &workers->threads[i];
+    return NULL;
+}
 
 static void *work(void *context) {
     struct workers *workers = context;
@@ -32,6 +42,10 @@ static void *work(void *context) {
         pthread_mutex_lock(&workers->lock);
         STAILQ_INSERT_TAIL(&workers->done, task, link);
         event_active(workers->task_done, 0, 0);
+        if (own_place(workers)) continue;
+        workers->aside_count--;
+        if (workers->closing) pthread_cond_broadcast(&workers->changed);
+        break;
     }
     pthread_mutex_unlock(&workers->lock);
     return NULL;
@@ -77,6 +91,25 @@ void workers_add(struct workers *workers, struct task *task) {
     pthread_cond_signal(&workers->changed);
 }
 
+bool workers_step_aside(struct workers *workers) {
+    enum { NICER = 10 };
+    ud_error ignored;
+    pthread_t successor;
+    pthread_mutex_lock(&workers->lock);
+    pthread_t *place = workers->closing ? NULL : own_place(workers);
+    const bool replaced = place && workers->aside_count < MAX_WORKERS_ASIDE &&
+                          thread_start(&successor, "http-worker", work, workers, &ignored);
+    if (replaced) {
+        *place = successor;
+        workers->aside_count++;
+        pthread_detach(pthread_self());
+    }
+    pthread_mutex_unlock(&workers->lock);
+    /* On Linux each thread has a priority of its own. */
+    if (replaced) setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICER);
+    return replaced || !place;
+}
+
 void workers_free(struct workers *workers) {
     if (!workers) return;
     pthread_mutex_lock(&workers->lock);
@@ -84,6 +117,9 @@ void workers_free(struct workers *workers) {
     pthread_mutex_unlock(&workers->lock);
     pthread_cond_broadcast(&workers->changed);
     for (size_t i = 0; i < workers->thread_count; i++) pthread_join(workers->threads[i], NULL);
+    pthread_mutex_lock(&workers->lock);
+    while (workers->aside_count > 0) pthread_cond_wait(&workers->changed, &workers->lock);
+    pthread_mutex_unlock(&workers->lock);
     finish_tasks(-1, 0, workers);
     event_free(workers->task_done);
     pthread_cond_destroy(&workers->changed);

@@ -63,6 +63,15 @@ struct no_repeat_settings {
     json_t *whitelist;               /* token ids, as text; NULL: the tokenizer's <td> and </td> */
 };
 
+/* Structured output. */
+struct grammar_settings {
+    char *backend; /* "none" refuses constraints; any other is Updraft's own */
+    char *whitespace_pattern;
+    bool disable_any_whitespace;
+    int64_t max_whitespace; /* 0: the usual */
+    bool disable_jump_forward;
+};
+
 /* Images and videos in requests. */
 struct media_settings {
     char *image_mode;
@@ -132,6 +141,7 @@ struct settings {
     json_t *default_chat_template_kwargs;
     char *tool_call_parser, *reasoning_parser;
     struct no_repeat_settings no_repeat;
+    struct grammar_settings grammar;
     struct media_settings media;
 
     /* Server */

@@ -13,6 +13,13 @@ struct draft_shape {
     int nodes; /* that are verified, the root included */
 };
 
+/* Without an algorithm, a round of a constrained request is a chain of forced text, at most this deep. */
+enum { MAX_FORCED_DEPTH = 15 };
+
+static inline struct draft_shape draft_chain(int depth) {
+    return (struct draft_shape){DRAFT_NONE, depth, 0, depth + 1};
+}
+
 /* Of settings that speculation_check has passed. */
 struct draft_shape speculation_shape(const struct settings *settings);
 bool speculation_check(const struct settings *settings, ud_error *error);

@@ -10,7 +10,8 @@
 
 static const char model[] = "Model", device[] = "Device", memory[] = "Memory and scheduling",
                   sampling[] = "Sampling and text", speculation[] = "Speculative decoding",
-                  parallelism[] = "Parallelism", images[] = "Images", logging[] = "Logging";
+                  parallelism[] = "Parallelism", grammars[] = "Structured output", images[] = "Images",
+                  logging[] = "Logging";
 const char settings_server_group[] = "Server";
 #define server settings_server_group
 
@@ -199,6 +200,17 @@ static const struct flag flags[] = {
     {"no-repeat-whitelist-token-ids", sampling, FLAG_LIST, APPLIED(no_repeat.whitelist), .value_name = "ID...",
      .help = "Tokens that the rule never forbids, or none. If left out, those of table cells."},
 
+    {"grammar-backend", grammars, FLAG_TEXT, APPLIED(grammar.backend), .value_name = "NAME",
+     .help = "With none, constrained requests are refused. Any other name means the built-in engine."},
+    {"constrained-json-whitespace-pattern", grammars, FLAG_TEXT, APPLIED(grammar.whitespace_pattern), .may_be_empty = true,
+     .value_name = "REGEX", .help = "What may stand between the tokens of JSON."},
+    {"constrained-json-disable-any-whitespace", grammars, FLAG_SWITCH, APPLIED(grammar.disable_any_whitespace),
+     .help = "Leave the model no choice of whitespace in JSON."},
+    {"constrained-json-max-whitespace-cnt", grammars, FLAG_INTEGER, APPLIED(grammar.max_whitespace), COUNT_FROM(1),
+     .help = "The longest run of whitespace in JSON."},
+    {"disable-jump-forward", grammars, FLAG_SWITCH, APPLIED(grammar.disable_jump_forward),
+     .help = "Do not draft the text that a grammar forces."},
+
     {"image-mode", images, FLAG_CHOICE, APPLIED(media.image_mode), .choices = "tiny small base large gundam",
      .value_name = "MODE", .help = "The resolution at which DeepSeek-OCR sees an image; gundam if left out."},
     {"mm-process-config", images, FLAG_JSON, APPLIED(media.process_config),
@@ -272,7 +284,6 @@ static const struct flag flags[] = {
     {"speculative-attention-mode", kernels, FLAG_TEXT, INERT},
     {"speculative-draft-attention-backend", kernels, FLAG_TEXT, INERT},
     {"sampling-backend", kernels, FLAG_TEXT, INERT},
-    {"grammar-backend", kernels, FLAG_TEXT, INERT},
     {"moe-runner-backend", kernels, FLAG_TEXT, INERT},
     {"speculative-moe-runner-backend", kernels, FLAG_TEXT, INERT},
     {"bf16-gemm-backend", kernels, FLAG_TEXT, INERT},

@@ -7,6 +7,8 @@ static const float SHARED_MEMORY = 200, OWN_MEMORY = 16, SHARED_PRIOR = 8, OWN_P
 static const float HOPEFUL_ODDS = 0.6f, BEST_ODDS = 0.98f;
 
 static const float KEPT_EACH_STEP = 0.9985f;
+/* Forced text is judged only when it is verified, so bad odds must fade quickly. */
+static const float FORCED_ODDS = 0.95f, FORCED_KEPT_EACH_ROUND = 0.98f;
 
 static void count(struct tally *tally, bool hit, float weight, float memory) {
     const float kept = 1 - weight / memory;
@@ -50,6 +52,15 @@ void odds_learn(struct odds *odds, struct sequence_odds *own, const struct draft
             count(&odds->first_guesses, hit, 1, SHARED_MEMORY);
         }
     }
+}
+
+float odds_of_forced(const struct sequence_odds *own) {
+    return estimate(own->forced, FORCED_ODDS, OWN_PRIOR);
+}
+
+void odds_learn_forced(struct sequence_odds *own, int hits, bool missed) {
+    own->forced = (struct tally){own->forced.hits * FORCED_KEPT_EACH_ROUND + (float)hits,
+                                 own->forced.total * FORCED_KEPT_EACH_ROUND + (float)(hits + missed)};
 }
 
 static void fade(struct tally *tally) {

@@ -16,6 +16,7 @@ struct draft_state {
 
 struct round {
     struct draft_state *state;
+    struct constraint *constraint; /* or NULL */
     const struct cache_scope *scope;
     const int32_t *tokens, *pages;
     int capacity;   /* indices that the pages cover */
@@ -23,6 +24,7 @@ struct round {
     int start;      /* the index of its first row */
     bool decodes;   /* that row is the sequence's last token, and the root of `verified` */
     struct draft_tree verified;
+    int first_forced; /* the nodes from here on are the grammar's, and not the drafter's */
 
     /* Filled in by the runner. */
     int first_row; /* in the target's batch */
@@ -30,6 +32,12 @@ struct round {
     int leaf;      /* the last node that was accepted */
     bool goes_on;  /* it will decode in the next step */
 };
+
+/* What its pages and its sequence's length leave room to verify. */
+static inline struct tree_limits round_limits(const struct round *round, float least_chance) {
+    return (struct tree_limits){round->capacity - round->start, round->max_length - round->start - 2,
+                                least_chance};
+}
 
 /* The index of the last token, which no model has seen yet. */
 static inline int round_end(const struct round *round) {

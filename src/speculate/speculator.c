@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "speculate/guidance.h"
 #include "speculate/pace.h"
 
 enum {
@@ -100,15 +101,15 @@ static float least_chance_worth_a_row(struct speculator *speculator, const struc
 }
 
 void speculator_choose(struct speculator *speculator, struct round *rounds, int count) {
-    for (struct round *round = rounds; round < rounds + count; round++)
+    for (struct round *round = rounds; round < rounds + count; round++) {
         if (round->decodes && (round->state->root_index != round->start || round->state->tree.count == 0))
             tree_reset(&round->state->tree, round->tokens[round->start]);
-    const float least_chance = least_chance_worth_a_row(speculator, rounds, count);
-    for (struct round *round = rounds; round < rounds + count; round++) {
-        const struct tree_limits limits = {round->capacity - round->start,
-                                           round->max_length - round->start - 2, least_chance};
-        if (round->decodes) tree_select(&round->state->tree, limits, &round->verified);
+        guidance_prune(round);
     }
+    const float least_chance = least_chance_worth_a_row(speculator, rounds, count);
+    for (struct round *round = rounds; round < rounds + count; round++)
+        if (round->decodes)
+            tree_select(&round->state->tree, round_limits(round, least_chance), &round->verified);
     speculator->step_start = clock_seconds();
 }
 

@@ -74,7 +74,7 @@ BAD_FIELDS = {
         "seed": ["1"],
         "model": [5, "m" * 4097],
         "stream_options": [True],
-        "response_format": ["json", {}, {"type": "json_object"}, {"type": "json_schema", "json_schema": {}}],
+        "response_format": ["json", {}, {"type": "yaml"}, {"type": "json_schema", "json_schema": {}}],
     },
     CHAT: {
         "messages": [None, [], "Hi", ["Hi"]],

@@ -4,7 +4,9 @@ assert acceptance too, with drafts that are right only if they are wired correct
 import json
 import re
 
+import gguf
 import pytest
+import tokenizers
 from ascend_kit import on_npu
 from card_kit import GREEDY, assert_all_on_the_device
 from harness import failure, run, serve
@@ -37,6 +39,14 @@ def write(folder, algorithm):
     """The target, and the flags of its draft."""
     target, flags = ACCURATE.get(algorithm, ACCURATE["EAGLE"]).write_pair(folder)
     return target, ("--speculative-algorithm", "NGRAM") if algorithm == "NGRAM" else flags
+
+
+def write_byte_tokenizer(folder):
+    vocab = {character: byte for byte, character in gguf.vocab.bytes_to_unicode().items()}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, []))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.save(str(folder / "tokenizer.json"))
 
 
 def prompt_for(algorithm, seed=SEED, count=150):
@@ -115,6 +125,25 @@ def test_same_answer_in_a_tight_pool_with_cache_hits(tmp_path, algorithm):
         assert any(reply["meta_info"]["cached_tokens"] for reply in replies)
         if FIXED in more:
             assert min(per_round(replies[0]), per_round(replies[9])) > 2.5
+
+
+@pytest.mark.parametrize("algorithm", ["", *ALGORITHMS])
+def test_same_answer_under_a_grammar(tmp_path, algorithm):
+    """Free bytes, which a drafter can guess, alternate with forced runs, which it cannot."""
+    target, flags = write(tmp_path, algorithm)
+    write_byte_tokenizer(target)
+    body = workload(algorithm)
+    for sampling in body["sampling_params"]:
+        sampling |= {"regex": "([^;]{6};forced text)+", "stop_token_ids": [0], "ignore_eos": True}
+    with serve(target, "--disable-jump-forward", "--max-running-requests", 1, "--threads", 1) as server:
+        expected = answers(server.call("/generate", body))
+    tight = ("--max-total-tokens", 448, "--chunked-prefill-size", 7, "--audit-kv-pool", "--threads", 1)
+    with serve(target, *((*flags, *TREE) if algorithm else ()), FIXED, *tight) as server:
+        replies = server.call("/generate", body)
+    assert answers(replies) == expected
+    assert re.match("([^;]{6};forced text){3}", replies[0]["text"])
+    assert any(reply["meta_info"]["num_retractions"] for reply in replies)
+    assert per_round(replies[0]) > 1.3
 
 
 @pytest.mark.parametrize("name", ["eagle3-angelslim-stale", "eagle3-speculators-qwen3", "eagle-original"])

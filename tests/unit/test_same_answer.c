@@ -40,6 +40,7 @@ static const struct flag_choice {
     {"disable-radix-cache", {"false", "false", "true"}, false},
     {"disable-overlap-schedule", {"false", "true"}, false},
     {"stream-interval", {"1", "3"}, false},
+    {"disable-jump-forward", {"false", "false", "false", "true"}, false},
     {"speculative-fixed-tree", {"true", "true", "false"}, false},
 };
 
@@ -163,6 +164,26 @@ static void doom(struct dice *dice, ud_request *request) {
     request->logprob_start_len = -1;
 }
 
+/* Each has forced runs, short and long, between free choices. */
+static void constrain(struct dice *dice, ud_request *request) {
+    static const char regex[] = "([^;]{1,9}; and then, after a long while, [ab]{2}é)+",
+                      ebnf[] = "root ::= item+\nitem ::= \"open(\" item* \")shut\" | [^(]",
+                      schema[] =
+                          "{\"type\":\"array\",\"minItems\":3,\"items\":{\"type\":\"object\",\"properties\":"
+                          "{\"name\":{\"type\":\"string\",\"maxLength\":9}},\"required\":[\"name\"]}}";
+    const int kind = roll(dice, 3);
+    if (kind == 0) request->regex = (ud_text){regex, sizeof regex - 1};
+    if (kind == 1) request->ebnf = (ud_text){ebnf, sizeof ebnf - 1};
+    if (kind == 2) request->json_schema = (ud_text){schema, sizeof schema - 1};
+}
+
+static void reason(struct dice *dice, ud_request *request) {
+    static const ud_logit_bias bias = {'!', 4};
+    request->reasoning_end = (ud_text){"!!", 1 + roll(dice, 2)};
+    request->logit_bias = &bias;
+    request->logit_bias_count = 1;
+}
+
 static void salt(struct dice *dice, ud_request *request) {
     request->cache_salt = (ud_text){"tenant", 5 + roll(dice, 2)};
 }
@@ -176,9 +197,9 @@ static const struct {
     bool needs_logits; /* on the scheduler's rank, where otherwise only tokens come */
     void (*add)(struct dice *dice, ud_request *request);
 } traits[] = {
-    {60, false, sample}, {30, true, penalize},        {25, false, multiply},
-    {85, true, score},   {25, false, stop_at_tokens}, {25, true, stop_at_strings},
-    {3, true, doom},     {20, false, salt},           {50, false, prioritize},
+    {60, false, sample},         {30, true, penalize},        {25, false, multiply}, {85, true, score},
+    {25, false, stop_at_tokens}, {25, true, stop_at_strings}, {3, true, doom},       {20, false, salt},
+    {50, false, prioritize},     {35, true, constrain},       {10, true, reason},
 };
 
 /* Many prompts continue an earlier conversation: they repeat it, part from it, or go on into its reply. */
@@ -231,8 +252,10 @@ static void draw_flags(struct dice *dice, struct buffer *lone, struct buffer *bu
     }
 }
 
-static int draw_draft(struct dice *dice, char *const *folders, int model, struct buffer *busy) {
-    const int choice = roll(dice, COUNT_OF(drafts)), another = roll(dice, COUNT_OF(models));
+/* The seed picks the kind, so that consecutive rounds go through them all. */
+static int draw_draft(struct dice *dice, uint64_t seed, char *const *folders, int model,
+                      struct buffer *busy) {
+    const int choice = (int)(seed % COUNT_OF(drafts)), another = roll(dice, COUNT_OF(models));
     buffer_printf(busy, " %s", drafts[choice].flags);
     if (drafts[choice].source != DRAFT_UNNAMED)
         buffer_printf(busy, " speculative-draft-model-path=%s",
@@ -368,7 +391,8 @@ static void play_round(char *const *folders, uint64_t seed, bool over_ranks, str
     plan->model = least_model + roll(&dice, (int)COUNT_OF(models) - least_model);
 
     int need = 0;
-    buffer_append_string(&plan->lone_flags, "threads=1"); /* the default would spin on every core */
+    buffer_append_string(&plan->lone_flags,
+                         "disable-jump-forward=true threads=1"); /* the default would spin on every core */
     ud_engine *engine = tiny_engine_open(folders[plan->model], buffer_string(&plan->lone_flags));
     for (int i = 0; i < plan->count; i++) {
         draw_job(&dice, jobs, i, talkative, plain);
@@ -379,7 +403,7 @@ static void play_round(char *const *folders, uint64_t seed, bool over_ranks, str
 
     buffer_printf(&plan->busy_flags, "max-total-tokens=%d audit-kv-pool=true",
                   need + (talkative ? roll(&dice, 100) : ONE_OF(&dice, int, 0, 0, 60, 200, 4000)));
-    if (!mode.never_drafts) plan->draft = draw_draft(&dice, folders, plan->model, &plan->busy_flags);
+    if (!mode.never_drafts) plan->draft = draw_draft(&dice, seed, folders, plan->model, &plan->busy_flags);
     plan->paced_until = roll(&dice, 4) ? jobs[plan->count - 1].arrival + 10 : 0;
     tiny_engine_use(folders[plan->model], buffer_string(&plan->busy_flags), run_and_compare, plan);
     buffer_free(&plan->lone_flags);
@@ -402,6 +426,7 @@ static bool play_rounds(char *const *folders, bool over_ranks, uint64_t usual_ro
                   seen->finishes[UD_FINISH_NONE]);
     if (rounds < usual_rounds) return false;
     assert_true(seen->retractions > 0 && seen->hits > 0 && seen->hits_within_a_page > 0);
+    assert_true(seen->accepted[0] > 0); /* forced text, with no drafter */
     for (size_t i = 0; i < COUNT_OF(drafts); i++)
         if (*drafts[i].flags && (seen->accepted[i] == 0 || seen->rejected[i] == 0))
             fail_msg("guesses were not both accepted and rejected with %s", drafts[i].flags);

@@ -201,8 +201,8 @@ static inline void replies_read(struct reply *replies, ud_generation *generation
         reply->retractions = output->retractions;
         reply->outputs++;
         if (output->finish == UD_FINISH_NONE || output->finish == UD_FINISH_ABORT) continue;
-        buffer_printf(&reply->ending, "%d %d %s", output->finish, output->matched_token,
-                      output->error ? output->error->message : "");
+        buffer_printf(&reply->ending, "%d %d %zu %s", output->finish, output->matched_token,
+                      output->reasoning_tokens, output->error ? output->error->message : "");
         buffer_append(&reply->ending, output->matched_text.data, output->matched_text.length);
     }
 }

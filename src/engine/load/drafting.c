@@ -3,6 +3,10 @@
 /* A device's efficient step is a few dozen times the rows that one pass over the weights pays for. */
 enum { STEP_ROWS_PER_FREE_ROW = 32 };
 
+double drafting_free_rows(const ud_engine *engine) {
+    return (double)engine->device->step_rows / STEP_ROWS_PER_FREE_ROW;
+}
+
 static double bytes_per_token(const struct model *model) {
     enum { USUAL_SPARSITY = 8 };
     return model_facts(model)->dense_bytes + model_facts(model)->expert_bytes / USUAL_SPARSITY;
@@ -36,7 +40,7 @@ bool drafting_start(const ud_engine *engine, struct replica *replica, ud_error *
                    (int)given->ngram_min_breadth, (int)given->ngram_max_breadth,
                    strcmp(given->ngram_match_type, "PROB") == 0},
         .fixed_tree = given->fixed_tree,
-        .free_rows = (double)engine->device->step_rows / STEP_ROWS_PER_FREE_ROW,
+        .free_rows = drafting_free_rows(engine),
         .draft_cost = engine->draft ? bytes_per_token(engine->draft) / bytes_per_token(engine->model) : 0,
     };
     if (replica == engine->replicas) log_shape(engine, shape);

@@ -151,8 +151,10 @@ ud_engine *engine_open_in(const struct settings *settings, struct comm_world *wo
     const double start = clock_seconds();
     ud_engine *engine = allocate_zeroed(1, sizeof *engine, "the engine", error);
     if (!engine) return NULL;
-    if (open_parts(engine, settings, world, error) && serving_start(engine, error) &&
-        comm_ready(engine->world, error)) {
+    if (open_parts(engine, settings, world, error) &&
+        (engine->grammars = grammars_new(&engine->settings.grammar, engine->text.tokenizer,
+                                         engine->config.vocab_size, error)) &&
+        serving_start(engine, error) && comm_ready(engine->world, error)) {
         set_rules(engine);
         describe_engine(engine, clock_seconds() - start);
         return engine;
@@ -194,6 +196,7 @@ bool engine_follow(const struct settings *settings, ud_error *error) {
 void ud_engine_close(ud_engine *engine) {
     if (!engine) return;
     serving_stop(engine);
+    grammars_free(engine->grammars);
     model_text_free(&engine->text);
     model_files_close(&engine->files);
     model_free(engine->draft);

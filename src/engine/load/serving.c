@@ -1,5 +1,7 @@
 #include "engine/load/serving.h"
 
+#include <math.h>
+
 #include "engine/load/drafting.h"
 #include "engine/load/joining.h"
 
@@ -43,6 +45,7 @@ static bool start_loop(ud_engine *engine, int number, ud_error *error) {
         .pool = replica->pool,
         .speculator = replica->speculator,
         .shape = speculation_shape(settings),
+        .free_rows = settings->speculation.fixed_tree ? INFINITY : drafting_free_rows(engine),
         .bounds = step_bounds_times(sizes->bounds, fleet->parts),
         .encoders = encoders_of(engine, number),
     };
