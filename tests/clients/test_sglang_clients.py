@@ -105,6 +105,14 @@ def test_select(sgl, choices):
     assert program.run()["city"] == " Paris"
 
 
+def test_gen_with_a_regex(sgl):
+    @sgl.function
+    def program(s):
+        s += "The capital of" + sgl.gen("rest", regex=r" (France|Peru) is (Lima|Paris)", temperature=0)
+
+    assert program.run()["rest"] == " France is Paris"
+
+
 # ---- The router ----
 
 
