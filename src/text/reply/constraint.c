@@ -88,7 +88,8 @@ static json_t *plain_text(const struct reply_syntax *syntax) {
     json_t *excludes = json_array();
     for (const char *const *open = form->opens + form->is_bare; *open; open++)
         excludes = append(excludes, json_stringn(*open, marker_head(*open).length));
-    if (syntax->start == REPLY_MAY_THINK) excludes = append(excludes, json_string(syntax->thoughts->open));
+    if (syntax->thoughts && syntax->start == REPLY_MAY_THINK)
+        excludes = append(excludes, json_string(syntax->thoughts->open));
     json_t *text = json_pack("{ss so}", "type", "any_text", "excludes", excludes);
     return form->is_bare ? both(regex("[ \\t\\r\\n]{0,4}[^ \\t\\r\\n{]"), text) : text;
 }
@@ -118,8 +119,9 @@ static json_t *after_thought(const struct reply_syntax *syntax, const struct rep
 
 json_t *reply_constraint_new(const struct reply_syntax *syntax, const struct reply_demands *demands) {
     json_t *format = after_thought(syntax, demands);
-    if (syntax->start == REPLY_MAY_THINK) format = both(optional(thought_of(syntax->thoughts)), format);
-    if (syntax->start == REPLY_THINKS) {
+    if (syntax->thoughts && syntax->start == REPLY_MAY_THINK)
+        format = both(optional(thought_of(syntax->thoughts)), format);
+    if (syntax->thoughts && syntax->start == REPLY_THINKS) {
         const char *next = syntax->thoughts->next_message;
         format = both(next ? literal(next, NULL) : spaces(), format);
     }

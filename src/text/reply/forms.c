@@ -19,41 +19,41 @@
 /* A sign that holds another's comes first. */
 /* clang-format off */
 static const struct call_form calls[] = {
-    {"qwen3_coder", "<parameter=", BODY_TAGS,
+    {"qwen3_coder", "<parameter=", .body = BODY_TAGS,
      .opens = {"<tool_call>\n<function=", "<function="}, .heads = {NAME ">\n"},
      .end = "\n</tool_call>", .next = "\n<tool_call>\n<function=", .close = ""},
 
     /* Granite 3.1 spells the second opening, whatever its template asks for. */
-    {"granite", "<|tool_call|>", BODY_OBJECT,
+    {"granite", "<|tool_call|>", .body = BODY_OBJECT,
      .opens = {"<|tool_call|>" LIST, "<tool_call>" LIST}, .heads = {OBJECT_HEAD("arguments")},
      .end = "", .next = ", {", .close = "]"},
 
-    {"qwen", "<tool_call>", BODY_OBJECT,
+    {"qwen", "<tool_call>", .body = BODY_OBJECT,
      .opens = {"<tool_call>\n{"}, .heads = {OBJECT_HEAD("arguments")},
      .end = "\n</tool_call>", .next = "\n<tool_call>\n{", .close = ""},
 
-    {"llama3", "<|python_tag|>", BODY_OBJECT,
+    {"llama3", "<|python_tag|>", .body = BODY_OBJECT,
      .opens = {"{", "<|python_tag|>" GAP "{"}, .heads = {OBJECT_HEAD("parameters")},
      .end = "", .next = "; {", .close = "", .is_bare = true, .is_single = true},
 
-    {"mistral", NULL, BODY_OBJECT,
+    {"mistral", NULL, .body = BODY_OBJECT,
      .opens = {"[TOOL_CALLS]" LIST}, .heads = {OBJECT_HEAD("arguments")},
      .end = "", .next = ", {", .close = "]"},
-    {"mistral", "[ARGS]", BODY_JSON,
+    {"mistral", "[ARGS]", .body = BODY_JSON,
      .opens = {"[TOOL_CALLS]"}, .heads = {NAME GAP "[ARGS]", NAME "[CALL_ID]" ANY "[ARGS]"},
      .end = "", .next = "[TOOL_CALLS]", .close = ""},
 
-    {"deepseekv3", "```json", BODY_JSON,
+    {"deepseekv3", "```json", .body = BODY_JSON,
      .opens = {DEEPSEEK_OPEN DEEPSEEK_BEGIN "function" DEEPSEEK_SEPARATOR}, .heads = {NAME "\n```json\n"},
      .end = "\n```" GAP DEEPSEEK_END, .next = "\n" DEEPSEEK_BEGIN "function" DEEPSEEK_SEPARATOR,
      .close = DEEPSEEK_CLOSE},
 
-    {"deepseekv31", DEEPSEEK_SEPARATOR, BODY_JSON,
+    {"deepseekv31", DEEPSEEK_SEPARATOR, .body = BODY_JSON,
      .opens = {DEEPSEEK_OPEN DEEPSEEK_BEGIN}, .heads = {NAME DEEPSEEK_SEPARATOR},
      .end = DEEPSEEK_END, .next = DEEPSEEK_BEGIN, .close = DEEPSEEK_CLOSE},
 
     /* The recipient may stand before or after the channel. <|call|> is an end token, so it seldom shows. */
-    {"gpt-oss", "<|channel|>", BODY_JSON, .lead = "<|channel|>commentary ",
+    {"gpt-oss", "<|channel|>", .body = BODY_JSON, .lead = "<|channel|>commentary ",
      .opens = {"to=functions."}, .heads = {NAME " <|constrain|>json<|message|>", NAME ANY "<|message|>"},
      .end = "", .next = "<|call|>" GAP "<|start|>assistant<|channel|>commentary to=functions.",
      .close = "", .is_single = true},

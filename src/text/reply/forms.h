@@ -19,10 +19,10 @@ enum call_body {
 struct call_form {
     const char *parser; /* as --tool-call-parser names it; rows of one name are adjacent */
     const char *sign;   /* in the source of its templates; NULL if only trying one can tell */
-    enum call_body body;
-    const char *lead; /* written, but not needed to recognize a call; may be NULL */
+    const char *lead;   /* written, but not needed to recognize a call; may be NULL */
     const char *opens[MAX_SPELLINGS], *heads[MAX_SPELLINGS];
     const char *end, *next, *close;
+    enum call_body body;
     bool is_bare;   /* the first opening is so common that it counts only at the start of the answer */
     bool is_single; /* these models make one call in a turn */
 };

@@ -114,7 +114,7 @@ static enum marker_verdict find_in_text(struct reply_parser *parser) {
     if (may_open_thought(parser))
         verdict = take_marker(parser, (const char *[]){form->open, NULL}, read_thought);
     if (verdict == MARKER_NO) verdict = reply_open_call(parser);
-    if (verdict == MARKER_NO && has_wrappers(parser))
+    if (verdict == MARKER_NO && form && has_wrappers(parser))
         verdict = take_marker(parser, form->wrappers, reply_read_text);
     return verdict;
 }
