@@ -82,6 +82,7 @@ static int launch_run(struct launch *launch, char *const *arguments, ud_error *e
     if (parallel_is_launched(settings) && pmi_line() >= 0 && !pmi_greet(pmi_line(), error))
         return EXIT_FAILURE;
     if (parallel_is_follower(settings)) return follow(settings, error);
+    if (!sampling_prepare(&launch->invocation.sampling, error)) return EXIT_USAGE;
     if (command->check && !command->check(&launch->invocation, error)) return EXIT_USAGE;
     settings_log_inert(settings);
     return command->run(&launch->invocation, error) ? EXIT_SUCCESS : EXIT_FAILURE;
