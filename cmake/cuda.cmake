@@ -34,7 +34,11 @@ set_target_properties(cuda_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_
 file(GLOB module_sources CONFIGURE_DEPENDS src/device/cuda/module/*.c)
 add_library(updraft_cuda MODULE ${module_sources})
 set_target_properties(updraft_cuda PROPERTIES C_VISIBILITY_PRESET hidden)
-target_link_options(updraft_cuda PRIVATE -Wl,--exclude-libs,ALL  -Wl,--no-undefined)
+# CMake takes nvcc's own folders for the system's, though the loader may not know them.
+if(NOT CUDAToolkit_LIBRARY_DIR IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+  set_target_properties(updraft_cuda PROPERTIES INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR} BUILD_WITH_INSTALL_RPATH ON)
+endif()
+target_link_options(updraft_cuda PRIVATE -Wl,--exclude-libs,ALL -Wl,--no-undefined)
 target_link_libraries(updraft_cuda PRIVATE cuda_kernels updraft_devices CUDA::cublasLt CUDA::cudart_static)
 
 file(GLOB checker_sources CONFIGURE_DEPENDS tests/cuda/*.c)

@@ -8,16 +8,18 @@ endforeach()
 add_custom_target(installed_files)
 add_dependencies(installed_files updraft updraft_shared ${modules})
 
-# Libraries that were found outside the system's folders, such as cuBLAS, must still be found once installed.
-set_target_properties(updraft updraft_shared ${modules} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# Libraries that were found outside the system's folders must still be found once installed. The build gets the
+# same path, since CMake would pad another with an empty entry, which stands for the working folder.
+set_target_properties(updraft updraft_shared ${modules} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+                      BUILD_WITH_INSTALL_RPATH ON)
 set_property(TARGET updraft updraft_shared ${modules} APPEND PROPERTY LINK_OPTIONS -Wl,-z,relro,-z,now)
 
 # A wheel cannot hold links, so there the library has one name.
 if(SKBUILD)
   if(TARGET updraft_cuda)
     # Where NVIDIA's wheels, which PyTorch brings along, put cuBLAS.
-    set_target_properties(updraft_cuda PROPERTIES INSTALL_RPATH
-                          "$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cublas/lib")
+    set_property(TARGET updraft_cuda APPEND PROPERTY INSTALL_RPATH
+                 $ORIGIN/../../nvidia/cu13/lib $ORIGIN/../../nvidia/cublas/lib)
   endif()
   install(TARGETS updraft updraft_shared ${modules} DESTINATION updraft/native)
   return()
