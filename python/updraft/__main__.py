@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execv(program, [program, *(sys.argv[1:] if arguments is None else arguments)])
+        os.execv(program, [str(program), *(sys.argv[1:] if arguments is None else arguments)])
     except OSError as error:
         sys.exit(
             f"updraft: cannot run {program}: {error.strerror}; "

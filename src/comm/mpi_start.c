@@ -74,7 +74,7 @@ const struct mpi_module *mpi_load(const struct settings *settings, ud_error *err
     if (!module)
         error_set(error, problem.status, "%d ranks need MPI, but %s; " MPICH_REMEDY "%s",
                   parallel_world_size(settings), problem.message,
-                  problem.status == UD_ERR_NOT_FOUND ? ", and then build again, or install updraft-mpi's .deb"
+                  problem.status == UD_ERR_NOT_FOUND ? ", and build again (or install the updraft-mpi .deb)"
                                                      : "");
     else if (strcmp(module->version, UPDRAFT_VERSION) != 0)
         error_set(error, UD_ERR_UNSUPPORTED,
