@@ -73,7 +73,7 @@ enum { MAX_METRICS = 48 };
 
 /* Returns how many there are. */
 static size_t list_metrics(const struct engine_info *info, const struct engine_load *load,
-                           struct metric *list) {
+                           const struct grammar_totals *grammars, struct metric *list) {
     const struct engine_totals *totals = &load->totals;
     const struct traffic_totals *whole = &totals->whole, *streamed = &totals->streamed;
     const struct metric metrics[] = {
@@ -119,6 +119,15 @@ static size_t list_metrics(const struct engine_info *info, const struct engine_l
         {"num_retracted_requests_total", RANKS, "Times that a sample gave up its KV pages.",
          COUNTER_OF(totals->retractions)},
 
+        {"num_grammar_total", "", "Requests with a constraint.", COUNTER_OF(grammars->requests)},
+        {"num_grammar_cache_hit_total", "", "Those that did not compile it.",
+         COUNTER_OF(grammars->cache_hits)},
+        {"num_grammar_aborted_total", "", "Those whose constraint did not compile.",
+         COUNTER_OF(grammars->refusals)},
+        {"num_grammar_queue_reqs", "", "Requests that wait for a grammar.", GAUGE_OF(grammars->waiting)},
+        {"grammar_compilation_time_seconds", "", "To compile a grammar.",
+         HISTOGRAM_OF(grammars->compile_latency)},
+
         {"e2e_request_latency_seconds", WHOLE, "From arrival to the end.",
          HISTOGRAM_OF(whole->request_latency)},
         {"e2e_request_latency_seconds", STREAMED, HISTOGRAM_OF(streamed->request_latency)},
@@ -141,7 +150,7 @@ static void write_for_each_dp_rank(struct buffer *out, const struct service *ser
         const struct engine_load load = engine_load_of(service->engine, dp_rank);
         struct metric metrics[MAX_METRICS], *metric = &metrics[number];
         char labels[sizeof RANKS + 24];
-        list_metrics(info, &load, metrics);
+        list_metrics(info, &load, &(struct grammar_totals){0}, metrics);
         snprintf(labels, sizeof labels, RANKS ",dp_rank=\"%d\"", dp_rank);
         metric->labels = labels;
         if (dp_rank > 0) metric->help = NULL;
@@ -153,7 +162,8 @@ static void write_metrics(struct buffer *out, const struct service *service) {
     const struct engine_info *info = engine_info(service->engine);
     const struct engine_load load = engine_load(service->engine);
     struct metric metrics[MAX_METRICS];
-    const size_t count = list_metrics(info, &load, metrics);
+    const struct grammar_totals grammars = engine_grammar_totals(service->engine);
+    const size_t count = list_metrics(info, &load, &grammars, metrics);
     for (size_t i = 0; i < count; i++)
         if (info->dp_ranks > 1 && strcmp(metrics[i].labels, RANKS) == 0)
             write_for_each_dp_rank(out, service, i);

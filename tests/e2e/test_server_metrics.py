@@ -39,6 +39,9 @@ FAMILIES = {
         ["steps", "overlapped_steps", "encoded_pictures"], ("counter", set())
     ),  # these four are Updraft's own
     "max_steps_in_flight": ("gauge", set()),
+    **dict.fromkeys(["num_grammar", "num_grammar_cache_hit", "num_grammar_aborted"], ("counter", set())),
+    "num_grammar_queue_reqs": ("gauge", set()),
+    "grammar_compilation_time_seconds": ("histogram", set()),
     "e2e_request_latency_seconds": ("histogram", {"is_streaming"}),
     "time_to_first_token_seconds": ("histogram", {"is_streaming"}),
     "inter_token_latency_seconds": ("histogram", set()),
