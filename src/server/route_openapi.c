@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "server/bodies.h"
+#include "server/route_parse.h"
 #include "server/routes.h"
 #include "server/web.h"
 
@@ -18,10 +19,16 @@ static const struct {
     const char *schema;
     const struct field *const *tables;
 } bodies[] = {
-    {"GenerateRequest", generate_tables},    {"SamplingParams", sampling_params_tables},
-    {"AbortRequest", abort_tables},          {"CompletionRequest", completion_tables},
-    {"StreamOptions", stream_option_tables}, {"ChatRequest", chat_tables},
-    {"ChatRequest", conversation_tables},    {"TokenizeRequest", conversation_tables},
+    {"GenerateRequest", generate_tables},
+    {"SamplingParams", sampling_params_tables},
+    {"AbortRequest", abort_tables},
+    {"CompletionRequest", completion_tables},
+    {"StreamOptions", stream_option_tables},
+    {"ChatRequest", chat_tables},
+    {"ChatRequest", conversation_tables},
+    {"TokenizeRequest", conversation_tables},
+    {"ParseCallsRequest", parse_function_call_tables},
+    {"SeparateReasoningRequest", separate_reasoning_tables},
 };
 
 static json_t *nullable(const char *type) {

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "server/call.h"
+#include "server/route_parse.h"
 
 enum { GET = EVHTTP_REQ_GET | EVHTTP_REQ_HEAD, POST = EVHTTP_REQ_POST, PUT = EVHTTP_REQ_PUT };
 
@@ -17,6 +18,8 @@ const struct route routes[] = {
     {"/v1/tokenize", POST, ACCESS_USER, "tokenize", .with_body = route_tokenize},
     {"/detokenize", POST, ACCESS_USER, "detokenize", .with_body = route_detokenize},
     {"/v1/detokenize", POST, ACCESS_USER, "detokenize", .with_body = route_detokenize},
+    {"/parse_function_call", POST, ACCESS_USER, "parse_calls", .with_body = route_parse_function_call},
+    {"/separate_reasoning", POST, ACCESS_USER, "separate_reasoning", .with_body = route_separate_reasoning},
     {"/abort_request", POST, ACCESS_ADMIN, "abort", .with_body = route_abort},
     {"/flush_cache", GET | POST, ACCESS_ADMIN, "flush_cache", .without_body = route_flush_cache},
     {"/health", GET, ACCESS_OPEN, "health", .without_body = route_health},
