@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/utf8.h"
+#include "engine/description.h"
 #include "engine/places.h"
 #include "server/routes.h"
 
@@ -52,116 +53,16 @@ void route_model(const struct service *service, struct exchange *exchange) {
                       service->model_name);
 }
 
-/* ---- Objects made from rows ---- */
-
-struct member {
-    const char *key;
-    json_t *value;
-};
-
-/* Takes every reference. NULL if the object or any value is. */
-static json_t *with_members(json_t *object, const struct member *members, size_t count) {
-    bool ok = true;
-    for (size_t i = 0; i < count; i++)
-        ok &= json_object_set_new(object, members[i].key, members[i].value) == 0;
-    if (ok) return object;
-    json_decref(object);
-    return NULL;
-}
-
-static json_t *string_or_null(const char *text) {
-    return text ? json_string(text) : json_null();
-}
-
 void route_model_info(const struct service *service, struct exchange *exchange) {
-    const struct engine_info *info = engine_info(service->engine);
-    const struct member members[] = {
-        {"model_path", json_string(service->model_path)},
-        {"served_model_name", json_string(service->model_name)},
-        {"tokenizer_path", json_string(service->tokenizer_path)},
-        {"is_generation", json_true()},
-        {"preferred_sampling_params", json_null()},
-        {"weight_version", json_string("default")},
-        {"has_image_understanding", json_boolean(media_is_taken(service->engine))},
-        {"has_audio_understanding", json_false()},
-        {"model_type", string_or_null(info->model_type)},
-        {"architectures", json_pack("[s*]", info->architecture)},
-    };
-    exchange_reply_json(exchange, with_members(json_object(), members, COUNT_OF(members)));
+    exchange_reply_json(exchange, describe_model(service->engine));
 }
 
-typedef json_t *load_describer(const struct engine_info *info, int dp_rank, const struct engine_load *load);
-
-static json_t *for_each_dp_rank(ud_engine *engine, load_describer *describe) {
-    json_t *list = json_array();
-    for (int dp_rank = 0; list && dp_rank < engine_info(engine)->dp_ranks; dp_rank++) {
-        const struct engine_load load = engine_load_of(engine, dp_rank);
-        if (json_array_append_new(list, describe(engine_info(engine), dp_rank, &load)) == 0) continue;
-        json_decref(list);
-        list = NULL;
-    }
-    return list;
-}
-
-static json_t *rank_weights(const struct engine_info *info) {
-    json_t *list = json_array();
-    for (int rank = 0; rank < info->ranks; rank++)
-        json_array_append_new(list, json_integer((json_int_t)info->rank_weight_bytes[rank]));
-    return list;
-}
-
-static json_t *internal_state(const struct engine_info *info, int dp_rank, const struct engine_load *load) {
-    const double accept_length = totals_tokens_per_round(&load->totals);
-    (void)info, (void)dp_rank;
-    return json_pack("{sfso*}", "last_gen_throughput", load->tokens_per_second, "avg_spec_accept_length",
-                     accept_length ? json_real(accept_length) : NULL);
-}
-
-/* The flags, with the engine's choices in place of those that were left open. */
 void route_server_info(const struct service *service, struct exchange *exchange) {
-    const struct engine_info *info = engine_info(service->engine);
-    const struct member members[] = {
-        {"served_model_name", json_string(service->model_name)},
-        {"tokenizer_path", json_string(service->tokenizer_path)},
-        {"device", string_or_null(info->device)},
-        {"device_details", string_or_null(info->device_details)},
-        {"dtype", string_or_null(info->dtype)},
-        {"kv_cache_dtype", string_or_null(info->kv_cache_dtype)},
-        {"context_length", json_integer(info->context_length)},
-        {"threads", json_integer(info->threads)},
-        {"page_size", json_integer(info->page_size)},
-        {"max_running_requests", json_integer(info->max_running_requests)},
-        {"chunked_prefill_size", json_integer(info->chunked_prefill_size)},
-        {"schedule_policy", json_string(settings_schedule_policy(service->settings))},
-        {"random_seed", json_integer(info->random_seed)},
-        {"max_total_num_tokens", json_integer(info->max_total_tokens)},
-        {"max_req_input_len", json_integer(info->max_prompt_tokens)},
-        {"rank_weight_bytes", rank_weights(info)},
-        {"version", json_string(ud_version())},
-        {"status", json_string(service->stopping ? "stopping" : "ready")},
-        {"internal_states", for_each_dp_rank(service->engine, internal_state)},
-    };
-    exchange_reply_json(exchange,
-                        with_members(settings_to_json(service->settings), members, COUNT_OF(members)));
+    const struct member status = {"status", json_string(service->stopping ? "stopping" : "ready")};
+    exchange_reply_json(exchange, with_members(describe_server(service->engine), &status, 1));
 }
 
 /* ---- Load ---- */
-
-static json_t *full_load(const struct engine_info *info, int dp_rank, const struct engine_load *load) {
-    const struct member rank[] = {
-        {"dp_rank", json_integer(dp_rank)},
-        {"num_running_reqs", json_integer(load->running)},
-        {"num_waiting_reqs", json_integer(load->waiting)},
-        {"num_used_tokens", json_integer(load->used_tokens)},
-        {"num_total_tokens", json_integer(load->used_tokens + load->waiting_tokens)},
-        {"max_total_num_tokens", json_integer(info->max_total_tokens)},
-        {"max_running_requests", json_integer(info->max_running_requests)},
-        {"token_usage", json_real((double)load->used_tokens / (double)info->max_total_tokens)},
-        {"gen_throughput", json_real(load->tokens_per_second)},
-        {"cache_hit_rate", json_real(cache_hit_rate(&load->totals))},
-    };
-    return with_members(json_object(), rank, COUNT_OF(rank));
-}
 
 void route_loads(const struct service *service, struct exchange *exchange) {
     const struct engine_info *info = engine_info(service->engine);
@@ -170,11 +71,9 @@ void route_loads(const struct service *service, struct exchange *exchange) {
     time_t now = time(NULL);
     strftime(timestamp, sizeof timestamp, "%Y-%m-%dT%H:%M:%S+00:00", gmtime_r(&now, &utc));
     const struct member members[] = {
-        {"timestamp", json_string(timestamp)},
-        {"version", json_string(ud_version())},
-        {"accelerator", string_or_null(info->device)},
-        {"num_accelerators", json_integer(info->ranks)},
-        {"loads", for_each_dp_rank(service->engine, full_load)},
+        {"timestamp", json_string(timestamp)},      {"version", json_string(ud_version())},
+        {"accelerator", json_string(info->device)}, {"num_accelerators", json_integer(info->ranks)},
+        {"loads", describe_loads(service->engine)},
     };
     exchange_reply_json(exchange, with_members(json_object(), members, COUNT_OF(members)));
 }
@@ -187,7 +86,7 @@ static json_t *router_load(const struct engine_info *info, int dp_rank, const st
 }
 
 void route_router_load(const struct service *service, struct exchange *exchange) {
-    exchange_reply_json(exchange, for_each_dp_rank(service->engine, router_load));
+    exchange_reply_json(exchange, describe_each_dp_rank(service->engine, router_load));
 }
 
 /* ---- For the web page ---- */

@@ -81,7 +81,7 @@ static size_t list_metrics(const struct engine_info *info, const struct engine_l
         {"num_queue_reqs", RANKS, "Samples that are waiting.", GAUGE_OF(load->waiting)},
         {"gen_throughput", RANKS, "Tokens generated a second, lately.", GAUGE_OF(load->tokens_per_second)},
         {"cache_hit_rate", RANKS, "Share of all prompt tokens that were cached.",
-         GAUGE_OF(cache_hit_rate(totals))},
+         GAUGE_OF(totals_cache_hit_rate(totals))},
         {"token_usage", RANKS, "Share of the KV pool that running samples hold.",
          GAUGE_OF((double)load->used_tokens / (double)info->max_total_tokens)},
         {"num_used_tokens", RANKS, "KV tokens that running samples hold.", GAUGE_OF(load->used_tokens)},

@@ -50,9 +50,4 @@ extern const struct route routes[];
 /* Whose key a route needs with these settings; ACCESS_OPEN if none. */
 enum access routes_key_for(const struct settings *settings, enum access access);
 
-/* The share of all admitted prompt tokens that came from the prefix cache. */
-static inline double cache_hit_rate(const struct engine_totals *totals) {
-    return totals->admitted_tokens ? (double)totals->cached_tokens / (double)totals->admitted_tokens : 0;
-}
-
 #define MODEL_ROUTE_PREFIX "/v1/models/"

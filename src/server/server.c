@@ -59,14 +59,11 @@ static bool service_init(struct service *service, const struct settings *setting
         .logger = settings_logger(settings),
         .request_log = settings->log_requests ? &service->logger : NULL,
         .model_name = printable_copy(settings->served_model_name ? settings->served_model_name : path),
-        .model_path = printable_copy(path),
-        .tokenizer_path = printable_copy(settings->tokenizer_path ? settings->tokenizer_path : path),
         .start_time = time(NULL),
         .ids_in_flight = json_object(),
     };
     TAILQ_INIT(&service->errands);
-    if (!service->model_name || !service->model_path || !service->tokenizer_path || !service->ids_in_flight)
-        return FAIL_MEMORY(error, "the server");
+    if (!service->model_name || !service->ids_in_flight) return FAIL_MEMORY(error, "the server");
     if (evthread_use_pthreads() != 0 || !(service->base = new_event_base()))
         return FAIL(error, UD_ERR_IO, "cannot create the server's event loop; check the limit on open files");
     return true;
@@ -175,7 +172,5 @@ void server_close(struct server *server) {
     if (service->base) event_base_free(service->base);
     json_decref(service->ids_in_flight);
     free(service->model_name);
-    free(service->model_path);
-    free(service->tokenizer_path);
     free(server);
 }

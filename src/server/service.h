@@ -11,9 +11,9 @@ struct service {
     const struct settings *settings;
     ud_engine *engine;
     struct logger logger;
-    const struct logger *request_log;               /* NULL without --log-requests */
-    char *model_name, *model_path, *tokenizer_path; /* as valid UTF-8 */
-    int64_t start_time;                             /* Unix seconds */
+    const struct logger *request_log; /* NULL without --log-requests */
+    char *model_name;                 /* as valid UTF-8 */
+    int64_t start_time;               /* Unix seconds */
     struct event_base *base;
     struct workers *workers;
 
