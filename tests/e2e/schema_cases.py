@@ -359,6 +359,7 @@ FORMATS = {
         "hostname": (
             ["localhost", "a-1.example.org", "a" * 63],
             ["-a.org", "a..b", "a" * 64, "a." * 127 + "a"],
+            ["a.xn--a.org"],
         ),
         "ipv4": (["0.10.200.255"], ["256.1.1.1", "01.1.1.1", "1.1.1"]),
         "ipv6": (
@@ -373,7 +374,7 @@ FORMATS = {
     }.items()
 }
 
-# Shapes in Zod's style: a format beside a pattern with look-aheads, safe-integer bounds, `not: {}` for undefined.
+# In Zod's style: a format beside a pattern with look-aheads, safe-integer bounds, `not: {}` for undefined.
 ZOD = {
     "version 3": Case(
         {

@@ -450,6 +450,7 @@ def test_the_manual_names_every_keyword(engine):
 def test_text_that_is_not_clean_json(engine):
     assert "not valid JSON at byte" in str(engine.refusal("schema", '{"type": }'))
     assert "not valid JSON" in str(engine.refusal("schema", ""))
+    assert "out of range" in str(engine.refusal("schema", json.dumps({"maximum": 2**64})))
     engine.compile("schema", '\ufeff{\r\n"const": 1}\r\n')
     assert engine.matches("1")
 

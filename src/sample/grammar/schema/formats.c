@@ -35,10 +35,11 @@
 #define IPV4_INTERFACE IPV4 "/(3[0-2]|[12]?\\d)"
 #define IPV6_INTERFACE IPV6 "/(12[0-8]|1[01]\\d|[1-9]?\\d)"
 
-/* The last label starts with a letter, so that a name is never taken for an address. */
+/* The last label starts with a letter, so that a name is never taken for an address. None is like
+ * "xn--a", which would have to be valid Punycode. */
 #define LABEL_END "([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
 #define SUBDOMAIN "([a-zA-Z0-9]" LABEL_END "\\.)"
-#define HOSTNAME SUBDOMAIN "*[a-zA-Z]" LABEL_END
+#define HOSTNAME "(?!(.*\\.)?[^.]{2}--)" SUBDOMAIN "*[a-zA-Z]" LABEL_END
 #define ATOM "[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]+"
 #define EMAIL ATOM "(\\." ATOM ")*@" SUBDOMAIN "+[a-zA-Z]{2,63}"
 

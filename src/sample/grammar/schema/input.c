@@ -56,6 +56,11 @@ json_t *schema_parse(struct grammar_builder *builder, ud_text text) {
         json_loadb(text.length ? text.data : "", text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
     if (!json && json_error_code(&problem) == json_error_out_of_memory)
         error_set_memory(grammar_error(builder), "a schema");
+    else if (!json && json_error_code(&problem) == json_error_numeric_overflow)
+        grammar_fail(builder, UD_ERR_INVALID,
+                     "the number at byte %d is out of range: an integer must fit 64 bits with a sign, and "
+                     "any other number a double",
+                     problem.position);
     else if (!json)
         grammar_fail(builder, UD_ERR_INVALID, "not valid JSON at byte %d: %s", problem.position,
                      problem.text);

@@ -262,8 +262,9 @@ static grammar_expr read_delimiter(const struct format *format, const char *name
 }
 
 static grammar_expr read_end(const struct format *format) {
-    return read_delimiter(&(struct format){format->builder, .place = format->place->parent->parent}, "end",
-                          format->json);
+    struct format tag = *format;
+    tag.place = format->place->parent->parent;
+    return read_delimiter(&tag, "end", format->json);
 }
 
 static grammar_expr read_delimited(const struct format *format, format_reader *read_content) {
