@@ -9,6 +9,7 @@ import functools
 import operator
 import os
 import pathlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -43,8 +44,10 @@ class Error(ctypes.Structure):
 def native_folder() -> pathlib.Path:
     """Where the library, the program and their modules are: in the package, or else in a checkout's build."""
     package = pathlib.Path(__file__).resolve().parent
-    if (package / "native" / _FILE_NAME).exists():
-        return package / "native"
+    # An editable install has a second folder, in site-packages.
+    for folder in sys.modules[__name__.rpartition(".")[0]].__path__:
+        if (native := pathlib.Path(folder, "native").resolve()).joinpath(_FILE_NAME).exists():
+            return native
     return pathlib.Path(os.environ.get("UPDRAFT_BUILD") or package.parents[1] / "build").resolve()
 
 
