@@ -99,6 +99,9 @@ bool engine_encode_chat(const ud_engine *engine, const struct chat_input *input,
 /* The field that constrains a request's reply, such as "regex", or NULL if none does. */
 const char *request_constraint_name(const ud_request *request);
 
+/* What ends a thought, by --reasoning-parser or the template; "</think>" if neither says. */
+const char *engine_reasoning_end(const ud_engine *engine);
+
 /* A request with the defaults of chat: no length limit, and the model's sampling settings unless
  * --sampling-defaults says otherwise. */
 ud_request engine_chat_request(const ud_engine *engine);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/internal.h"
+#include "text/reply/habits.h"
 
 const struct tokenizer *engine_tokenizer(const ud_engine *engine, ud_error *error) {
     if (!engine->text.tokenizer)
@@ -67,6 +68,14 @@ bool engine_encode_chat(const ud_engine *engine, const struct chat_input *input,
     buffer_free(&prompt);
     if (defaults) json_decref(full.variables);
     return encoded;
+}
+
+const char *engine_reasoning_end(const ud_engine *engine) {
+    static const struct chat_habits none = {0};
+    const struct chat_template *template = engine->text.template;
+    const struct thought_form *thoughts = chat_habits_thoughts(
+        template ? chat_template_habits(template) : &none, engine->settings.reasoning_parser);
+    return thoughts ? thoughts->close : "</think>";
 }
 
 ud_request engine_chat_request(const ud_engine *engine) {

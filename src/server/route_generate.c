@@ -89,7 +89,8 @@ static bool submit_prompts(struct call *call, const struct batch *batch, ud_erro
     json_t *params = field_get(body, "sampling_params");
     bool per_prompt = json_is_array(params);
     ud_request common = UD_REQUEST_INIT;
-    if (job->reasons) common.reasoning_end = (ud_text){"</think>", strlen("</think>")};
+    const char *reasoning_end = job->reasons ? engine_reasoning_end(job->service->engine) : "";
+    common.reasoning_end = (ud_text){reasoning_end, strlen(reasoning_end)};
     if (!fields_read(shared_top_fields, body, &common, NULL, error) ||
         (!per_prompt && !read_sampling(job, params, &common, error)))
         return false;
