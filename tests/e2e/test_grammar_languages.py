@@ -159,6 +159,7 @@ def test_syntax_means_what_it_does_in_python(engine, pattern):
 @pytest.mark.parametrize(
     ("language", "source", "good", "bad"),
     [
+        ("search", r"^\p{Uppercase_Letter}\p{digit}\p{Script=Han}\S$", ["É٣世\x85"], ["É1世\ufeff", "é1世a"]),
         ("regex", r"\w+", ["a_Z9"], ["é", "-"]),
         ("regex", r"\p{Lu}\P{L}\p{Greek}[\p{gc=Nd}x]\pL", ["É1β٣я"], ["é1β1a", "Aaβ1a", "A1b1a"]),
         ("regex", r"\ud83d\ude00\u{1F600}\x{e9}\cJ(?<n>[+-\d])", ["😀😀é\n-", "😀😀é\n7"], ["😀😀é\n,"]),

@@ -75,6 +75,20 @@ def test_an_endless_loop_less_some_words_admits_all_but_their_ends(smol):
     assert not smol.mask(check=True)[smol.byte_tokens[ord('"')]]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "most"),
+    [("[ -~]{0,90}", 90), ("[ -~]{70}é", 70), (r"( ?\S){60,80}", 80), ("([-=#* ]{40}!){1,3}", 40)],
+)
+def test_a_mask_follows_a_long_count_down_to_the_character(smol, pattern, most):
+    """Masks are shared while the count is far off, but for tokens that are long enough to see it."""
+    assert (smol.lengths > 60).any()
+    smol.compile("regex", pattern)
+    count = 0
+    while smol.mask(check=True)[smol.byte_tokens[ord("-")]]:
+        count += smol.ask("advance", ids=smol.spell("---"))["taken"]
+    assert count == most
+
+
 def test_special_and_padding_tokens_are_never_text(pieces):
     pieces.compile("regex", r"(.|\n)*")
     barred = {*pieces.specials, *range(len(pieces.tokens) - 7, len(pieces.tokens))} - {pieces.end}

@@ -198,7 +198,7 @@ static grammar_expr find_root(struct parser *parser) {
 }
 
 grammar_expr grammar_from_ebnf(struct grammar_builder *builder, ud_text source) {
-    struct parser parser = {.scanner = {.builder = builder, .text = source, .has_lines = true},
+    struct parser parser = {.scanner = {.builder = builder, .text = source, .dialect = DIALECT_EBNF},
                             .builder = builder,
                             .names.note_words = sizeof(struct rule) / sizeof(uint32_t)};
     scanner_start(&parser.scanner);

@@ -8,7 +8,7 @@
 enum {
     ROOM = 2 << 20, /* an automaton may grow by this much before it is worth copying */
     YOUNG_ROOM = 32 << 20,
-    YOUNG_STEPS = 256,
+    YOUNG_STEPS = 32,
     COSTLY_NODES = 1500, /* a mask that visited as many is worth keeping */
 };
 

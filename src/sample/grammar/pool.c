@@ -7,8 +7,9 @@
 
 enum { FIRST_SLOT_COUNT = 64, KEPT_SLOT_COUNT = 256, FEW_RECORDS = 12 };
 
+/* Grammars come from clients. An address differs with each run, so they cannot aim at one slot. */
 static uint32_t hash_list(const uint32_t *list, size_t length) {
-    uint64_t hash = length;
+    uint64_t hash = (uintptr_t)pool_find + length;
     for (size_t i = 0; i < length; i++) {
         hash = (hash + list[i]) * 0x9E3779B97F4A7C15u;
         hash ^= hash >> 29;

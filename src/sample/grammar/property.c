@@ -33,14 +33,66 @@ static void scan_block(struct grammar_builder *builder, struct code_set *set, co
     }
 }
 
-static bool scan(struct grammar_builder *builder, struct code_set *set, ud_text name) {
-    /* PCRE2 takes a general category only by its bare name. */
+/* PCRE2 takes a general category only by its short name, with no prefix. */
+static ud_text short_name(ud_text name) {
     static const char *const prefixes[] = {"gc=", "General_Category="};
+    static const char *const categories[][2] = {
+        {"Letter", "L"},
+        {"Cased_Letter", "L&"},
+        {"LC", "L&"},
+        {"Uppercase_Letter", "Lu"},
+        {"Lowercase_Letter", "Ll"},
+        {"Titlecase_Letter", "Lt"},
+        {"Modifier_Letter", "Lm"},
+        {"Other_Letter", "Lo"},
+        {"Mark", "M"},
+        {"Combining_Mark", "M"},
+        {"Nonspacing_Mark", "Mn"},
+        {"Spacing_Mark", "Mc"},
+        {"Enclosing_Mark", "Me"},
+        {"Number", "N"},
+        {"Decimal_Number", "Nd"},
+        {"digit", "Nd"},
+        {"Letter_Number", "Nl"},
+        {"Other_Number", "No"},
+        {"Punctuation", "P"},
+        {"punct", "P"},
+        {"Connector_Punctuation", "Pc"},
+        {"Dash_Punctuation", "Pd"},
+        {"Open_Punctuation", "Ps"},
+        {"Close_Punctuation", "Pe"},
+        {"Initial_Punctuation", "Pi"},
+        {"Final_Punctuation", "Pf"},
+        {"Other_Punctuation", "Po"},
+        {"Symbol", "S"},
+        {"Math_Symbol", "Sm"},
+        {"Currency_Symbol", "Sc"},
+        {"Modifier_Symbol", "Sk"},
+        {"Other_Symbol", "So"},
+        {"Separator", "Z"},
+        {"Space_Separator", "Zs"},
+        {"Line_Separator", "Zl"},
+        {"Paragraph_Separator", "Zp"},
+        {"Other", "C"},
+        {"Control", "Cc"},
+        {"cntrl", "Cc"},
+        {"Format", "Cf"},
+        {"Surrogate", "Cs"},
+        {"Private_Use", "Co"},
+        {"Unassigned", "Cn"},
+    };
     for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
         size_t length = strlen(prefixes[i]);
         if (name.length > length && memcmp(name.data, prefixes[i], length) == 0)
             name = (ud_text){name.data + length, name.length - length};
     }
+    for (size_t i = 0; i < COUNT_OF(categories); i++)
+        if (name.length == strlen(categories[i][0]) && memcmp(name.data, categories[i][0], name.length) == 0)
+            return (ud_text){categories[i][1], strlen(categories[i][1])};
+    return name;
+}
+
+static bool scan(struct grammar_builder *builder, struct code_set *set, ud_text name) {
     char source[MAX_NAME + 8];
     snprintf(source, sizeof source, "\\p{%.*s}++", (int)MIN(name.length, (size_t)MAX_NAME), name.data);
     int status;
@@ -64,7 +116,7 @@ bool code_set_add_property(struct grammar_builder *builder, struct code_set *set
     uint32_t id = builder_intern_name(builder, &builder->properties, name, &is_new);
     if (is_new && grammar_spend(builder, WORK)) {
         struct code_set members = {0};
-        is_known = scan(builder, &members, name);
+        is_known = scan(builder, &members, short_name(name));
         *pool_notes(&builder->properties, id) =
             terms_intern(&builder->terms, &builder->property_ranges, (const uint32_t *)members.ranges,
                          2 * members.count, &is_new);

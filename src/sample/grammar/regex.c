@@ -248,10 +248,11 @@ static grammar_expr parse_pattern(struct parser *parser) {
 }
 
 grammar_expr grammar_regex(struct grammar_builder *builder, ud_text pattern, struct regex_options options) {
-    struct parser parser = {
-        .scanner = {.builder = builder, .text = pattern, .is_python_like = !options.search},
-        .builder = builder,
-        .options = options};
+    struct parser parser = {.scanner = {.builder = builder,
+                                        .text = pattern,
+                                        .dialect = options.search ? DIALECT_JAVASCRIPT : DIALECT_PYTHON},
+                            .builder = builder,
+                            .options = options};
     add_plain(&parser, 0, GRAMMAR_NOTHING);
     grammar_expr expr =
         parser.nodes && scanner_start(&parser.scanner) ? parse_pattern(&parser) : GRAMMAR_NOTHING;

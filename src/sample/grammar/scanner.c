@@ -10,19 +10,11 @@ enum { MAX_COUNT = 1000000000, FIRST_LOW_SURROGATE = 0xDC00 };
 
 static const struct code_range digits[] = {{'0', '9'}};
 static const struct code_range word_characters[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
-static const struct code_range spaces[] = {
-    {'\t', '\r'},     {' ', ' '},       {0x85, 0x85},     {0xA0, 0xA0},     {0x1680, 0x1680},
-    {0x2000, 0x200A}, {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}};
-
-static const struct {
-    char letter, negation;
-    const struct code_range *ranges;
-    size_t count;
-} shorthands[] = {
-    {'d', 'D', digits, COUNT_OF(digits)},
-    {'w', 'W', word_characters, COUNT_OF(word_characters)},
-    {'s', 'S', spaces, COUNT_OF(spaces)},
-};
+/* JavaScript's are all but the first, and Unicode's all but the last. */
+static const struct code_range spaces[] = {{0x85, 0x85},     {'\t', '\r'},     {' ', ' '},
+                                           {0xA0, 0xA0},     {0x1680, 0x1680}, {0x2000, 0x200A},
+                                           {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F},
+                                           {0x3000, 0x3000}, {0xFEFF, 0xFEFF}};
 
 static const char controls[][2] = {{'0', 0},    {'a', '\a'}, {'b', '\b'}, {'e', 0x1B}, {'f', '\f'},
                                    {'n', '\n'}, {'r', '\r'}, {'t', '\t'}, {'v', '\v'}};
@@ -38,12 +30,12 @@ grammar_expr scanner_fail(struct scanner *scanner, size_t at, ud_status status, 
     for (size_t i = 0; i < at; i++) {
         const char *byte = scanner->text.data + i;
         bool ends_line = *byte == '\n' || (*byte == '\r' && i + 1 < scanner->text.length && byte[1] != '\n');
-        if (scanner->has_lines && ends_line)
+        if (scanner->dialect == DIALECT_EBNF && ends_line)
             line++, column = 1;
         else
             column += (*byte & 0xC0) != 0x80;
     }
-    if (scanner->has_lines)
+    if (scanner->dialect == DIALECT_EBNF)
         return grammar_fail(scanner->builder, status, "line %zu, column %zu: %s", line, column, message);
     return grammar_fail(scanner->builder, status, "character %zu of the pattern: %s", column, message);
 }
@@ -141,17 +133,19 @@ static void read_property(struct scanner *scanner, size_t start, struct code_set
 }
 
 static bool read_shorthand(struct scanner *scanner, size_t start, int32_t letter, struct code_set *set) {
-    if (letter == 'p' || letter == 'P') {
-        read_property(scanner, start, set, letter == 'P');
-        return true;
+    struct grammar_builder *builder = scanner->builder;
+    bool negated = letter < 'a';
+    switch (letter | 0x20) {
+    case 'd': code_set_join(builder, set, digits, COUNT_OF(digits), negated); break;
+    case 'w': code_set_join(builder, set, word_characters, COUNT_OF(word_characters), negated); break;
+    case 's':
+        code_set_join(builder, set, spaces + (scanner->dialect == DIALECT_JAVASCRIPT), COUNT_OF(spaces) - 1,
+                      negated);
+        break;
+    case 'p': read_property(scanner, start, set, negated); break;
+    default: return false;
     }
-    for (size_t i = 0; i < COUNT_OF(shorthands); i++) {
-        if (letter != shorthands[i].letter && letter != shorthands[i].negation) continue;
-        code_set_join(scanner->builder, set, shorthands[i].ranges, shorthands[i].count,
-                      letter != shorthands[i].letter);
-        return true;
-    }
-    return false;
+    return true;
 }
 
 int32_t scanner_escape(struct scanner *scanner, struct code_set *set) {
@@ -160,8 +154,8 @@ int32_t scanner_escape(struct scanner *scanner, struct code_set *set) {
     if (letter == 'x' || letter == 'u' || letter == 'U') return read_code(scanner, start, (char)letter);
     if (letter == 'c' && is_letter(scanner_peek(scanner))) return scanner_character(scanner) % 32;
     if (set && read_shorthand(scanner, start, letter, set)) return -1;
-    bool is_octal =
-        is_digit(letter) && (letter != '0' || (is_digit(scanner_peek(scanner)) && !scanner->has_lines));
+    bool is_octal = is_digit(letter) &&
+                    (letter != '0' || (is_digit(scanner_peek(scanner)) && scanner->dialect != DIALECT_EBNF));
     for (size_t i = 0; i < COUNT_OF(controls) && !is_octal; i++)
         if (letter == controls[i][0]) return controls[i][1];
     if (letter == SCANNER_END)
@@ -198,8 +192,8 @@ static bool take_hyphen(struct scanner *scanner) {
 bool scanner_class(struct scanner *scanner, struct code_set *set) {
     size_t open = scanner->at - 1;
     bool negated = scanner_take(scanner, "^");
-    for (bool takes_bracket = scanner->is_python_like; takes_bracket || !scanner_take(scanner, "]");
-         takes_bracket = false) {
+    for (bool takes_bracket = scanner->dialect == DIALECT_PYTHON;
+         takes_bracket || !scanner_take(scanner, "]"); takes_bracket = false) {
         size_t start = scanner->at;
         if (scanner_peek(scanner) == SCANNER_END)
             return scanner_fail(scanner, open, UD_ERR_INVALID, "this [ is never closed");
@@ -219,13 +213,13 @@ bool scanner_class(struct scanner *scanner, struct code_set *set) {
 
 /* Leaves `*count` alone if no digit comes. A count past the limit is read as some such count. */
 static bool read_count(struct scanner *scanner, uint32_t *count) {
-    if (scanner->has_lines) scanner_skip_space(scanner);
+    if (scanner->dialect == DIALECT_EBNF) scanner_skip_space(scanner);
     bool has_digits = is_digit(scanner_peek(scanner));
     if (has_digits) *count = 0;
     for (; is_digit(scanner_peek(scanner)); scanner->at++)
         *count =
             (uint32_t)MIN((uint64_t)*count * 10 + (uint64_t)(scanner_peek(scanner) - '0'), MAX_COUNT + 1);
-    if (scanner->has_lines) scanner_skip_space(scanner);
+    if (scanner->dialect == DIALECT_EBNF) scanner_skip_space(scanner);
     return has_digits;
 }
 

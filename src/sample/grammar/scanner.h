@@ -5,12 +5,13 @@
 
 enum { MAX_GROUP_NESTING = 200, SCANNER_END = -1 };
 
+enum scanner_dialect { DIALECT_PYTHON, DIALECT_JAVASCRIPT, DIALECT_EBNF };
+
 struct scanner {
     struct grammar_builder *builder;
     ud_text text; /* valid UTF-8 */
     size_t at;
-    bool has_lines;      /* messages give a line and a column, not a position */
-    bool is_python_like; /* a ] that comes first in a class is a member */
+    enum scanner_dialect dialect;
     int nesting;
 };
 

@@ -7,8 +7,8 @@
 
 /* clang-format off */
 #define ANY {0x80, 0xBF}
-/* Each alphabet is a run of these. The gaps beyond ASCII leave out Unicode's spaces and line ends, which
- * \S and a dot do not match. */
+/* Each alphabet is a run of these. The gaps beyond ASCII leave out spaces and line ends, which \S and a
+ * dot do not match, and rare characters. */
 static const struct character_form forms[] = {
     {1, {{'a', 'z'}}},
     {1, {{'A', 'Z'}}},
@@ -23,7 +23,7 @@ static const struct character_form forms[] = {
     {3, {{0xE3, 0xE3}, {0x81, 0xBF}, ANY}},
     {3, {{0xE4, 0xEC}, ANY, ANY}},
     {3, {{0xED, 0xED}, {0x80, 0x9F}, ANY}},
-    {3, {{0xEE, 0xEF}, ANY, ANY}},
+    {3, {{0xEF, 0xEF}, {0xBC, 0xBF}, ANY}},
     {4, {{0xF0, 0xF0}, {0x90, 0xBF}, ANY, ANY}},
 };
 /* clang-format on */
