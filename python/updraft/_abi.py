@@ -51,6 +51,7 @@ class LogitBias(ctypes.Structure):
 class Request(ctypes.Structure):
     """ud_request."""
 
+    __slots__ = ()  # or a misspelt field would be taken as a new attribute
     _fields_ = (
         ("size", c_size_t),
         ("prompt", POINTER(c_int32)),

@@ -214,7 +214,7 @@ class Driver:
 
     def _submit_job(self, job: Job) -> None:
         self._check_wanted(job)
-        batch = read_batch(job.arguments, job.stream)
+        batch = read_batch(job.arguments, job.stream, self._reasoning_end)
         for _, group in itertools.groupby(batch.prompts, lambda prompt: id(prompt.pictures)):
             self._submit_group(job, batch, list(group))
         self._accept(job, batch)
@@ -301,6 +301,7 @@ class Driver:
         flags = description["server_info"]
         self.is_incremental: bool = flags["incremental_streaming_output"]
         self._max_running: int = flags["max_running_requests"] * len(description["loads"])
+        self._reasoning_end: str = description["reasoning_end"]
         self._reading = media.Reading(flags["media_max_bytes"], flags["media_timeout"])
         for worker in self._workers:
             worker.start()

@@ -61,7 +61,11 @@ class Source:
         self._data: bytes | None = None
         self._path = self._url = ""
         self._pillow_image: Any = None
-        value = value.get("url") if isinstance(value, Mapping) else getattr(value, "url", value)
+        if isinstance(value, Mapping) and "format" in value:
+            raise UnsupportedError(
+                f"{name}: a processor's output or an embedding is not taken; give the image"
+            )
+        value = value.get("url", value) if isinstance(value, Mapping) else getattr(value, "url", value)
         if isinstance(value, bytes | bytearray | memoryview):
             self._data = bytes(value)
         elif isinstance(value, os.PathLike):

@@ -13,11 +13,6 @@ from ._abi import REQUEST_INIT
 from ._sampling import Fields, Reader, inert, items, read_processor, read_sampling, refused, scalar, text
 from .errors import InvalidArgumentError, UpdraftError
 
-
-def _read_reasoning(name: str, value: Any) -> Fields:
-    return {"reasoning_end": text(name, "</think>")} if values.boolean(name, value) else {}
-
-
 # Each may be a list with a value for each prompt.
 _OWN_READERS: dict[str, Reader] = {
     "return_logprob": scalar(values.boolean),
@@ -39,7 +34,6 @@ _SHARED_READERS: dict[str, Reader] = {
     "kv_hints": inert,
     "external_trace_header": inert,
     "routed_experts_start_len": inert,
-    "require_reasoning": _read_reasoning,
     "return_routed_experts": refused("the routed experts"),
     "session_id": refused("a session"),
     "session_params": refused("a session"),
@@ -51,7 +45,7 @@ _SHARED_READERS: dict[str, Reader] = {
 
 ARGUMENTS = {
     *("prompt", "sampling_params", "input_ids", "image_data", "video_data", "images_config"),
-    *("custom_logit_processor", "rid", *_OWN_READERS, *_SHARED_READERS),
+    *("custom_logit_processor", "require_reasoning", "rid", *_OWN_READERS, *_SHARED_READERS),
 }
 
 
@@ -135,52 +129,52 @@ def _read(readers: Mapping[str, Reader], arguments: Mapping[str, Any]) -> Fields
     return fields
 
 
+def _read_shared(shared: Mapping[str, Any], reasoning_end: str) -> Fields:
+    fields = REQUEST_INIT | _read(_SHARED_READERS | _OWN_READERS, shared)
+    reasons = shared.get("require_reasoning")
+    if reasons is not None and values.boolean("require_reasoning", reasons):
+        fields["reasoning_end"] = text("reasoning_end", reasoning_end)
+    return fields | read_sampling(shared.get("sampling_params"))
+
+
 def _read_id(rid: Any) -> str:
     if not isinstance(rid, str):
         raise values.wrong_type("rid", "a string, or one for each prompt", rid)
     return rid
 
 
-def read_batch(arguments: Mapping[str, Any], stream: bool) -> Batch:
+def _name_prompt(batch: Batch, own_id: Any) -> str:
+    """The next one of the batch."""
+    if batch.id is None:
+        return _read_id(own_id)
+    return f"{batch.id}_{len(batch.prompts)}" if batch.is_list else batch.id
+
+
+def read_batch(arguments: Mapping[str, Any], stream: bool, reasoning_end: str) -> Batch:
     contents, is_list = _list_contents(arguments)
+    batch = Batch(is_list)
+    if not contents:
+        return batch
     own = _split_own(arguments, len(contents), is_list)
     shared = {name: value for name, value in arguments.items() if name not in own}
-    batch = Batch(is_list)
     if "rid" not in own:
         batch.id = os.urandom(16).hex() if shared.get("rid") is None else _read_id(shared["rid"])
-
-    common = REQUEST_INIT | _read(_SHARED_READERS | _OWN_READERS, shared)
-    common |= read_sampling(shared.get("sampling_params"))
+    common = _read_shared(shared, reasoning_end)
     options = media.read_options(shared.get("images_config"))
-    has_own_pictures = "image_data" in own or "video_data" in own
-    pictures = (
-        []
-        if has_own_pictures
-        else media.list_pictures(shared["image_data"], shared.get("video_data"), options)
-    )
+    has_text = shared["prompt"] is not None
 
-    for position, content in enumerate(contents):
+    for position, item in enumerate(contents):
         picked = {name: value[position] for name, value in own.items()}
         given = shared | picked
         with batch.blaming(position):
+            rid = _name_prompt(batch, picked.get("rid"))
+            content = values.utf8("prompt", item) if has_text else values.token_ids("input_ids", item)
             fields = common | _read(_OWN_READERS, picked) | read_sampling(picked.get("sampling_params"))
             fields |= read_processor(given.get("custom_logit_processor"), given["sampling_params"])
-            if not stream:
-                fields["stream_interval"] = values.INT32_MAX
-            if has_own_pictures:
+            if position == 0 or "image_data" in own or "video_data" in own:
                 pictures = media.list_pictures(given["image_data"], given.get("video_data"), options)
-            rid = (
-                _read_id(picked["rid"])
-                if batch.id is None
-                else f"{batch.id}_{position}"
-                if is_list
-                else batch.id
-            )
-            checked = (
-                values.token_ids("input_ids", content)
-                if shared["prompt"] is None
-                else values.utf8("prompt", content)
-            )
-        batch.prompts.append(Prompt(position, rid, checked, fields, pictures, batch.samples))
+        if not stream:
+            fields["stream_interval"] = values.INT32_MAX
+        batch.prompts.append(Prompt(position, rid, content, fields, pictures, batch.samples))
         batch.samples += fields["n"]
     return batch

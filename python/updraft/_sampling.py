@@ -2,6 +2,7 @@
 
 import ctypes
 import difflib
+import functools
 import json
 from collections.abc import Callable, Mapping, Set
 from typing import Any
@@ -88,7 +89,7 @@ READERS: dict[str, Reader] = {
     "min_new_tokens": scalar(values.count),
     "sampling_seed": _seed,
     "stream_interval": scalar(values.count),
-    "n": scalar(values.integer),
+    "n": scalar(functools.partial(values.count, least=1)),
     "temperature": scalar(values.real),
     "top_k": scalar(values.integer),
     "top_p": scalar(values.real),

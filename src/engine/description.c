@@ -123,7 +123,8 @@ json_t *describe_loads(ud_engine *engine) {
 char *ud_engine_describe(ud_engine *engine, ud_error *error) {
     const struct member members[] = {{"server_info", describe_server(engine)},
                                      {"model_info", describe_model(engine)},
-                                     {"loads", describe_loads(engine)}};
+                                     {"loads", describe_loads(engine)},
+                                     {"reasoning_end", json_string(engine_reasoning_end(engine))}};
     json_t *all = with_members(json_object(), members, COUNT_OF(members));
     char *text = json_dumps(all, JSON_COMPACT | JSON_REAL_PRECISION(15));
     json_decref(all);

@@ -30,6 +30,7 @@ def engine(tiny_folder):
         ({"max_new_tokens": -1}, Invalid, "max_new_tokens is -1"),
         ({"max_new_tokens": 1.5}, TypeError, "max_new_tokens must be an integer"),
         ({"n": True}, TypeError, "n must be an integer, not bool"),
+        ({"n": 0}, Invalid, "n is 0"),
         ({"n": 129}, Invalid, "n is 129"),
         ({"sampling_seed": 2**63}, Invalid, "sampling_seed must be from"),
         ({"temperature": "0"}, TypeError, "temperature must be a number, not str"),
@@ -115,7 +116,7 @@ def test_a_bad_prompt_ends_its_whole_batch_at_once(engine):
 
 
 def test_an_empty_batch(engine):
-    assert engine.generate([], progress=True) == list(engine.generate([], stream=True)) == []
+    assert engine.generate([], [], progress=True) == list(engine.generate([], stream=True)) == []
 
 
 @pytest.mark.parametrize(

@@ -140,6 +140,7 @@ def test_bad_sources(pair, tmp_path, site):
         ),
         ({"image_data": ONE, "images_config": {"size": 1}}, ValueError, "images_config.size is none of"),
         ({"image_data": [ONE, ONE]}, ValueError, "1 placeholder for 2 images"),
+        ({"image_data": {"format": "processor_output"}}, updraft.UnsupportedError, "give the image"),
         ({"video_data": "clip.mp4"}, updraft.UnsupportedError, "does not decode video files"),
         ({"video_data": {"frames": []}}, ValueError, "video_data: "),
     ]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import contextlib
 import ctypes
 import json
 import pickle
@@ -15,7 +16,7 @@ import transformers
 import updraft
 from engine_kit import GREEDY, SMALL, as_body, assert_same, comparable, engine_and_server, flush
 from harness import ROOT, SANITIZED, run
-from serving import END_TOKEN, scripted_model, stream
+from serving import END_TOKEN, ENDLESS, scripted_model, stream
 from updraft import _prompts, _replies, _sampling
 
 TEXT = "The capital of Österreich\0 is 世界"
@@ -250,10 +251,12 @@ def test_changing_an_event_does_not_change_the_next(pair):
 
 def test_an_incremental_stream_adds_up_to_the_reply(tiny_folder):
     with updraft.Engine(tiny_folder, **SMALL, incremental_streaming_output=True) as engine:
-        arguments = STREAMED | {"sampling_params": SEEDED | {"n": 2, "max_new_tokens": 50}}
-        samples = by_index(engine.generate(**arguments, stream=True))
-        assert any(len(events) > 1 for events in samples)
-        for events, whole in zip(samples, comparable(engine.generate(**arguments)), strict=True):
+        with contextlib.closing(engine.generate(TEXT, ENDLESS, stream=True)) as endless:
+            first, second = next(endless), next(endless)
+        assert len(first["output_ids"] + second["output_ids"]) == second["meta_info"]["completion_tokens"]
+
+        samples = by_index(engine.generate(**STREAMED, stream=True))
+        for events, whole in zip(samples, comparable(engine.generate(**STREAMED)), strict=True):
             for name, part in growing_parts(whole).items():
                 assert [item for event in events for item in growing_parts(event)[name]] == list(part)
 
@@ -269,6 +272,14 @@ def test_a_failure_in_a_step_stays_with_its_call(tmp_path, smollm2):
             302,
             2,
         ]
+
+
+def test_reasoning_ends_at_the_parsers_marker(tmp_path, smollm2, pair):
+    script = pair[0].tokenize("Why? Hm[/THINK] Yes")
+    with engine_and_server(scripted_model(tmp_path, smollm2, [script]), reasoning_parser="mistral") as both:
+        sampling = {"temperature": 0, "regex": "No"}
+        reply = assert_same(both, prompt="Why?", sampling_params=sampling, require_reasoning=True)
+    assert reply["text"] == " Hm[/THINK]No" and reply["meta_info"]["reasoning_tokens"] == len(script) - 3
 
 
 # ---- Text and state ----
