@@ -83,7 +83,7 @@ void ud_options_cancel(ud_options *options);
 void ud_engine_close(ud_engine *engine);
 
 /* Returns JSON, to be released with ud_free: "server_info", "model_info" and "loads" hold what the routes of
- * those names give. */
+ * those names give, and "reasoning_end" the model's text for the request's field of that name. */
 char *ud_engine_describe(ud_engine *engine, ud_error *error);
 
 /* Forgets the cached prefixes and grammars. False, with nothing done, if any request is running or waiting.

@@ -300,3 +300,17 @@ def test_rounds_cross_a_page_on_the_npu(tmp_path, algorithm, shape, card):
     for seed, reply in zip([*seeds, seeds[0]], [*replies, scored], strict=True):
         assert reply["output_ids"] == continuation(seed, 40)
         assert per_round(reply) > 2.5
+
+
+def test_forced_text_beside_tokens_that_stay_on_the_npu(tmp_path):
+    """The plain request outlives the other, so steps with logits give way to steps that chain their picks."""
+    target, _ = write(tmp_path, "NGRAM")
+    write_byte_tokenizer(target)
+    constrained = {"regex": "([a-z]{2};forced text){3}", "stop_token_ids": [0], "temperature": 0}
+    body = {"input_ids": [SEED + continuation(SEED, 110), SEED]}
+    body["sampling_params"] = [constrained, GREEDY | {"max_new_tokens": 40}]
+    with on_npu(target) as server:
+        assert_all_on_the_device(server)
+        forced, plain = server.call("/generate", body)
+    assert re.fullmatch(constrained["regex"], forced["text"]) and per_round(forced) > 2
+    assert plain["output_ids"] == continuation(SEED, 40)

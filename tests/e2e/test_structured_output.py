@@ -164,6 +164,16 @@ def test_more_grammars_at_once_than_there_are_workers(server):
     assert metric(server, "num_grammar_queue_reqs") == 0
 
 
+def test_a_grammar_that_is_too_costly_midway_fails_alone(server):
+    costly = 'root ::= "start here " ' + " ".join(f'("a" | "{i}")?' for i in range(20_000))
+    sampling = {"regex": "[a-z ]{300}", "max_new_tokens": 400, "sampling_seed": 1}
+    with post(server, "/generate", {"text": "Hi", "sampling_params": sampling}) as other:
+        message = refusal(server, COMPLETIONS, {"prompt": "Hi", "ebnf": costly, "max_tokens": 50})
+        with read_response(other) as response:
+            assert json.load(response)["text"] == server.generate("Hi", **sampling)["text"]
+    assert message.startswith("ebnf could not be followed")
+
+
 def test_the_flags(model):
     flags = ("--json-schema", json.dumps(ORDER), "--max-tokens", 1000, "--seed", 1, "--prompt", "Hi", *DUMMY)
     spaced = run("generate", model, *flags, "--constrained-json-whitespace-pattern", r"\t").stdout
