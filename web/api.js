@@ -23,7 +23,8 @@ async function refusalOf(response) {
     const {status} = response;
     if (status === 401) {
         const given = authorization.Authorization;
-        return new ApiError(status, given ? "The server refused this API key." : "This server needs an API key.");
+        return new ApiError(
+            status, given ? "The server refused this API key." : "This server needs an API key.");
     }
     const body = await response.json().catch(() => null); // a proxy's error may not be JSON
     return new ApiError(status, body?.error?.message ?? `The server answered with status ${status}.`);

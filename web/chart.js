@@ -24,11 +24,13 @@ export class Chart {
         this.line = shape("path", {class: "line"});
         this.cursor = shape("path", {class: "cursor"});
         const viewBox = `0 0 ${SPAN_SECONDS} ${PLOT_HEIGHT}`;
-        this.plot = shape("svg", {viewBox, preserveAspectRatio: "none", role: "img", "aria-label": title},
-                          this.area, this.line, this.cursor);
-        this.node = element("section", {id, class: "chart"}, element("h3", {}, title),
-                            element("p", {class: "value"}, this.value, ` ${unit}`), this.note,
-                            element("div", {class: "plot"}, this.plot, this.top));
+        this.plot = shape(
+            "svg", {viewBox, preserveAspectRatio: "none", role: "img", "aria-label": title}, this.area,
+            this.line, this.cursor);
+        this.node = element(
+            "section", {id, class: "chart"}, element("h3", {}, title),
+            element("p", {class: "value"}, this.value, ` ${unit}`), this.note,
+            element("div", {class: "plot"}, this.plot, this.top));
         this.plot.addEventListener("pointermove", event => {
             const box = this.plot.getBoundingClientRect();
             this.pointAt(SPAN_SECONDS * (box.right - event.clientX) / box.width);
@@ -61,8 +63,10 @@ export class Chart {
         const highest = Math.max(0, ...this.points.map(point => point.value));
         const top = roundUp(Math.max(highest, this.leastTop));
         const y = value => (PLOT_HEIGHT * (1 - value / top)).toFixed(1);
-        if (this.kind === "line") this.drawLine(y);
-        else this.drawBars(value => y(Math.max(value, top / 30)));
+        if (this.kind === "line")
+            this.drawLine(y);
+        else
+            this.drawBars(value => y(Math.max(value, top / 30)));
         this.top.textContent = this.format(top);
         const summary = this.points.length ? `at most ${this.format(highest)}` : "nothing";
         this.plot.setAttribute("aria-label", `${this.title} in the last minute: ${summary}`);

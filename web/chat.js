@@ -5,9 +5,14 @@ import {pendingImages, setPendingImages, thumbnail} from "./images.js";
 import {Markdown} from "./markdown.js";
 import {checkSettings, requestFor} from "./settings.js";
 
-const ENDINGS = {length: "Cut off at the token limit", abort: "Aborted by the server", stopped: "Stopped"};
+const ENDINGS = {
+    length: "Cut off at the token limit",
+    abort: "Aborted by the server",
+    stopped: "Stopped"
+};
 
 const MAX_DRAWING_SHARE = 0.1; // of the time
+const MIN_FRAME_MILLISECONDS = 40;
 
 const promptBox = byId("prompt");
 const scroller = byId("scroller");
@@ -37,7 +42,8 @@ class Reply {
         this.views = {reasoning: new Markdown(thoughts), content: new Markdown(this.body)};
         this.isJson = isJson;
         const title = element("h2", {class: "unseen"}, "Model");
-        this.node = element("article", {class: "reply", "aria-busy": "true"}, title, this.reasoning, this.body);
+        this.node =
+            element("article", {class: "reply", "aria-busy": "true"}, title, this.reasoning, this.body);
     }
 
     take({choices: [choice], usage}) {
@@ -54,7 +60,7 @@ class Reply {
         this.frame ??= requestAnimationFrame(() => this.drawFrame());
     }
 
-    /** The browser lays a growing block out anew each time. Resting in proportion keeps the page responsive. */
+    /** A growing block is laid out anew each time. Resting in proportion keeps the page responsive. */
     drawFrame() {
         const start = performance.now();
         if (start < this.restUntil) {
@@ -62,7 +68,8 @@ class Reply {
             return;
         }
         following(() => this.draw());
-        this.restUntil = start + (performance.now() - start) / MAX_DRAWING_SHARE;
+        this.restUntil =
+            start + Math.max((performance.now() - start) / MAX_DRAWING_SHARE, MIN_FRAME_MILLISECONDS);
     }
 
     draw() {
@@ -95,7 +102,9 @@ class Reply {
         if (problem) this.node.append(element("p", {class: "problem", role: "alert"}, problem));
         this.node.append(element(
             "footer", {}, this.content ? copyButton("Copy the reply", () => this.content) : [],
-            element("span", {class: "last-only"}, iconButton("retry", "Retry", retry), iconButton("edit", "Edit the message", edit)),
+            element(
+                "span", {class: "last-only"}, iconButton("retry", "Retry", retry),
+                iconButton("edit", "Edit the message", edit)),
             element("span", {class: "facts"}, this.facts().join(" · "))));
     }
 }
@@ -133,10 +142,13 @@ async function answer(turn) {
 
     let problem = "";
     try {
-        for await (const event of postForEvents("v1/chat/completions", body, controller.signal)) reply.take(event);
+        for await (const event of postForEvents("v1/chat/completions", body, controller.signal))
+            reply.take(event);
     } catch (error) {
-        if (controller.signal.aborted) reply.ending = "stopped";
-        else problem = error.message;
+        if (controller.signal.aborted)
+            reply.ending = "stopped";
+        else
+            problem = error.message;
     }
     setRunning(null);
     following(() => reply.finish(problem));
@@ -162,8 +174,9 @@ function focusPrompt() {
 function send(text) {
     const images = pendingImages();
     if (running || !(text.trim() || images.length) || !checkSettings()) return;
-    const message = element("article", {class: "message"}, element("h2", {class: "unseen"}, "You"),
-                            images.map(thumbnail), text ? element("p", {}, text) : []);
+    const message = element(
+        "article", {class: "message"}, element("h2", {class: "unseen"}, "You"), images.map(thumbnail),
+        text ? element("p", {}, text) : []);
     const turn = {text, images, node: element("div", {class: "turn"}, message)};
     turns.push(turn);
     byId("transcript").append(turn.node);
@@ -197,7 +210,8 @@ function newChat() {
 export function startChat() {
     byId("send").addEventListener("click", () => running ? running.abort() : send(promptBox.value));
     byId("new-chat").addEventListener("click", newChat);
-    for (const example of byId("examples").children) example.addEventListener("click", () => send(example.textContent));
+    for (const example of byId("examples").children)
+        example.addEventListener("click", () => send(example.textContent));
     promptBox.addEventListener("input", fitPrompt);
     promptBox.addEventListener("keydown", event => {
         const composing = event.isComposing || event.keyCode === 229; // Safari gives only the second

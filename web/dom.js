@@ -28,7 +28,8 @@ export function icon(name) {
 }
 
 export function iconButton(name, label, onClick) {
-    const button = element("button", {type: "button", class: "plain", "aria-label": label, title: label}, icon(name));
+    const button =
+        element("button", {type: "button", class: "plain", "aria-label": label, title: label}, icon(name));
     button.addEventListener("click", onClick);
     return button;
 }

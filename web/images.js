@@ -15,10 +15,11 @@ export const pendingImages = () => waitingImages;
 
 export function setPendingImages(images) {
     waitingImages = images;
-    const itemOf = image => element("li", {}, thumbnail(image), iconButton("close", `Remove ${image.name}`, () => {
-        setPendingImages(waitingImages.filter(other => other !== image));
-        byId("prompt").focus();
-    }));
+    const itemOf = image =>
+        element("li", {}, thumbnail(image), iconButton("close", `Remove ${image.name}`, () => {
+                    setPendingImages(waitingImages.filter(other => other !== image));
+                    byId("prompt").focus();
+                }));
     byId("images").replaceChildren(...images.map(itemOf));
     byId("image-problem").textContent = "";
 }

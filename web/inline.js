@@ -1,7 +1,8 @@
 // One line of Markdown as nodes: code, emphasis and links. The time is linear in the line's length.
 import {element} from "./dom.js";
 
-const MARK = /\\[!-\/:-@[-`{-~]|`+|\*+|_+|~+|!?\[|\]|<(?:https?:\/\/|mailto:)[^\s<>]+>|\bhttps?:\/\/[^\s<>`[\]]+/g;
+const MARK =
+    /\\[!-\/:-@[-`{-~]|`+|\*+|_+|~+|!?\[|\]|<(?:https?:\/\/|mailto:)[^\s<>]+>|\bhttps?:\/\/[^\s<>`[\]]+/g;
 const DESTINATION = /\(((?:[^\s()]|\([^\s()]{0,200}\)){1,2000})(?: "[^"]{0,200}")?\)/y;
 const PUNCTUATION = /[\p{P}\p{S}]/u;
 const IDEOGRAPH = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}]/u;
@@ -13,7 +14,8 @@ const MAX_OPEN_MARKS = 16;
 const isSafe = address => /^(https?:\/\/|mailto:)/i.test(address);
 
 function linkTo(address, content) {
-    return element("a", {href: address, title: address, target: "_blank", rel: "noopener noreferrer"}, content);
+    return element(
+        "a", {href: address, title: address, target: "_blank", rel: "noopener noreferrer"}, content);
 }
 
 /** For the start of each run of backticks, the start of the next that is as long. */
@@ -50,13 +52,20 @@ class InlineParser {
             if (!match) return this.nodes;
             const [mark] = match;
             this.at = match.index + mark.length;
-            if (mark[0] === "\\") this.nodes.push(mark[1]);
-            else if (mark[0] === "`") this.code(mark, match.index);
-            else if (mark[0] === "<") this.nodes.push(linkTo(mark.slice(1, -1), mark.slice(1, -1)));
-            else if (mark[0] === "h") this.bareAddress(mark, match.index);
-            else if (mark === "]") this.closeLink();
-            else if (mark.endsWith("[")) this.openMark(mark);
-            else this.emphasis(mark, match.index);
+            if (mark[0] === "\\")
+                this.nodes.push(mark[1]);
+            else if (mark[0] === "`")
+                this.code(mark, match.index);
+            else if (mark[0] === "<")
+                this.nodes.push(linkTo(mark.slice(1, -1), mark.slice(1, -1)));
+            else if (mark[0] === "h")
+                this.bareAddress(mark, match.index);
+            else if (mark === "]")
+                this.closeLink();
+            else if (mark.endsWith("["))
+                this.openMark(mark);
+            else
+                this.emphasis(mark, match.index);
         }
     }
 
@@ -110,11 +119,15 @@ class InlineParser {
         const after = this.text[this.at] ?? " ";
         const opens = clings(after, before);
         const closes = clings(before, after);
-        const inWord = run[0] === "_" && opens && closes && !(PUNCTUATION.test(before) && PUNCTUATION.test(after));
-        if (inWord || run.length > 3 || (run[0] === "~" && run.length !== 2)) return void this.nodes.push(run);
+        const inWord =
+            run[0] === "_" && opens && closes && !(PUNCTUATION.test(before) && PUNCTUATION.test(after));
+        if (inWord || run.length > 3 || (run[0] === "~" && run.length !== 2))
+            return void this.nodes.push(run);
         if (closes) run = this.closeEmphasis(run, opens);
-        if (run && opens) this.openMark(run);
-        else this.nodes.push(run);
+        if (run && opens)
+            this.openMark(run);
+        else
+            this.nodes.push(run);
     }
 
     /** Returns what is left of the run. */

@@ -11,7 +11,8 @@ function showCharts(shown) {
     byId("show-charts").setAttribute("aria-pressed", shown);
 }
 
-byId("show-charts").addEventListener("click", () => showCharts(!document.body.classList.contains("charts-shown")));
+byId("show-charts")
+    .addEventListener("click", () => showCharts(!document.body.classList.contains("charts-shown")));
 byId("new-chat").addEventListener("click", () => showCharts(false));
 byId("enter-key").addEventListener("click", () => openSettings("key"));
 byId("openapi").href = `${root}openapi.json`;

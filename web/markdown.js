@@ -1,5 +1,5 @@
-// Markdown that arrives in pieces. A finished line is parsed once and its nodes stay. The unfinished one is shown
-// on trial, and taken back when more of it comes. So the time is linear in the text's length.
+// Markdown that arrives in pieces. A finished line is parsed once and its nodes stay. The unfinished one is
+// shown on trial, and taken back when more of it comes. So the time is linear in the text's length.
 import {copyButton, element} from "./dom.js";
 import {parseInline} from "./inline.js";
 
@@ -14,7 +14,9 @@ const CELL_END = /(?<!\\)\|/;
 
 const MAX_NESTING = 16;
 
-/** A longer unfinished line is parsed again only when it has grown by an eighth. Until then it grows as text. */
+/**
+ * A longer unfinished line is parsed again only when it has grown by an eighth. Until then it grows as text.
+ */
 const SHORT_LINE = 1000;
 
 const indentOf = line => /^ */.exec(line)[0].length;
@@ -98,7 +100,8 @@ export class Markdown {
     parseLine(line) {
         let depth = 0;
         if (!this.leaf?.code) line = line.replace(/^\t+/, tabs => "    ".repeat(tabs.length));
-        for (let rest; depth < this.containers.length && (rest = enter(this.containers[depth], line)) !== null; depth++)
+        for (let rest;
+             depth < this.containers.length && (rest = enter(this.containers[depth], line)) !== null; depth++)
             line = rest;
 
         const left = this.containers[depth];
@@ -111,7 +114,9 @@ export class Markdown {
         this.addLeafLine(this.openContainers(line, left));
     }
 
-    /** Opens the quotes and items that the line starts, and returns the rest. `sibling` has just been closed. */
+    /**
+     * Opens the quotes and items that the line starts, and returns the rest. `sibling` has just been closed.
+     */
     openContainers(line, sibling) {
         for (; this.containers.length < MAX_NESTING && !RULE.test(line); sibling = null) {
             const marker = QUOTE.exec(line) ?? ITEM.exec(line);
@@ -138,7 +143,13 @@ export class Markdown {
             this.addBlock(list);
         }
         this.add(list, node);
-        return {node, list, kind, markerIndent: spaces.length, indent: Math.max(whole.length, spaces.length + 2)};
+        return {
+            node,
+            list,
+            kind,
+            markerIndent: spaces.length,
+            indent: Math.max(whole.length, spaces.length + 2)
+        };
     }
 
     addLeafLine(line) {
@@ -174,8 +185,10 @@ export class Markdown {
         const continued = this.leaf?.paragraph;
         const paragraph = continued ?? element("p");
         const node = parseInline(text);
-        if (continued) node.prepend(element("br"));
-        else this.addBlock(paragraph);
+        if (continued)
+            node.prepend(element("br"));
+        else
+            this.addBlock(paragraph);
         this.add(paragraph, node);
         this.tail = node;
         this.leaf = {paragraph, text, last: continued ? node : paragraph, cells: cellsOf(text)};
@@ -198,7 +211,8 @@ export class Markdown {
         const rows = element("tbody");
         const table = element("table", {}, element("thead", {}, tableRow("th", head, alignments)), rows);
         this.retractLine();
-        this.addBlock(element("div", {class: "table", tabindex: 0, role: "group", "aria-label": "Table"}, table));
+        this.addBlock(
+            element("div", {class: "table", tabindex: 0, role: "group", "aria-label": "Table"}, table));
         this.leaf = {rows, alignments};
         return true;
     }
@@ -218,6 +232,7 @@ export class Markdown {
         if (fence && bare.startsWith(fence) && !bare.replaceAll(fence[0], "") && indentOf(line) < indent + 4)
             this.leaf = null;
         else
-            this.add(code, new Text((code.firstChild ? "\n" : "") + line.slice(Math.min(indent, indentOf(line)))));
+            this.add(
+                code, new Text((code.firstChild ? "\n" : "") + line.slice(Math.min(indent, indentOf(line)))));
     }
 }

@@ -1,4 +1,5 @@
-// What the server is and what it is doing. /stats gives running totals, and the charts show their differences.
+// What the server is and what it is doing. /stats gives running totals, and the charts show their
+// differences.
 import {getJson} from "./api.js";
 import {Chart} from "./chart.js";
 import {byId, element, formatCount, formatSeconds, formatShare} from "./dom.js";
@@ -15,28 +16,50 @@ const sinceStart = (part, whole, format, none) => whole ? `${format(part / whole
 /** `value` gets the growth of each total and the totals, and `note` the totals. */
 const MEASURES = [
     {
-        id: "throughput", title: "Throughput", unit: "tokens/s", kind: "line", format: formatCount, leastTop: 10,
+        id: "throughput",
+        title: "Throughput",
+        unit: "tokens/s",
+        kind: "line",
+        format: formatCount,
+        leastTop: 10,
         value: grown => grown.generated_tokens / grown.clock_seconds,
         note: now => `${now.running} running, ${now.waiting} waiting`,
     },
     {
-        id: "first-token", title: "Time to first token", kind: "bars", format: formatSeconds, leastTop: 0.01,
+        id: "first-token",
+        title: "Time to first token",
+        kind: "bars",
+        format: formatSeconds,
+        leastTop: 0.01,
         value: grown => grown.first_token_seconds / grown.first_tokens,
         note: now => sinceStart(now.first_token_seconds, now.first_tokens, formatSeconds, "No requests yet"),
     },
     {
-        id: "kv-use", title: "KV use", unit: "tokens", kind: "line", format: formatCount, leastTop: 100,
+        id: "kv-use",
+        title: "KV use",
+        unit: "tokens",
+        kind: "line",
+        format: formatCount,
+        leastTop: 100,
         value: (grown, now) => now.kv_used_tokens,
-        note: now => `${formatShare(now.kv_used_tokens / now.kv_pool_tokens)} of ${formatCount(now.kv_pool_tokens)}, ` +
-                     `${formatCount(now.kv_cached_tokens)} cached`,
+        note: ({kv_used_tokens: used, kv_pool_tokens: pool, kv_cached_tokens: cached}) =>
+            `${formatShare(used / pool)} full, ${formatCount(cached)} cached`,
     },
     {
-        id: "cache-hits", title: "Cache hits", kind: "bars", format: formatShare, leastTop: 1,
+        id: "cache-hits",
+        title: "Cache hits",
+        kind: "bars",
+        format: formatShare,
+        leastTop: 1,
         value: grown => grown.cached_prompt_tokens / grown.prompt_tokens,
         note: now => sinceStart(now.cached_prompt_tokens, now.prompt_tokens, formatShare, "No requests yet"),
     },
     {
-        id: "drafts", title: "Draft acceptance", kind: "bars", format: formatShare, leastTop: 1,
+        id: "drafts",
+        title: "Draft acceptance",
+        kind: "bars",
+        format: formatShare,
+        leastTop: 1,
         value: grown => grown.accepted_drafts / grown.proposed_drafts,
         note: now => sinceStart(now.accepted_drafts, now.proposed_drafts, formatShare, "No drafts yet"),
     },
@@ -59,19 +82,21 @@ function showState(state, text, problem = "") {
 }
 
 function showDevices(operations) {
-    const rowOf = ({operation, device, remark}) =>
-        element("tr", {}, element("td", {}, operation, remark ? element("small", {}, remark) : []),
-                element("td", {}, element("span", {class: "device"}, device ?? "off")));
+    const rowOf = ({operation, device, remark}) => element(
+        "tr", {}, element("td", {}, operation, remark ? element("small", {}, remark) : []),
+        element("td", {}, element("span", {class: "device"}, device ?? "off")));
     byId("operations").replaceChildren(...operations.map(rowOf));
 }
 
 async function describeServer() {
-    const [model, server, {operations}] = await Promise.all(["model_info", "server_info", "devices"].map(getJson));
+    const [model, server, {operations}] =
+        await Promise.all(["model_info", "server_info", "devices"].map(getJson));
     const ranks = server.rank_weight_bytes;
     const facts = {
         Model: model.architectures[0],
         Weights: `${formatCount(ranks.reduce((sum, bytes) => sum + bytes) / 1e6)} MB, ${server.dtype}`,
         Context: `${server.context_length.toLocaleString("en")} tokens`,
+        "KV pool": `${server.max_total_num_tokens.toLocaleString("en")} tokens`,
         Device: `${server.device} (${server.device_details})`,
         Ranks: ranks.length > 1 && `${ranks.length}; the table is of the first`,
         Drafts: server.speculative_algorithm,
@@ -94,7 +119,9 @@ async function update() {
     }
     const before = now.clock_seconds - lastStats?.clock_seconds <= MAX_INTERVAL_SECONDS ? lastStats : now;
     const grown = Object.fromEntries(Object.keys(now).map(name => [name, now[name] - before[name]]));
-    MEASURES.forEach(({value, note}, i) => charts[i].add(before.clock_seconds, now.clock_seconds, value(grown, now), note(now)));
+    MEASURES.forEach(
+        ({value, note}, i) =>
+            charts[i].add(before.clock_seconds, now.clock_seconds, value(grown, now), note(now)));
     lastStats = now;
     const busy = now.running + now.waiting > 0;
     showState(busy ? "busy" : "ready", busy ? "Busy" : "Ready");

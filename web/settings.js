@@ -9,7 +9,8 @@ const controls = settingsForm.elements;
 /** The key is forgotten with the tab. A browser may refuse all storage, and the page works without it. */
 function withStore(control, action) {
     try {
-        return action(control === controls.key ? sessionStorage : localStorage, `updraft ${root} ${control.name}`);
+        return action(
+            control === controls.key ? sessionStorage : localStorage, `updraft ${root} ${control.name}`);
     } catch {
         return null;
     }
@@ -29,7 +30,8 @@ function schemaProblem(text) {
 function applySettings() {
     controls.schema.setCustomValidity(schemaProblem(controls.schema.value));
     useKey(controls.key.value.trim());
-    for (const control of namedControls()) withStore(control, (store, name) => store.setItem(name, control.value));
+    for (const control of namedControls())
+        withStore(control, (store, name) => store.setItem(name, control.value));
 }
 
 export function openSettings(controlName) {
@@ -55,12 +57,17 @@ export function requestFor(history) {
     };
     for (const control of controls)
         if (control.type === "number" && control.value) body[control.name] = control.valueAsNumber;
-    if (schema) body.response_format = {type: "json_schema", json_schema: {name: "reply", schema: JSON.parse(schema)}};
+    if (schema)
+        body.response_format = {
+            type: "json_schema",
+            json_schema: {name: "reply", schema: JSON.parse(schema)}
+        };
     return body;
 }
 
 export function startSettings(onClose) {
-    for (const control of namedControls()) control.value = withStore(control, (store, name) => store.getItem(name)) ?? "";
+    for (const control of namedControls())
+        control.value = withStore(control, (store, name) => store.getItem(name)) ?? "";
     applySettings();
     settingsForm.addEventListener("input", applySettings);
     settingsDialog.addEventListener("close", onClose);
