@@ -19,7 +19,7 @@
 ##                     Compare the Ascend back end's prototypes with the headers in CANN_INCLUDE
 ##  make sanitize      Run the tests under AddressSanitizer and UBSan, in build/sanitize
 ##  make lint          Check formats, include direction, Python types and clang-tidy's findings
-##  make format        Format the C and Python files
+##  make format        Format the C, JavaScript and Python files
 ##  make setup         Only install the missing system packages
 ##  make clean         Remove build/
 ##
@@ -142,7 +142,7 @@ sanitize: setup-test $(VENV)/requirements.txt
 lint: lint-format lint-includes lint-python lint-tidy
 
 lint-format: setup-lint
-	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
+	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES) web/*.js
 
 lint-includes: setup-test
 	python3 tools/check_includes.py
@@ -157,7 +157,7 @@ lint-tidy: setup-lint
 	python3 tools/run_tidy.py --program $(CLANG_TIDY) --build build
 
 format: setup-lint $(VENV)/requirements.txt
-	@$(CLANG_FORMAT) -i $(C_FILES)
+	@$(CLANG_FORMAT) -i $(C_FILES) web/*.js
 	$(PYTHON) -m ruff check --select I --fix --quiet
 	$(PYTHON) -m ruff format
 

@@ -9,7 +9,8 @@ set -euf
 
 # A row is missing when its probe fails, however it was installed. The tests of other processors' kernels
 # use the "cross" rows, on x86-64, and those of more than one rank the "ranks" rows. They skip without them,
-# as those of installation do without the "users" rows. A dash means that there is no such package.
+# as those of installation do without the "users" rows, and those of the web page without the "page" row.
+# A dash means that there is no such package.
 PACKAGES='
 #for  probe                             Debian,Ubuntu         Fedora,openEuler   Arch            Alpine
 build compiler:cc                       gcc                   gcc                gcc             gcc
@@ -37,6 +38,7 @@ test  program:pdftoppm                  poppler-utils         poppler-utils     
 ranks mpich:mpicc                       libmpich-dev          mpich-devel        -               mpich-dev
 ranks mpich:mpiexec.hydra               mpich                 mpich              -               mpich
 ranks program:ip                        iproute2              iproute            iproute2        iproute2
+page  program:chromium                  chromium              -                  chromium        chromium
 cross header:simde/simde-common.h       libsimde-dev          simde-devel        simde           -
 cross program:aarch64-linux-gnu-gcc     gcc-aarch64-linux-gnu -                  aarch64-linux-gnu-gcc   -
 cross arm_header:stdio.h                libc6-dev-arm64-cross -                  aarch64-linux-gnu-glibc -
@@ -91,8 +93,8 @@ find_missing() {
         *) name=- ;;
         esac
         case $group,$name in
-        cross,- | ranks,- | users,-) ;;
-        cross,* | ranks,* | users,*) optional="$optional $name" ;;
+        cross,- | ranks,- | page,- | users,-) ;;
+        cross,* | ranks,* | page,* | users,*) optional="$optional $name" ;;
         *,-) required="$required ${probe#*:}" ;;
         *) required="$required $name" ;;
         esac
@@ -142,10 +144,10 @@ case ${1-} in
 build) groups="build" ;;
 wheel) groups="build venv" ;;
 deb) groups="build deb" ;;
-test) groups="build venv test ranks $cross" ;;
+test) groups="build venv test ranks page $cross" ;;
 install-test) groups="build venv test ranks users" ;;
-lint) groups="build venv test ranks $cross lint" ;;
-ci) groups="build venv test ranks $cross users lint ci" ;;
+lint) groups="build venv test ranks page $cross lint" ;;
+ci) groups="build venv test ranks page $cross users lint ci" ;;
 *) fail "Cannot set up for '${1-}'; choose build, wheel, deb, test, install-test, lint or ci" ;;
 esac
 

@@ -20,7 +20,7 @@ esac
 PKG_CONFIG = 'read -r absent < "$HOME/absent"; case " $absent " in *" $2 "*) exit 1 ;; esac'
 PYTHON = RECORD + '[ "$2" != venv ] || { mkdir -p "$4/bin"; cp "$0" "$4/bin/python"; }'
 IDLE_PROGRAMS = ["cc", "cmake", "ctest", "ninja", "openssl", "aarch64-linux-gnu-gcc", "qemu-aarch64"]
-IDLE_PROGRAMS += ["mpiexec.hydra", "ip", "pdftoppm", "c++"]
+IDLE_PROGRAMS += ["mpiexec.hydra", "ip", "pdftoppm", "c++", "chromium"]
 REAL_PROGRAMS = ["sh", "make", "env", "xargs", "printf", "true", "mkdir", "cp", "nproc"]
 
 
