@@ -80,6 +80,9 @@ else()
   install_printed(${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d updraft.fish completion fish)
 endif()
 
+# Slim images leave out the documents, and Grafana reads this file.
+install(FILES docs/grafana.json DESTINATION ${CMAKE_INSTALL_DATADIR}/updraft)
+
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC)
 
