@@ -205,7 +205,7 @@ static bool check_progress(struct schema_document *document, struct schema_node 
     if (node->visiting)
         return schema_keyword_reject(document, UD_ERR_INVALID, node, "$ref",
                                      "it leads back here without passing a property or an item");
-    if (depth > SCHEMA_MAX_DEPTH) return true; /* flattening stops here too, with an error */
+    if (depth > SCHEMA_MAX_DEPTH) return true; /* compiling fails at such a depth */
     node->visiting = true;
     for (size_t i = 0; i < node->all.count; i++)
         if (!check_progress(document, node->all.nodes[i], depth + 1)) return false;

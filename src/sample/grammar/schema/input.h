@@ -41,11 +41,6 @@ static inline ud_text schema_c_text(const char *string) {
 /* Reads a whole number that is not negative. One too large for a repeat becomes the largest that fits. */
 bool schema_count(const json_t *value, uint32_t *count);
 
-/* The language of one schema, which is its own root for `$ref`. `style` is NULL for JSON. */
-struct parameter_style;
-grammar_expr schema_compile(struct grammar_builder *builder, json_t *schema, const struct json_place *place,
-                            grammar_expr whitespace, const struct parameter_style *style);
-
 /* A way of writing a tool's arguments: each is a tag, whose strings are bare and other values JSON. */
 struct parameter_style {
     const char *name;
@@ -53,3 +48,7 @@ struct parameter_style {
     const char *before_value, *after_value; /* whitespace may come before `before_value`, if there is one */
     const char *terminator;                 /* what a parser takes for the end, so no string may hold it */
 };
+
+/* The language of one schema, which is its own root for `$ref`. `style` is NULL for JSON. */
+grammar_expr schema_compile(struct grammar_builder *builder, json_t *schema, const struct json_place *place,
+                            grammar_expr whitespace, const struct parameter_style *style);

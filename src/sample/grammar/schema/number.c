@@ -21,7 +21,7 @@ struct decimal {
 
 /* The fewest digits that read back as the same double. */
 static struct decimal decimal_of(long double number) {
-    char text[DECIMAL_BYTES];
+    char text[DECIMAL_BYTES] = "";
     number = fabsl(number);
     if (number == floorl(number)) {
         snprintf(text, sizeof text, "%.0Lf", number);
