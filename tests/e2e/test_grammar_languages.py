@@ -51,6 +51,17 @@ def test_random_patterns_match_what_python_does(engine, language, oracle):
         assert {text for text in found if found[text]} == {t for t in texts if oracle(pattern, t)}, pattern
 
 
+@pytest.mark.parametrize("joint", ["|", "?"])
+def test_long_lists_match_the_same_once_their_starts_are_shared(engine, joint):
+    rng, texts = random.Random(6), all_texts("abc", 4)
+    for _ in range(10):
+        pattern = joint.join(f"(?:a{rng.choice('abc')}{random_regex(rng, 1, False)})" for _ in range(60))
+        found = explore(engine, "regex", pattern, "abc", 4)
+        assert {text for text in found if found[text]} == {t for t in texts if re.fullmatch(pattern, t)}, (
+            pattern
+        )
+
+
 def test_every_text_that_may_start_can_be_finished(engine):
     """The bound on length makes the whole language known."""
     rng, texts = random.Random(4), all_texts("abc", 5)

@@ -69,6 +69,7 @@ static uint32_t derive_branches(struct terms *terms, uint32_t term, uint32_t sym
              term = term_at(terms, term)->arguments[1])
             push_option(terms, derive_head(terms, term_at(terms, term), symbol));
         push_option(terms, term_derive(terms, term, symbol));
+        return term_factored_choice(terms, height); /* such as the keys of many optional properties */
     } else {
         uint32_t kind = whole->kind, b = whole->arguments[1],
                  a = term_derive(terms, whole->arguments[0], symbol);

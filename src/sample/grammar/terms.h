@@ -119,7 +119,7 @@ uint32_t term_join(struct terms *terms, size_t height);
 uint32_t term_choice(struct terms *terms, size_t height);
 
 /* A choice too, in which options that start alike share their start. It costs more to make, and spares each
- * matcher a pass over a long list of words. */
+ * derivative a pass over a long list of words. */
 uint32_t term_factored_choice(struct terms *terms, size_t height);
 
 uint32_t term_either(struct terms *terms, uint32_t a, uint32_t b);
