@@ -1,10 +1,10 @@
-/* Kernels that verify trees of drafted tokens, for use in another engine. They have the names, arrays and
- * types of SGLang's; docs/speculation-kernels.md lists the differences.
+/* Kernels that verify trees of drafted tokens and place them, for use in another engine. They have the names,
+ * arrays and types of SGLang's; docs/speculation-kernels.md lists the differences.
  *
  * Arrays are dense, row-major and in host memory. A call that fails has written nothing. Nothing here keeps
  * state, so any number of threads may call at once.
  *
- * Later releases add fields only at the end of ud_draft_trees and ud_tree_sampling. */
+ * Later releases add fields only at the end of a struct. */
 #ifndef UPDRAFT_SPECULATION_H
 #define UPDRAFT_SPECULATION_H
 
@@ -53,7 +53,23 @@ typedef struct ud_tree_sampling {
     float threshold_single, threshold_acc; /* below 1, they accept more and bias the output */
 } ud_tree_sampling;
 
+/* A span of positions for each request, and their cache slots. Start from UD_TOKEN_SPANS_INIT. */
+typedef struct ud_token_spans {
+    size_t size; /* of this struct as the caller was compiled */
+
+    size_t pool_size, pool_len;
+    int32_t *req_to_token; /* [pool_size][pool_len]: the slot of each position of each request */
+
+    size_t batch_size;
+    const int64_t *req_pool_indices, *start_offset, *end_offset; /* [batch_size]; a span excludes its end */
+
+    size_t out_cache_loc_length;
+    void *out_cache_loc; /* the spans' slots, one span after another; any further entries are left alone */
+    bool int64_slots;    /* its type, rather than int32_t */
+} ud_token_spans;
+
 /* clang-format off */
+#define UD_TOKEN_SPANS_INIT {.size = sizeof(ud_token_spans)}
 #define UD_DRAFT_TREES_INIT {.size = sizeof(ud_draft_trees)}
 #define UD_TREE_SAMPLING_INIT {.size = sizeof(ud_tree_sampling), .threshold_single = 1, .threshold_acc = 1}
 /* clang-format on */
@@ -78,6 +94,10 @@ bool ud_top_k_renorm_prob(size_t rows, size_t vocab_size, const float *probs, co
                           float *output, ud_error *error);
 bool ud_top_p_renorm_prob(size_t rows, size_t vocab_size, const float *probs, const float *top_p,
                           float *output, ud_error *error);
+
+/* The first copies out_cache_loc into req_to_token, and the second copies the other way. */
+bool ud_assign_req_to_token_pool(const ud_token_spans *spans, ud_error *error);
+bool ud_cache_loc_update(const ud_token_spans *spans, ud_error *error);
 
 #ifdef __cplusplus
 }

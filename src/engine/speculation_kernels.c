@@ -1,41 +1,13 @@
 /* The public speculation kernels: checks on the callers' structs, sizes and pointers. */
 #include <stdlib.h>
 
+#include "engine/arguments.h"
 #include "engine/options.h"
 #include "speculate/linked_trees.h"
 #include "speculate/probs.h"
 
 /* With these, an index fits the int32_t that holds it, and no array's bytes overflow. */
 enum { MAX_NODES = 1 << 20, MAX_VOCAB = 1 << 24 };
-
-struct array {
-    const char *name;
-    const void *data;
-    size_t bytes;
-    bool written;
-};
-
-static bool check_count(const char *name, size_t value, size_t least, size_t most, ud_error *error) {
-    return (value >= least && value <= most) ||
-           FAIL(error, UD_ERR_INVALID, "%s is %zu, but must be from %zu to %zu", name, value, least, most);
-}
-
-static bool overlap(const struct array *a, const struct array *b) {
-    const uintptr_t a_start = (uintptr_t)a->data, b_start = (uintptr_t)b->data;
-    return MAX(a_start, b_start) < MIN(a_start + a->bytes, b_start + b->bytes);
-}
-
-/* A write into another array could undo the checks on it. */
-static bool check_arrays(const struct array *arrays, size_t count, ud_error *error) {
-    for (const struct array *array = arrays; array < arrays + count; array++) {
-        if (!array->data && array->bytes > 0) return FAIL(error, UD_ERR_INVALID, "%s is NULL", array->name);
-        for (const struct array *other = arrays; other < array; other++)
-            if ((array->written || other->written) && overlap(array, other))
-                return FAIL(error, UD_ERR_INVALID, "%s overlaps %s, but an output needs memory of its own",
-                            array->name, other->name);
-    }
-    return true;
-}
 
 static bool read_trees(ud_draft_trees *trees, const ud_draft_trees *given, ud_error *error) {
     static const struct sized_struct kind = {"ud_draft_trees", "UD_DRAFT_TREES_INIT",
@@ -142,4 +114,81 @@ bool ud_top_p_renorm_prob(size_t rows, size_t vocab_size, const float *probs, co
     const struct array filter = {"top_p", top_p, rows * sizeof *top_p, false};
     return renormalize(rows, vocab_size, probs, filter, NULL, top_p, output, error) ||
            FAIL_IN(error, "top_p_renorm_prob");
+}
+
+static bool check_spans(const ud_token_spans *spans, size_t *total, ud_error *error) {
+    *total = 0;
+    for (size_t i = 0; i < spans->batch_size; i++) {
+        const long long request = spans->req_pool_indices[i], start = spans->start_offset[i],
+                        end = spans->end_offset[i];
+        if (request < 0 || (size_t)request >= spans->pool_size)
+            return FAIL(error, UD_ERR_INVALID, "req_pool_indices[%zu] is %lld, but the pool has %zu rows", i,
+                        request, spans->pool_size);
+        if (start < 0 || end < start || (size_t)end > spans->pool_len)
+            return FAIL(
+                error, UD_ERR_INVALID,
+                "start_offset[%zu] is %lld and end_offset[%zu] is %lld, but they must be in that order, "
+                "from 0 to %zu",
+                i, start, i, end, spans->pool_len);
+        *total += (size_t)(end - start);
+    }
+    return *total <= spans->out_cache_loc_length ||
+           FAIL(error, UD_ERR_INVALID, "out_cache_loc has %zu entries, but the spans need %zu",
+                spans->out_cache_loc_length, *total);
+}
+
+static bool read_spans(ud_token_spans *spans, const ud_token_spans *given, bool to_pool, ud_error *error) {
+    static const struct sized_struct kind = {"ud_token_spans", "UD_TOKEN_SPANS_INIT",
+                                             offsetof(ud_token_spans, int64_slots) + sizeof(bool),
+                                             sizeof(ud_token_spans)};
+    if (!given) return FAIL(error, UD_ERR_INVALID, "spans is NULL");
+    if (!sized_struct_read(&kind, spans, given, error) ||
+        !check_count("pool_size", spans->pool_size, 0, INT32_MAX, error) ||
+        !check_count("pool_len", spans->pool_len, 0, INT32_MAX, error) ||
+        !check_count("batch_size", spans->batch_size, 0, INT32_MAX, error) ||
+        !check_count("out_cache_loc_length", spans->out_cache_loc_length, 0, INT32_MAX, error))
+        return false;
+    const size_t indices = spans->batch_size * sizeof(int64_t),
+                 slot = spans->int64_slots ? sizeof(int64_t) : sizeof(int32_t);
+    const struct array arrays[] = {
+        {"req_pool_indices", spans->req_pool_indices, indices, false},
+        {"start_offset", spans->start_offset, indices, false},
+        {"end_offset", spans->end_offset, indices, false},
+        {"req_to_token", spans->req_to_token, spans->pool_size * spans->pool_len * sizeof(int32_t), to_pool},
+        {"out_cache_loc", spans->out_cache_loc, spans->out_cache_loc_length * slot, !to_pool},
+    };
+    size_t total;
+    if (!check_arrays(arrays, COUNT_OF(arrays), error) || !check_spans(spans, &total, error)) return false;
+    const int64_t *wide = spans->out_cache_loc;
+    for (size_t i = 0; to_pool && spans->int64_slots && i < total; i++)
+        if (wide[i] < INT32_MIN || wide[i] > INT32_MAX)
+            return FAIL(error, UD_ERR_INVALID, "out_cache_loc[%zu] is %lld, but the pool holds 32 bits", i,
+                        (long long)wide[i]);
+    return true;
+}
+
+static bool copy_spans(const ud_token_spans *given, bool to_pool, ud_error *error) {
+    ud_token_spans spans = UD_TOKEN_SPANS_INIT;
+    if (!read_spans(&spans, given, to_pool, error)) return false;
+    int64_t *wide = spans.out_cache_loc;
+    int32_t *narrow = spans.out_cache_loc;
+    for (size_t i = 0, done = 0; i < spans.batch_size; i++)
+        for (int64_t position = spans.start_offset[i]; position < spans.end_offset[i]; position++, done++) {
+            int32_t *slot = spans.req_to_token + spans.req_pool_indices[i] * spans.pool_len + position;
+            if (to_pool)
+                *slot = spans.int64_slots ? (int32_t)wide[done] : narrow[done];
+            else if (spans.int64_slots)
+                wide[done] = *slot;
+            else
+                narrow[done] = *slot;
+        }
+    return true;
+}
+
+bool ud_assign_req_to_token_pool(const ud_token_spans *spans, ud_error *error) {
+    return copy_spans(spans, true, error) || FAIL_IN(error, "assign_req_to_token_pool");
+}
+
+bool ud_cache_loc_update(const ud_token_spans *spans, ud_error *error) {
+    return copy_spans(spans, false, error) || FAIL_IN(error, "cache_loc_update");
 }
