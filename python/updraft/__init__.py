@@ -18,6 +18,7 @@ from .errors import (
 )
 
 if TYPE_CHECKING:
+    from . import ops as ops
     from . import types as types
     from .engine import Engine
 
