@@ -88,6 +88,8 @@ include(cmake/mpi.cmake)
 
 add_executable(bench_experts bench/experts.c)
 target_link_libraries(bench_experts PRIVATE updraft_library)
+add_executable(bench_steps bench/steps.c)
+target_link_libraries(bench_steps PRIVATE updraft_library)
 add_executable(example_experts examples/experts.c)
 target_link_libraries(example_experts PRIVATE updraft_shared)
 add_executable(example_generate examples/generate.c)

@@ -87,7 +87,7 @@ test test-clients test-install sanitize: export CUDA_VISIBLE_DEVICES =
 all:
 	@sh tools/setup.sh --check build
 	$(configure) build
-	cmake --build build --target installed_files bench_experts
+	cmake --build build --target installed_files bench_experts bench_steps
 
 run: setup-build all
 	@exec sh tools/serve.sh build/updraft

@@ -1,7 +1,10 @@
 #include "base/arena.h"
 
+#include <linux/mempolicy.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -29,6 +32,10 @@ static bool add_chunk(struct arena *arena, size_t needed) {
         return false;
     }
     madvise(start, size, arena->huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    /* Like the advice, this is only for speed: a full node gives way to another, and a refusal is no fault.
+     */
+    if (arena->nodes)
+        syscall(SYS_mbind, start, size, MPOL_INTERLEAVE, &arena->nodes, 8 * sizeof arena->nodes + 1, 0);
     size_t misalignment = -(uintptr_t)start % HUGE_PAGE;
     *chunk = (struct arena_chunk){arena->chunk, start, start + misalignment, start + size};
     arena->chunk = chunk;

@@ -6,7 +6,8 @@
 
 struct arena {
     bool huge_pages; /* for memory that will be filled from its start: far fewer faults and TLB misses */
-    size_t used;     /* bytes handed out */
+    uint64_t nodes; /* the NUMA nodes, as bits, that its pages are spread over; 0 leaves that to the system */
+    size_t used;    /* bytes handed out */
     struct arena_chunk *chunk;
 };
 

@@ -105,6 +105,17 @@ void machine_read_topology(const char *root, struct machine_topology *topology) 
     }
 }
 
+int machine_list_nodes(const struct machine_topology *topology, int nodes[CPU_SETSIZE]) {
+    cpu_set_t seen;
+    CPU_ZERO(&seen);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &topology->allowed)) CPU_SET(topology->node[cpu], &seen);
+    int count = 0;
+    for (int node = 0; node < CPU_SETSIZE; node++)
+        if (CPU_ISSET(node, &seen)) nodes[count++] = node;
+    return count;
+}
+
 int machine_cores(const char *root) {
     struct machine_topology topology;
     machine_read_topology(root, &topology);

@@ -18,5 +18,8 @@ struct machine_topology {
 };
 void machine_read_topology(const char *root, struct machine_topology *topology);
 
+/* The numbers of the nodes that have an allowed processor, in order. Returns how many there are. */
+int machine_list_nodes(const struct machine_topology *topology, int nodes[CPU_SETSIZE]);
+
 /* Bytes that can still be used without swapping or meeting a limit. */
 size_t machine_free_memory(const char *root);

@@ -10,13 +10,14 @@
 #include "base/thread.h"
 
 /* Spinning covers the gaps inside a step, and yielding the gap between two steps. */
-enum { SPINS_BEFORE_YIELDING = 512 };
+enum { SPINS_BEFORE_YIELDING = 512, MAX_NODES = 64 };
 static const double SECONDS_BEFORE_SLEEPING = 0.002;
 
 struct member {
     alignas(CACHE_LINE) _Atomic uint64_t tasks; /* first << 32 | end */
     atomic_bool inside;                         /* may be using the job */
     double busy_seconds;
+    int first_neighbour, neighbours; /* the threads of its node, itself included */
     struct thread_pool *pool;
     pthread_t thread;
 };
@@ -26,6 +27,7 @@ struct thread_pool {
     alignas(CACHE_LINE) _Atomic uint64_t epoch;
     task_function *function;
     void *context;
+    int count;
     bool timing;
 
     alignas(CACHE_LINE) atomic_int sleepers;
@@ -33,6 +35,7 @@ struct thread_pool {
     pthread_mutex_t mutex;
     pthread_cond_t wake;
     int size, started;
+    int node_count, nodes[MAX_NODES]; /* by the system's numbers */
     struct member members[];
 };
 
@@ -60,18 +63,36 @@ static int take_own(struct member *self) {
     return -1;
 }
 
-static bool steal(struct thread_pool *pool, int thief) {
-    for (int distance = 1; distance < pool->size; distance++) {
-        struct member *victim = &pool->members[(thief + distance) % pool->size];
-        uint64_t range = atomic_load(&victim->tasks);
-        while (range >> 32 < (uint32_t)range) {
-            uint64_t first = range >> 32, end = (uint32_t)range, middle = (first + end) / 2;
-            if (!atomic_compare_exchange_weak(&victim->tasks, &range, task_range(first, middle))) continue;
-            atomic_store(&pool->members[thief].tasks, task_range(middle, end));
-            return true;
-        }
+static bool steal_from(struct member *victim, struct member *thief) {
+    uint64_t range = atomic_load(&victim->tasks);
+    while (range >> 32 < (uint32_t)range) {
+        uint64_t first = range >> 32, end = (uint32_t)range, middle = (first + end) / 2;
+        if (!atomic_compare_exchange_weak(&victim->tasks, &range, task_range(first, middle))) continue;
+        atomic_store(&thief->tasks, task_range(middle, end));
+        return true;
     }
     return false;
+}
+
+static bool steal(struct thread_pool *pool, int thief) {
+    struct member *self = &pool->members[thief];
+    const int first = self->first_neighbour, near = self->neighbours;
+    for (int i = 1; i < near; i++)
+        if (steal_from(&pool->members[first + (thief - first + i) % near], self)) return true;
+    for (int i = 0, far = pool->size - near; i < far; i++)
+        if (steal_from(&pool->members[(first + near + (thief + i) % far) % pool->size], self)) return true;
+    return false;
+}
+
+static uint64_t share_of(const struct thread_pool *pool, uint64_t thread) {
+    return task_range(DIV_UP(pool->count * thread, pool->size),
+                      DIV_UP(pool->count * (thread + 1), pool->size));
+}
+
+/* With fewer tasks than threads, the spare threads would only get in the way. */
+static bool has_share(const struct thread_pool *pool, int thread) {
+    const uint64_t share = share_of(pool, thread);
+    return share >> 32 < (uint32_t)share;
 }
 
 static double start_timing(const struct thread_pool *pool) {
@@ -116,11 +137,12 @@ static void await_news(struct thread_pool *pool, uint64_t last_job) {
 static void *member_main(void *argument) {
     struct member *self = argument;
     struct thread_pool *pool = self->pool;
+    const int thread = (int)(self - pool->members);
     for (uint64_t last_job = 0; !atomic_load(&pool->stopping); await_news(pool, last_job)) {
         /* A store would do on real processors, but qemu lets the next load pass Arm's. */
         atomic_exchange(&self->inside, true);
         last_job = atomic_load(&pool->epoch);
-        if (last_job % 2 == 1) work(pool, (int)(self - pool->members));
+        if (last_job % 2 == 1 && has_share(pool, thread)) work(pool, thread);
         atomic_store(&self->inside, false);
     }
     return NULL;
@@ -141,10 +163,9 @@ void thread_pool_run(struct thread_pool *pool, int count, task_function *functio
     }
     pool->function = function;
     pool->context = context;
-    for (uint64_t i = 0, size = pool->size; i < size; i++) {
-        uint64_t share = task_range(DIV_UP(count * i, size), DIV_UP(count * (i + 1), size));
-        atomic_store_explicit(&pool->members[i].tasks, share, memory_order_relaxed);
-    }
+    pool->count = count;
+    for (int i = 0; i < pool->size; i++)
+        atomic_store_explicit(&pool->members[i].tasks, share_of(pool, i), memory_order_relaxed);
     atomic_fetch_add(&pool->epoch, 1);
     if (atomic_load(&pool->sleepers) > 0) wake_sleepers(pool);
 
@@ -156,7 +177,40 @@ void thread_pool_run(struct thread_pool *pool, int count, task_function *functio
             wait_a_moment(spins);
 }
 
+static void spread_over_nodes(struct thread_pool *pool, const struct machine_topology *topology) {
+    int nodes[CPU_SETSIZE];
+    const int count = machine_list_nodes(topology, nodes);
+    const bool spreads = count > 1 && count <= pool->size && nodes[count - 1] < MAX_NODES;
+    pool->node_count = spreads ? count : 1;
+    if (spreads) memcpy(pool->nodes, nodes, count * sizeof *nodes);
+    for (int node = 0; node < pool->node_count; node++) {
+        const int first = DIV_UP(node * pool->size, pool->node_count);
+        const int end = DIV_UP((node + 1) * pool->size, pool->node_count);
+        for (struct member *member = pool->members + first; member < pool->members + end; member++)
+            member->first_neighbour = first, member->neighbours = end - first;
+    }
+}
+
+/* The caller's thread is not ours to bind, but the core that is left for it is on the first node. A refusal
+ * costs only speed. */
+static void bind_to_node(const struct thread_pool *pool, const struct machine_topology *topology,
+                         int thread) {
+    const int node = pool->nodes[thread * pool->node_count / pool->size];
+    cpu_set_t processors;
+    CPU_ZERO(&processors);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &topology->allowed) && topology->node[cpu] == node) CPU_SET(cpu, &processors);
+    pthread_setaffinity_np(pool->members[thread].thread, sizeof processors, &processors);
+}
+
 struct thread_pool *thread_pool_new(int threads, ud_error *error) {
+    struct machine_topology topology;
+    machine_read_topology("", &topology);
+    return thread_pool_new_on(&topology, threads, error);
+}
+
+struct thread_pool *thread_pool_new_on(const struct machine_topology *topology, int threads,
+                                       ud_error *error) {
     if (threads < 1 || threads > MAX_THREADS) {
         error_set(error, UD_ERR_INVALID, "--threads is %d, but must be from 1 to %d", threads, MAX_THREADS);
         return NULL;
@@ -171,6 +225,7 @@ struct thread_pool *thread_pool_new(int threads, ud_error *error) {
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->wake, NULL);
     pool->size = threads;
+    spread_over_nodes(pool, topology);
     for (pool->started = 1; pool->started < threads; pool->started++) {
         struct member *member = &pool->members[pool->started];
         member->pool = pool;
@@ -178,6 +233,7 @@ struct thread_pool *thread_pool_new(int threads, ud_error *error) {
             thread_pool_free(pool);
             return NULL;
         }
+        if (pool->node_count > 1) bind_to_node(pool, topology, pool->started);
     }
     return pool;
 }
@@ -194,6 +250,14 @@ void thread_pool_free(struct thread_pool *pool) {
 
 int thread_pool_size(const struct thread_pool *pool) {
     return pool->size;
+}
+
+int thread_pool_nodes(const struct thread_pool *pool) {
+    return pool->node_count;
+}
+
+uint64_t thread_pool_node_mask(const struct thread_pool *pool, int node) {
+    return pool->node_count > 1 ? (uint64_t)1 << pool->nodes[node] : 0;
 }
 
 void thread_pool_start_timing(struct thread_pool *pool) {

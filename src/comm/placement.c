@@ -7,18 +7,6 @@ struct node_range {
     int first, last;
 };
 
-/* The numbers of the nodes that have a processor for us, in order. */
-static int list_nodes(const struct machine_topology *topology, int *nodes) {
-    cpu_set_t seen;
-    CPU_ZERO(&seen);
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        if (CPU_ISSET(cpu, &topology->allowed)) CPU_SET(topology->node[cpu], &seen);
-    int count = 0;
-    for (int node = 0; node < CPU_SETSIZE; node++)
-        if (CPU_ISSET(node, &seen)) nodes[count++] = node;
-    return count;
-}
-
 static struct node_range nodes_of(const struct placement_request *request, int rank, const int *nodes,
                                   int node_count) {
     if (request->numa_nodes) return (struct node_range){request->numa_nodes[rank], request->numa_nodes[rank]};
@@ -44,7 +32,7 @@ static int number_cores(const struct machine_topology *topology, struct node_ran
 bool placement_choose(const struct machine_topology *topology, const struct placement_request *request,
                       struct placement *placement, ud_error *error) {
     int nodes[CPU_SETSIZE] = {0}, numbers[CPU_SETSIZE];
-    const int node_count = list_nodes(topology, nodes);
+    const int node_count = machine_list_nodes(topology, nodes);
     const struct node_range range = nodes_of(request, request->index, nodes, node_count);
     const int cores = number_cores(topology, range, numbers);
     if (!cores)

@@ -182,7 +182,8 @@ struct device {
     int page_multiple; /* page sizes must be multiples of this */
     int max_page_size; /* 0 is none */
     int step_rows;     /* a step that is large enough to be efficient and short enough to share */
-    enum dtype kv_dtype;           /* the 16-bit type that it reads fastest */
+    enum dtype kv_dtype;  /* the 16-bit type that it reads fastest */
+    double weight_saving; /* the share of its weights' bytes that it does without, by storing them better */
     struct thread_pool *host_pool; /* NULL, or threads that are free to copy its host_rows */
 };
 

@@ -152,6 +152,7 @@ void check_embedding(struct trial *trial) {
     struct device_buffer *reversed = make_buffer(trial, table.rows, table.depth),
                          *out = make_buffer(trial, table.rows, table.depth);
     float *got = trial_alloc(trial, (size_t)table.rows * table.depth, sizeof *got);
+    reserve_steps(trial, table.rows, (struct head_shape){0});
     trial->device->ops->embed(trial->device, &(struct batch){.row_count = table.rows, .tokens = tokens},
                               table.packed, scale, reversed);
     trial->device->ops->gather_rows(trial->device, reversed, tokens, table.rows, out);

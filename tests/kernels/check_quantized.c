@@ -121,6 +121,7 @@ void check_quantized_embedding(struct trial *trial) {
     load_stack(trial, &table);
     struct device_buffer *out = make_buffer(trial, 1, table.depth);
     float *got = trial_alloc(trial, table.depth, sizeof *got);
+    reserve_steps(trial, 1, (struct head_shape){0});
     for (int32_t part = 0, token = 0; part < table.part_count; part++) {
         const struct drawn_tensor *drawn = table.parts[0][part];
         for (size_t row = 0; row < drawn->source->rows; row++, token++) {

@@ -26,6 +26,7 @@ static const struct check {
 } checks[] = {
     {"linear", check_linear, 100, false, false},
     {"grouped linear", check_grouped_linear, 30, false, false},
+    {"compact panels", check_compact_panels, 25, false, false},
     {"quantized linear", check_quantized_linear, 55, true, false},
     {"any format", check_any_format, 25, false, false},
     {"quantized embedding", check_quantized_embedding, 0, true, false},
@@ -56,8 +57,8 @@ static const struct {
     int threads;
 } ways[] = {
     {"at once", ALL_AT_ONCE, 1},
-    {"row by row on 3 threads", ONE_BY_ONE, 3},
-    {"in chunks on 2 threads", IN_CHUNKS, 2},
+    {"row by row on 2 threads", ONE_BY_ONE, 2},
+    {"in chunks on 3 threads of 2 nodes", IN_CHUNKS, 3},
 };
 
 struct options {
@@ -148,6 +149,15 @@ static bool run_check(const struct check *check, const struct options *options, 
     return passed;
 }
 
+/* The largest is on two made-up NUMA nodes, whose processors are too high for a thread to be bound to. */
+static struct thread_pool *new_pool(int threads, ud_error *error) {
+    struct machine_topology topology = {.node[CPU_SETSIZE - 1] = 1};
+    CPU_SET(CPU_SETSIZE - 2, &topology.allowed);
+    CPU_SET(CPU_SETSIZE - 1, &topology.allowed);
+    return threads == THREAD_COUNTS ? thread_pool_new_on(&topology, threads, error)
+                                    : thread_pool_new(threads, error);
+}
+
 static bool parse_options(int count, char **arguments, struct options *options) {
     for (int i = 1; i < count; i++) {
         const char *flag = arguments[i], *value = i + 1 < count ? arguments[i + 1] : NULL;
@@ -200,7 +210,7 @@ int main(int count, char **arguments) {
     /* Clearing a huge page for each tiny device would take longer than its trial. */
     if (!options.time) prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     for (int threads = 1; threads <= THREAD_COUNTS; threads++)
-        pools[threads] = must(thread_pool_new(threads, &error), &error);
+        pools[threads] = must(new_pool(threads, &error), &error);
     bool passed = true;
     for (size_t i = 0; i < COUNT_OF(checks); i++)
         if (matches(checks[i].name, options.check)) passed &= run_check(&checks[i], &options, levels);

@@ -71,6 +71,7 @@ void write_group_list(struct trial *trial, struct device_groups *groups, const i
 /* The cases. */
 void check_linear(struct trial *trial);
 void check_grouped_linear(struct trial *trial);
+void check_compact_panels(struct trial *trial);
 void check_quantized_linear(struct trial *trial);
 void check_any_format(struct trial *trial);
 void check_quantized_embedding(struct trial *trial);

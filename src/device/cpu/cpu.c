@@ -134,21 +134,42 @@ static void add_norm(struct device *device, int rows, const struct add_norm_op *
     cpu_for_rows(cpu_of(device), rows, op->residual->width, add_norm_row, &job);
 }
 
-static void clear(struct device *device) {
-    struct cpu_device *cpu = cpu_of(device);
+/* Any thread may use any part of the cache and the activations, so those are spread over the nodes. */
+static void start_arenas(struct cpu_device *cpu) {
+    uint64_t all = 0;
+    for (int node = 0; node < cpu->nodes; node++) {
+        const uint64_t one = thread_pool_node_mask(cpu->pool, node);
+        all |= one;
+        for (int thread = 0; thread < cpu->threads; thread++)
+            cpu->panels[thread * cpu->nodes + node] = (struct arena){.huge_pages = true, .nodes = one};
+    }
+    cpu->weights = cpu->cache = (struct arena){.huge_pages = true, .nodes = all};
+    cpu->scratch = (struct arena){.nodes = all};
+}
+
+static void free_memory(struct cpu_device *cpu) {
+    for (int i = 0; i < cpu->threads * cpu->nodes; i++) arena_free(&cpu->panels[i]);
     arena_free(&cpu->weights);
     arena_free(&cpu->cache);
     arena_free(&cpu->scratch);
+}
+
+static void clear(struct device *device) {
+    struct cpu_device *cpu = cpu_of(device);
+    free_memory(cpu);
     *cpu = (struct cpu_device){.base = cpu->base,
                                .kernels = cpu->kernels,
                                .pool = cpu->pool,
                                .l2_bytes = cpu->l2_bytes,
-                               .weights.huge_pages = true,
-                               .cache.huge_pages = true};
+                               .panels = cpu->panels,
+                               .threads = cpu->threads,
+                               .nodes = cpu->nodes};
+    start_arenas(cpu);
 }
 
 static void close_device(struct device *device) {
-    clear(device);
+    free_memory(cpu_of(device));
+    free(cpu_of(device)->panels);
     free(device);
 }
 
@@ -191,15 +212,18 @@ static const struct device_ops ops = {
 struct device *cpu_open(const struct device_options *options, ud_error *error) {
     struct cpu_device *cpu = allocate_zeroed(1, sizeof *cpu, "the CPU device", error);
     const struct cpu_level *level = cpu ? cpu_level_choose(options->cpu_level, &cpu->kernels, error) : NULL;
-    if (!level) {
+    const int threads = thread_pool_size(options->pool), nodes = thread_pool_nodes(options->pool);
+    if (!level ||
+        !(cpu->panels = allocate_zeroed(threads, nodes * sizeof *cpu->panels, "the CPU device", error))) {
         free(cpu);
         return NULL;
     }
-    int threads = thread_pool_size(options->pool);
     long l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
     cpu->pool = options->pool;
     cpu->l2_bytes = l2_bytes > 0 ? (size_t)l2_bytes : DEFAULT_L2_BYTES;
-    cpu->weights.huge_pages = cpu->cache.huge_pages = true;
+    cpu->nodes = nodes;
+    cpu->threads = threads;
+    start_arenas(cpu);
     cpu->base = (struct device){
         .ops = &ops,
         .name = "cpu",

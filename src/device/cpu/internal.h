@@ -6,7 +6,7 @@
 
 /* Buffers alone decide what float matrices need, so those can come from another device. */
 struct linear_scratch {
-    int max_rows;
+    int max_rows, max_width;
     size_t max_values, halves_bytes; /* of the largest buffer, and what it takes in a 16-bit type */
     size_t bytes_per_value;          /* the most that a quantized matrix makes of its input */
     char *prepared[2];               /* inputs: of a product, and of the one that its activation feeds */
@@ -21,6 +21,11 @@ struct cpu_device {
     struct thread_pool *pool;
     size_t l2_bytes;
     struct arena weights, cache, scratch;
+
+    /* A thread that packs into memory of its own waits for no other's page faults. */
+    struct arena *panels; /* [threads][nodes] */
+    int threads, nodes;
+    size_t plain_bytes, stored_bytes; /* of the panels: if none were compact, and as they are */
 
     struct linear_scratch linear;
     float **head_scratch; /* per thread: two heads */
@@ -68,7 +73,7 @@ static inline size_t prepared_halves_stride(int width) {
     return padded_row_bytes(pair_run_words(width) * sizeof(uint32_t));
 }
 
-/* For quantized matrices; NULL until one is loaded. */
+/* For quantized and compact panels; NULL while none can be met. */
 static inline void *cpu_thread_scratch(const struct cpu_device *cpu, int thread) {
     return cpu->linear.threads ? cpu->linear.threads + thread * cpu->linear.thread_bytes : NULL;
 }
@@ -86,6 +91,8 @@ void cpu_for_rows(struct cpu_device *cpu, int rows, int row_width, task_function
 /* matrix.c */
 bool cpu_load_matrix(struct device *device, const struct matrix_source *source, struct device_matrix **matrix,
                      ud_error *error);
+
+/* embed.c */
 void cpu_embed(struct device *device, const struct batch *batch, const struct device_matrix *table,
                float scale, struct device_buffer *out);
 

@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "device/cpu/code_kernels.h"
+#include "device/cpu/compact.h"
 #include "device/cpu/patch_kernels.h"
 #include "device/vision.h"
 
@@ -54,6 +55,8 @@ struct tile {
     float *out;        /* a whole panel's columns are written */
     size_t out_stride; /* in floats */
 
+    void *expanded; /* see compact.h */
+
     /* For quantized weights, whose `panel` is then the chunks alone. */
     const struct code_layout *layout;
     const float *scales;
@@ -68,6 +71,7 @@ struct matmul_kernel {
     struct panel_layout layout;
     int tile_rows;
     tile_function *multiply;
+    struct compact_kernel compact; /* or zero */
 
     /* Turns a row into at most pair_run_words(depth) words. NULL if the kernel reads floats. */
     void (*prepare)(const float *row, int depth, void *out);
@@ -161,6 +165,7 @@ void kernels_add_portable_codes(struct cpu_kernels *kernels);
 void kernels_add_portable_patches(struct cpu_kernels *kernels);
 void kernels_add_avx2(struct cpu_kernels *kernels);
 void kernels_add_avx2_codes(struct cpu_kernels *kernels);
+void kernels_add_avx2_compact(struct cpu_kernels *kernels);
 void kernels_add_avx512(struct cpu_kernels *kernels);
 void kernels_add_avx512_vnni(struct cpu_kernels *kernels);
 void kernels_add_avx512_bf16(struct cpu_kernels *kernels);

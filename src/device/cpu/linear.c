@@ -7,12 +7,13 @@
 
 #include "device/cpu/code_panel.h"
 #include "device/cpu/input.h"
+#include "device/cpu/panel.h"
 
 /* A block of input rows stays in the second-level cache while the panels stream past it. */
 enum { MIN_BLOCK_TILES = 4, MAX_BLOCK_ROWS = 144 };
 
 struct row_block {
-    int group; /* whose weights */
+    alignas(CACHE_LINE) int group; /* whose weights */
     int first_row, rows;
     atomic_int bands_done;
 };
@@ -43,6 +44,7 @@ void cpu_note_buffer(struct cpu_device *cpu, int rows, int width) {
     scratch->halves_bytes = MAX(scratch->halves_bytes, rows * prepared_halves_stride(width));
     scratch->max_values = MAX(scratch->max_values, (size_t)rows * width);
     scratch->max_rows = MAX(scratch->max_rows, rows);
+    scratch->max_width = MAX(scratch->max_width, width);
 }
 
 static bool reserve_prepared(struct cpu_device *cpu, ud_error *error) {
@@ -52,6 +54,16 @@ static bool reserve_prepared(struct cpu_device *cpu, ud_error *error) {
            (scratch->prepared[1] = arena_alloc(&cpu->scratch, bytes, 1, "activations", error));
 }
 
+static bool reserve_for_threads(struct cpu_device *cpu, size_t bytes, ud_error *error) {
+    struct linear_scratch *scratch = &cpu->linear;
+    if (bytes <= scratch->thread_bytes) return true;
+    char *memory = arena_alloc(&cpu->scratch, cpu->threads, padded_row_bytes(bytes), "activations", error);
+    if (!memory) return false;
+    scratch->threads = memory;
+    scratch->thread_bytes = padded_row_bytes(bytes);
+    return true;
+}
+
 bool cpu_note_matrix(struct cpu_device *cpu, const struct device_matrix *matrix, ud_error *error) {
     struct linear_scratch *scratch = &cpu->linear;
     size_t row_bytes = 0, thread_bytes = 0;
@@ -59,15 +71,9 @@ bool cpu_note_matrix(struct cpu_device *cpu, const struct device_matrix *matrix,
         row_bytes += input_stride(part, matrix->depth);
         if (part->floats) continue;
         const size_t bytes = MAX(code_panel_scratch_bytes(&part->codes), input_scratch_bytes(part));
-        thread_bytes = MAX(thread_bytes, padded_row_bytes(bytes));
+        thread_bytes = MAX(thread_bytes, bytes);
     }
-    if (thread_bytes > scratch->thread_bytes) {
-        char *memory =
-            arena_alloc(&cpu->scratch, thread_pool_size(cpu->pool), thread_bytes, "activations", error);
-        if (!memory) return false;
-        scratch->threads = memory;
-        scratch->thread_bytes = thread_bytes;
-    }
+    if (!reserve_for_threads(cpu, thread_bytes, error)) return false;
     if (thread_bytes == 0 || row_bytes <= scratch->bytes_per_value * matrix->depth) return true;
     scratch->bytes_per_value = DIV_UP(row_bytes, matrix->depth);
     return !scratch->blocks || reserve_prepared(cpu, error);
@@ -75,10 +81,12 @@ bool cpu_note_matrix(struct cpu_device *cpu, const struct device_matrix *matrix,
 
 bool cpu_reserve_linear(struct cpu_device *cpu, int max_rows, int max_heads, ud_error *error) {
     struct linear_scratch *scratch = &cpu->linear;
+    const struct matmul_kernel *bf16 = &cpu->kernels.matmul[DTYPE_BF16];
+    const size_t expanded = bf16->compact.pack ? panel_bytes(&bf16->layout, scratch->max_width) : 0;
     /* Every block has a row of its own, unless heads share the rows. */
     const size_t blocks =
         MAX((size_t)scratch->max_rows, (size_t)max_heads * DIV_UP(max_rows, MIN_BLOCK_TILES));
-    return reserve_prepared(cpu, error) &&
+    return reserve_for_threads(cpu, expanded, error) && reserve_prepared(cpu, error) &&
            (scratch->blocks =
                 arena_alloc(&cpu->scratch, blocks, sizeof *scratch->blocks, "activations", error));
 }
@@ -113,50 +121,96 @@ static bool prepares_rows(const struct linear_job *job) {
 
 /* ---- Tasks ---- */
 
-/* One pass over a panel prefetches just ahead of itself. Several share the prefetching of the next panel. */
-static void aim_prefetch(const struct matrix_part *part, int passes, struct tile *tile) {
-    if (passes == 1) {
-        tile->ahead = (uintptr_t)tile->panel + part->codes.scale_bytes + STREAM_AHEAD;
-        tile->ahead_step = CACHE_LINE;
-        return;
+struct band_task {
+    const struct linear_job *job;
+    struct row_block *block;
+    int band, thread;
+};
+
+/* Tasks go slice by slice, so that each node's threads start on the bands in its memory. */
+static struct band_task find_task(const struct linear_job *job, int task, int thread) {
+    const int slices = job->cpu->nodes;
+    int first = 0, width = job->matrix->band_count;
+    if (slices > 1) {
+        const int slice = slice_of_band(job->matrix, slices, task / job->block_count);
+        first = slice_start(job->matrix, slices, slice);
+        width = slice_start(job->matrix, slices, slice + 1) - first;
+        task -= first * job->block_count;
     }
-    const size_t unpacked =
-        part->floats ? part->panel_bytes : (size_t)padded_depth(&part->codes) * part->columns;
-    tile->ahead = (uintptr_t)tile->panel + part->panel_bytes;
-    tile->ahead_step = DIV_UP(part->panel_bytes * CACHE_LINE, passes * unpacked);
+    return (struct band_task){job, &job->cpu->linear.blocks[task / width], first + task % width, thread};
 }
 
-static void multiply_panel(const struct linear_job *job, const struct row_block *block,
-                           const struct matrix_part *part, int panel, float *out, size_t out_stride,
-                           int thread) {
+/* The panel that the thread is likely to read after this one. */
+static const struct byte_range *next_panel(const struct band_task *task, const struct byte_range *panel) {
+    const struct linear_job *job = task->job;
+    const struct row_block *block = task->block;
+    const bool ends_block = panel + 1 == band_panels(job->matrix, block->group + 1, 0);
+    const bool more_blocks = block + 1 < job->cpu->linear.blocks + job->block_count;
+    return ends_block && more_blocks ? band_panels(job->matrix, block[1].group, 0) : panel + 1;
+}
+
+/* One pass over a panel prefetches just ahead of itself, and so runs on into the next if that follows it.
+ * Otherwise the tiles share the prefetching of the next panel. Unpacking takes no share, since it is so
+ * short that it would wait for memory. */
+static void aim_prefetch(const struct matrix_part *part, const struct byte_range *panel,
+                         const struct byte_range *next, int tiles, bool streams, struct tile *tile) {
+    const size_t unpacked =
+        part->floats ? part->panel_bytes : (size_t)padded_depth(&part->codes) * part->columns;
+    if (!streams) {
+        tile->ahead = (uintptr_t)next->start;
+        tile->ahead_step = DIV_UP(next->size * CACHE_LINE, tiles * unpacked);
+        return;
+    }
+    tile->ahead = (uintptr_t)panel->start + part->codes.scale_bytes + STREAM_AHEAD;
+    tile->ahead_step = is_compact(part, panel) ? CACHE_LINE * 3 / 4 : CACHE_LINE;
+    if ((uintptr_t)next->start - (uintptr_t)panel->start < panel->size + STREAM_AHEAD / 2) return;
+    for (size_t at = 0; at < MIN(next->size, STREAM_AHEAD); at += CACHE_LINE)
+        prefetch((uintptr_t)next->start + at);
+}
+
+/* Does what the tiles of a panel share, and returns the first one's kernel. */
+static tile_function *open_panel(const struct matrix_part *part, const struct byte_range *panel, int rows,
+                                 struct tile *tile, char *scratch) {
+    if (!part->floats) return code_panel_open(&part->codes, tile, rows, scratch);
+    if (!is_compact(part, panel)) return part->floats->multiply;
+    if (rows > part->tile_rows) tile->expanded = scratch;
+    return part->floats->compact.multiply;
+}
+
+static void multiply_panel(const struct band_task *task, const struct matrix_part *part, int panel,
+                           float *out, size_t out_stride) {
+    const struct linear_job *job = task->job;
+    const struct row_block *block = task->block;
     const struct part_rows *input = &job->inputs[part->inputs[block->group].owner];
+    const struct byte_range *stored = part_panel(job->matrix, part, block->group, panel);
+    const struct byte_range *next = next_panel(task, stored);
     const size_t head_column_bytes = input->prepared ? sizeof(uint16_t) : sizeof(float);
-    const bool unpacks = !part->floats && code_panel_unpacks(&part->codes, block->rows);
-    const int tiles = DIV_UP(block->rows, part->tile_rows), passes = tiles + unpacks;
+    const int tiles = DIV_UP(block->rows, part->tile_rows);
+
     struct tile tile = {
         .input =
             input->first + block->first_row * input->stride + head_column_bytes * block->group * job->in_step,
         .input_stride = input->stride,
-        .panel = part_panel(job->matrix, part, block->group, panel),
+        .panel = stored->start,
         .depth = job->matrix->depth,
         .bias = part_bias(part, block->group, panel),
         .out = out,
         .out_stride = out_stride,
     };
-    aim_prefetch(part, passes, &tile);
-    tile_function *multiply = part->floats ? part->floats->multiply
-                                           : code_panel_open(&part->codes, &tile, block->rows,
-                                                             cpu_thread_scratch(job->cpu, thread));
-    const size_t share = part->panel_bytes / passes;
-    if (unpacks) tile.ahead += share;
+    const bool unpacks = !part->floats && code_panel_unpacks(&part->codes, block->rows);
+    aim_prefetch(part, stored, next, tiles, tiles == 1 && !unpacks, &tile);
+    tile_function *multiply =
+        open_panel(part, stored, block->rows, &tile, cpu_thread_scratch(job->cpu, task->thread));
+    const size_t share = next->size / tiles;
     for (int i = 0; i < tiles; i++) {
-        const int tile_rows = even_share(block->rows, tiles, i);
+        const int tile_rows = even_share(block->rows, tiles, tiles - 1 - i); /* the first has more to do */
         for (int row = 0; out_stride > BAND && row < tile_rows; row++)
             prefetch((uintptr_t)(tile.out + row * out_stride));
         multiply(&tile, tile_rows);
         tile.input = (const char *)tile.input + tile_rows * tile.input_stride;
         tile.out += tile_rows * out_stride;
         tile.ahead += share;
+        if (tile.expanded) tile.panel = tile.expanded, multiply = part->floats->multiply;
     }
 }
 
@@ -164,21 +218,21 @@ static float *block_output(const struct linear_job *job, const struct row_block 
     return buffer_row(job->out, block->first_row) + (size_t)block->group * job->out_step + column;
 }
 
-static void run_plain_band(void *context, int task, int thread) {
+static void run_plain_band(void *context, int number, int thread) {
     const struct linear_job *job = context;
     const struct device_matrix *matrix = job->matrix;
-    const struct row_block *block = &job->cpu->linear.blocks[task / matrix->band_count];
-    const int band = task % matrix->band_count;
+    const struct band_task task = find_task(job, number, thread);
+    const struct row_block *block = task.block;
     const struct matrix_part *part = &matrix->parts[matrix->part_count - 1];
-    while (band < part->first_band) part--;
-    const int panel = band - part->first_band, first = panel * part->columns;
+    while (task.band < part->first_band) part--;
+    const int panel = task.band - part->first_band, first = panel * part->columns;
     float *out = block_output(job, block, part->first_output + first);
     if (first + part->columns <= part->rows) {
-        multiply_panel(job, block, part, panel, out, job->out->stride, thread);
+        multiply_panel(&task, part, panel, out, job->out->stride);
         return;
     }
     alignas(CACHE_LINE) float sums[MAX_BLOCK_ROWS][BAND];
-    multiply_panel(job, block, part, panel, sums[0], BAND, thread);
+    multiply_panel(&task, part, panel, sums[0], BAND);
     for (int row = 0; row < block->rows; row++)
         memcpy(out + row * job->out->stride, sums[row], (part->rows - first) * sizeof *out);
 }
@@ -210,19 +264,18 @@ static void activate_band(const struct linear_job *job, struct row_block *block,
             prepare_row(next, block->group, block->first_row + row, thread);
 }
 
-static void run_gated_band(void *context, int task, int thread) {
+static void run_gated_band(void *context, int number, int thread) {
     const struct linear_job *job = context;
     const struct device_matrix *matrix = job->matrix;
-    struct row_block *block = &job->cpu->linear.blocks[task / matrix->band_count];
-    const int first = task % matrix->band_count * BAND;
+    const struct band_task task = find_task(job, number, thread);
+    const int first = task.band * BAND;
     alignas(CACHE_LINE) float sums[2][MAX_BLOCK_ROWS][BAND];
     for (int side = 0; side < 2; side++) {
         const struct matrix_part *part = &matrix->parts[side];
         for (int column = 0; column < MIN(BAND, part->rows - first); column += part->columns)
-            multiply_panel(job, block, part, (first + column) / part->columns, sums[side][0] + column, BAND,
-                           thread);
+            multiply_panel(&task, part, (first + column) / part->columns, sums[side][0] + column, BAND);
     }
-    activate_band(job, block, sums[0], sums[1], first, thread);
+    activate_band(job, task.block, sums[0], sums[1], first, thread);
 }
 
 /* ---- Jobs ---- */

@@ -1,5 +1,8 @@
-/* A matrix is cut into bands of outputs, which are what threads share out, and are stored in order. A band is
- * one panel of one part or, with an activation, BAND columns of the gate and then the same of the up. */
+/* A matrix is cut into bands of outputs, which are what threads share out. A band is one panel of one part
+ * or, with an activation, BAND columns of the gate and then the same of the up.
+ *
+ * Each panel lies in the memory of the thread that packed it, so a thread's share is mostly one stream. On
+ * several NUMA nodes, every group's bands are cut into as many slices, each stored on its node. */
 #pragma once
 
 #include "device/cpu/internal.h"
@@ -18,9 +21,9 @@ struct matrix_part {
     int columns, tile_rows; /* of either kernel */
 
     int rows, first_output, first_band;
-    int band_panels;
-    size_t offset, band_stride, panel_bytes; /* within a group */
-    float *bias;                             /* [group_count][rows, in whole bands], or NULL */
+    int band_panels, earlier_panels; /* in a band: its own, and those of other parts before them */
+    size_t panel_bytes;              /* unless one is compact */
+    float *bias;                     /* [group_count][rows, in whole bands], or NULL */
 
     struct part_input *inputs; /* [group_count] */
     bool owns_input;           /* in some group */
@@ -28,17 +31,32 @@ struct matrix_part {
 
 struct device_matrix {
     struct activation activation;
-    int group_count, part_count, band_count;
+    int group_count, part_count, band_count, band_panels;
     int depth;
     struct matrix_part parts[MAX_MATRIX_PARTS];
-    size_t group_bytes;
-    char *panels;
+    struct byte_range *panels; /* [group_count][band_count][band_panels], and an empty one */
 };
 
-static inline char *part_panel(const struct device_matrix *matrix, const struct matrix_part *part, int group,
-                               int panel) {
-    return matrix->panels + group * matrix->group_bytes + part->offset +
-           panel / part->band_panels * part->band_stride + panel % part->band_panels * part->panel_bytes;
+static inline struct byte_range *band_panels(const struct device_matrix *matrix, int group, int band) {
+    return matrix->panels + ((size_t)group * matrix->band_count + band) * matrix->band_panels;
+}
+
+static inline struct byte_range *part_panel(const struct device_matrix *matrix,
+                                            const struct matrix_part *part, int group, int panel) {
+    return band_panels(matrix, group, part->first_band + panel / part->band_panels) + part->earlier_panels +
+           panel % part->band_panels;
+}
+
+static inline bool is_compact(const struct matrix_part *part, const struct byte_range *panel) {
+    return panel->size < part->panel_bytes;
+}
+
+static inline int slice_start(const struct device_matrix *matrix, int slices, int slice) {
+    return (int)DIV_UP((int64_t)matrix->band_count * slice, slices);
+}
+
+static inline int slice_of_band(const struct device_matrix *matrix, int slices, int band) {
+    return (int)((int64_t)band * slices / matrix->band_count);
 }
 
 static inline float *part_bias(const struct matrix_part *part, int group, int panel) {

@@ -42,7 +42,8 @@ struct engine_work engine_step_work(const ud_engine *engine, int sequences, int 
     const double pair_flops = 2.0 * shape.heads * (shape.key_size + shape.value_size);
     const double reached = experts_reached(&config->experts.routing, (double)sequences * rows);
     return (struct engine_work){
-        .bytes = facts->dense_bytes + reached * facts->expert_bytes + sequences * keys * key_bytes,
+        .bytes = (facts->dense_bytes + reached * facts->expert_bytes) * (1 - engine->device->weight_saving) +
+                 sequences * keys * key_bytes,
         .flops = sequences * (rows * facts->block_flops + pairs * pair_flops + facts->head_flops),
     };
 }

@@ -5,4 +5,5 @@
 void kernels_add_avx2(struct cpu_kernels *kernels) {
     add_vector_kernels(kernels);
     kernels_add_avx2_codes(kernels);
+    kernels_add_avx2_compact(kernels);
 }

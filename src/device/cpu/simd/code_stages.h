@@ -202,10 +202,7 @@ ALWAYS_INLINE void unpack_chunks(struct packing packing, bool floats, const stru
                                  char *restrict out) {
     const ints table = ints_load_table(tile->layout->table);
     const uint8_t *chunk = tile->panel;
-    const size_t step = tile->ahead_step;
-    uintptr_t ahead = tile->ahead;
     for (int left = chunk_count(tile->layout); left > 0; left--, chunk += packing.bits * VECTOR_BYTES) {
-        prefetch_for_chunk(&ahead, step);
         UNROLLED for (int i = 0; i < CHUNK_VECTORS; i++, out += VECTOR_BYTES * (floats ? sizeof(float) : 1)) {
             const ints codes = load_codes(packing, table, chunk, i);
             if (floats)
