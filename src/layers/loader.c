@@ -350,10 +350,11 @@ static bool load_vector(const struct pending_load *load, struct device *device, 
 }
 
 bool loader_run(struct loader *loader, struct device *device) {
+    const _Atomic bool *cancelled = loader->checkpoint ? loader->checkpoint->cancelled : NULL;
     for (size_t i = 0; i < loader->pending_count && !loader->failed; i++) {
         const struct pending_load *load = &loader->pending[i];
         if (!load->elsewhere)
-            loader->failed = !check_not_cancelled(loader->checkpoint->cancelled, loader->error) ||
+            loader->failed = !check_not_cancelled(cancelled, loader->error) ||
                              !(load->vector ? load_vector : load_matrix)(load, device, loader->error);
     }
     return !loader->failed;
