@@ -1,17 +1,31 @@
 #include "base/dtype.h"
 
+#include "base/macros.h"
+
 const char *dtype_name(enum dtype dtype) {
     static const char *const names[KV_DTYPE_END] = {"float32", "float16",
                                                     "bfloat16", [DTYPE_E4M3] = "fp8_e4m3"};
     return names[dtype];
 }
 
-void dtype_convert(void *out, enum dtype to, const void *in, enum dtype from, size_t count) {
-    if (to == from) {
-        memcpy(out, in, count * dtype_size(to));
-        return;
-    }
+/* With constant types and a constant length, the inner loop is vectorized. */
+ALWAYS_INLINE void convert(char *restrict out, enum dtype to, const char *restrict in, enum dtype from,
+                           size_t count) {
+    enum { RUN = 16 };
+    for (; count >= RUN; count -= RUN, out += RUN * dtype_size(to), in += RUN * dtype_size(from))
+        for (size_t i = 0; i < RUN; i++) dtype_set(to, out, i, dtype_get(from, in, i));
     for (size_t i = 0; i < count; i++) dtype_set(to, out, i, dtype_get(from, in, i));
+}
+
+void dtype_convert(void *out, enum dtype to, const void *in, enum dtype from, size_t count) {
+    if (to == from)
+        memcpy(out, in, count * dtype_size(to));
+    else if (to == DTYPE_F32 && from == DTYPE_BF16)
+        convert(out, DTYPE_F32, in, DTYPE_BF16, count);
+    else if (to == DTYPE_BF16 && from == DTYPE_F32)
+        convert(out, DTYPE_BF16, in, DTYPE_F32, count);
+    else
+        convert(out, to, in, from, count);
 }
 
 /* Eight bytes at a time: adding 1 to an exponent of all ones carries into the sign's place. */

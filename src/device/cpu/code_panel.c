@@ -1,6 +1,7 @@
 #include "device/cpu/code_panel.h"
 
 #include "base/minifloat.h"
+#include "device/cpu/zip.h"
 
 int code_layout_column(const struct code_layout *layout, int place) {
     const int padded = layout->unit_runs * layout->run,
@@ -86,58 +87,71 @@ static int byte_index(int columns, int depth_group, int column, int k) {
     return (k / depth_group * columns + column) * depth_group + k % depth_group;
 }
 
-ALWAYS_INLINE void interleave(int depth_group, int columns, const struct quant_row rows[], int first,
-                              int count, uint8_t *bytes) {
-    for (int column = 0; column < columns; column++) {
-        const uint8_t *codes = rows[column].codes + first;
-        if (count < CHUNK) {
-            for (int k = 0; k < CHUNK; k++)
-                bytes[byte_index(columns, depth_group, column, k)] = k < count ? codes[k] : 0;
-            continue;
-        }
+ALWAYS_INLINE void interleave(int depth_group, int columns, const char *const rows[], int first, int count,
+                              char *bytes) {
+    _Static_assert((int)CHUNK == (int)VECTOR_BYTES, "a column's chunk is one vector");
+    const int at_once = VECTOR_BYTES / depth_group;
+    if (count >= CHUNK && columns >= at_once) {
+        for (int column = 0; column < columns; column += at_once)
+            zip_rows(depth_group, rows + column, first, bytes + column * depth_group, columns * depth_group);
+        return;
+    }
+    for (int column = 0; column < columns; column++)
+        for (int k = 0; k < CHUNK; k++)
+            bytes[byte_index(columns, depth_group, column, k)] = k < count ? rows[column][first + k] : 0;
+}
+
+/* Packs `width` bits of each byte, from bit `from`. A vector has `size` pieces. */
+ALWAYS_INLINE void pack_plane(int size, uint8_t flip, const zip_vector *restrict pieces, int from, int width,
+                              char *restrict plane) {
+    for (int i = 0; i < size; i++) {
 #pragma GCC unroll 8
-        for (int k = 0; k < CHUNK; k += depth_group)
-            memcpy(bytes + byte_index(columns, depth_group, column, k), codes + k, depth_group);
-    }
-}
-
-/* Packs `width` bits of each byte, from bit `from`, sixteen bytes at a time. */
-static void pack_plane(const struct code_layout *layout, const uint64_t *restrict bytes, int from, int width,
-                       uint64_t *restrict plane) {
-    const uint64_t ones = UINT64_MAX / 0xFF, mask = ones * ((1u << width) - 1), flip = ones * layout->flip;
-    const int words = vector_bytes(layout) / (int)sizeof *bytes;
-    for (int vector = 0; vector < width; vector++, plane += words)
-        for (int to = 0; to < 8; to += width, bytes += words)
-            for (int i = 0; i < words; i += 2) {
-                plane[i] |= ((bytes[i] ^ flip) >> from & mask) << to;
-                plane[i + 1] |= ((bytes[i + 1] ^ flip) >> from & mask) << to;
+        for (int vector = 0; vector < width; vector++) {
+            zip_halves bits = {0};
+#pragma GCC unroll 8
+            for (int to = 0; to < 8; to += width) {
+                const zip_halves codes = (zip_halves)(pieces[(vector * 8 + to) / width * size + i] ^ flip);
+                bits |= (codes >> from & (uint16_t)(0x101 * ((1 << width) - 1))) << to;
             }
+            memcpy(plane + (vector * size + i) * sizeof bits, &bits, sizeof bits);
+        }
+    }
 }
 
-static void pack_chunk(const struct code_layout *layout, const struct quant_row rows[], int first, int count,
+static void pack_chunk(const struct code_layout *layout, const char *const rows[], int first, int count,
                        char *chunk) {
-    uint64_t bytes[(size_t)MAX_PANEL_COLUMNS * CHUNK / sizeof(uint64_t)] = {0};
-    const int columns = layout->kernel->columns, low = low_plane_bits(layout->bits);
+    zip_vector pieces[MAX_PANEL_COLUMNS];
+    const int columns = layout->kernel->columns, size = vector_bytes(layout) / VECTOR_BYTES,
+              low = low_plane_bits(layout->bits), high = layout->bits - low;
     switch (layout->kernel->depth_group) {
-    case 4: interleave(4, columns, rows, first, count, (uint8_t *)bytes); break;
-    case 2: interleave(2, columns, rows, first, count, (uint8_t *)bytes); break;
-    default: interleave(1, columns, rows, first, count, (uint8_t *)bytes);
+    case 4: interleave(4, columns, rows, first, count, (char *)pieces); break;
+    case 2: interleave(2, columns, rows, first, count, (char *)pieces); break;
+    default: interleave(1, columns, rows, first, count, (char *)pieces);
     }
-    pack_plane(layout, bytes, 0, low, (uint64_t *)chunk);
-    pack_plane(layout, bytes, low, layout->bits - low, (uint64_t *)(chunk + low * vector_bytes(layout)));
+    switch (low) {
+    case 8: pack_plane(size, layout->flip, pieces, 0, 8, chunk); break;
+    case 4: pack_plane(size, layout->flip, pieces, 0, 4, chunk); break;
+    default: pack_plane(size, layout->flip, pieces, 0, 2, chunk);
+    }
+    chunk += low * vector_bytes(layout);
+    if (high == 2) pack_plane(size, layout->flip, pieces, low, 2, chunk);
+    if (high == 1) pack_plane(size, layout->flip, pieces, low, 1, chunk);
 }
 
 void code_panel_pack(const struct code_layout *layout, char *panel, void *rows) {
     struct quant_row arrays[MAX_PANEL_COLUMNS] = {0};
-    for (int column = 0; column < layout->kernel->columns; column++)
+    const char *codes[MAX_PANEL_COLUMNS] = {0};
+    for (int column = 0; column < layout->kernel->columns; column++) {
         arrays[column] = quant_row_at(&layout->format, layout->depth, rows, column);
+        codes[column] = (const char *)arrays[column].codes;
+    }
     pack_scales(layout, panel, arrays);
 
     char *chunk = panel + layout->scale_bytes;
     for (int start = 0; start < layout->depth; start += layout->unit) {
         const int size = MIN(layout->unit, layout->depth - start), padded = ROUND_UP(size, layout->run);
         for (int k = 0; k < padded; k += CHUNK, chunk += layout->bits * vector_bytes(layout))
-            if (k < size) pack_chunk(layout, arrays, start + k, size - k, chunk);
+            if (k < size) pack_chunk(layout, codes, start + k, size - k, chunk);
     }
 }
 

@@ -1,7 +1,6 @@
 #include "device/cpu/panel.h"
 
-/* Packing goes in slices of the depth, so that the lines being filled stay in the first-level cache. */
-enum { SLICE = 128 };
+#include "device/cpu/zip.h"
 
 size_t panel_bytes(const struct panel_layout *layout, int depth) {
     if (layout->pair_runs) depth = pair_run_words(depth);
@@ -15,32 +14,41 @@ static size_t column_start(const struct panel_layout *layout, int column) {
     return (size_t)lane * layout->depth_group;
 }
 
-ALWAYS_INLINE void scatter(char *out, size_t out_step, const char *in, int count, size_t item_size) {
+/* An item is a depth group. A line of each row is used up at once, since rows often share a cache set. */
+ALWAYS_INLINE void pack_lines(size_t item_bytes, const char *const lanes[], int columns, size_t bytes,
+                              char *out) {
+    const size_t step = item_bytes * columns;
+    for (size_t line = 0; line < bytes; line += CACHE_LINE)
+        for (int lane = 0; lane < columns; lane += VECTOR_BYTES / (int)item_bytes)
 #pragma GCC unroll 4
-    for (int i = 0; i < count; i++) memcpy(out + i * out_step, in + i * item_size, item_size);
+            for (size_t at = line; at < line + CACHE_LINE; at += VECTOR_BYTES)
+                zip_rows(item_bytes, lanes + lane, at, out + at * columns + lane * item_bytes, step);
+}
+
+void panel_pack_rows(const struct panel_layout *layout, void *panel, struct panel_rows rows, int depth) {
+    const size_t size = dtype_size(layout->dtype), item_bytes = size * layout->depth_group;
+    const size_t bytes = depth * size, whole = bytes / CACHE_LINE * CACHE_LINE;
+    const char *lanes[MAX_PANEL_COLUMNS] = {0};
+    for (int column = 0; column < layout->columns; column++)
+        lanes[column_start(layout, column) / layout->depth_group] =
+            rows.first + MIN(column, rows.count - 1) * rows.stride;
+
+    if (item_bytes == 2)
+        pack_lines(2, lanes, layout->columns, whole, panel);
+    else
+        pack_lines(4, lanes, layout->columns, whole, panel);
+
+    char *out = (char *)panel + whole * layout->columns;
+    for (size_t at = whole; at < bytes; at += item_bytes)
+        for (int lane = 0; lane < layout->columns; lane++, out += item_bytes) {
+            memset(out, 0, item_bytes);
+            memcpy(out, lanes[lane] + at, MIN(item_bytes, bytes - at));
+        }
 }
 
 void panel_pack(const struct panel_layout *layout, void *panel, const void *weights, int depth) {
-    size_t size = dtype_size(layout->dtype), group_bytes = size * layout->depth_group;
-    size_t step = group_bytes * layout->columns;
-    int groups = depth / layout->depth_group;
-    for (int first = 0; first < groups; first += SLICE) {
-        for (int column = 0; column < layout->columns; column++) {
-            char *out = (char *)panel + column_start(layout, column) * size + first * step;
-            const char *in = (const char *)weights + (size_t)column * depth * size + first * group_bytes;
-            if (group_bytes == 2)
-                scatter(out, step, in, MIN(SLICE, groups - first), 2);
-            else
-                scatter(out, step, in, MIN(SLICE, groups - first), 4);
-        }
-    }
-
-    size_t left_over = (size_t)(depth % layout->depth_group) * size;
-    for (int column = 0; left_over && column < layout->columns; column++) {
-        char *out = (char *)panel + column_start(layout, column) * size + groups * step;
-        memset(out, 0, group_bytes);
-        memcpy(out, (const char *)weights + (size_t)(column + 1) * depth * size - left_over, left_over);
-    }
+    const size_t stride = depth * dtype_size(layout->dtype);
+    panel_pack_rows(layout, panel, (struct panel_rows){weights, stride, layout->columns}, depth);
 }
 
 void panel_read_column(const struct panel_layout *layout, const void *panel, int column, int depth,
