@@ -55,6 +55,10 @@ struct matrix_source {
     int group, group_count; /* which of a stack of matrices of one shape this is: experts, or heads */
     enum matrix_use use;
     bool precise; /* it writes a precise buffer, and is kept in float32 */
+
+    /* Only on the CPU, for experts. All are array_tensors that outlive the matrix, which reads them anew in
+     * every product. The device can then also use another's matrix of the same shape and formats. */
+    bool lent;
 };
 
 struct head_shape {

@@ -80,6 +80,15 @@ struct matmul_kernel {
     double (*run_at_peak)(int iterations);
 };
 
+/* For weights that are not packed: a tile's `panel` is the addresses of this many rows of them. The sums have
+ * the bits of every vector level's matmul_kernel that reads floats. */
+enum { UNPACKED_COLUMNS = 16 };
+
+struct unpacked_kernel {
+    int tile_rows; /* 0 at a level that has none */
+    tile_function *multiply[DTYPE_COUNT];
+};
+
 /* The sums of a gated band, as [rows][BAND] each. The first `count` results of each row are stored. */
 struct gate_block {
     struct activation activation;
@@ -132,6 +141,7 @@ struct softmax_sum {
 struct cpu_kernels {
     struct matmul_kernel matmul[DTYPE_COUNT]; /* by the weights' type */
     struct code_kernel codes[CARRIER_COUNT];  /* int16 is only for a level with narrow sums */
+    struct unpacked_kernel unpacked;
     double (*run_int8_at_peak)(int iterations);
     struct kv_kernel kv[KV_DTYPE_END]; /* by the cache's type */
 

@@ -7,6 +7,7 @@
 
 #include "device/cpu/code_panel.h"
 #include "device/cpu/input.h"
+#include "device/cpu/lent.h"
 #include "device/cpu/panel.h"
 
 /* A block of input rows stays in the second-level cache while the panels stream past it. */
@@ -197,6 +198,10 @@ static void multiply_panel(const struct band_task *task, const struct matrix_par
         .out = out,
         .out_stride = out_stride,
     };
+    if (part->lent) {
+        lent_multiply(job->cpu, part, block->group, panel, tile, block->rows, task->thread);
+        return;
+    }
     const bool unpacks = !part->floats && code_panel_unpacks(&part->codes, block->rows);
     aim_prefetch(part, stored, next, tiles, tiles == 1 && !unpacks, &tile);
     tile_function *multiply =

@@ -2,6 +2,7 @@
 #include "checkpoint/tensor_read.h"
 #include "device/cpu/code_panel.h"
 #include "device/cpu/input.h"
+#include "device/cpu/lent.h"
 #include "device/cpu/packing.h"
 #include "device/cpu/panel.h"
 
@@ -80,6 +81,7 @@ bool cpu_load_matrix(struct device *device, const struct matrix_source *source, 
                      ud_error *error) {
     struct cpu_device *cpu = cpu_of(device);
     if (source->group == 0 && !(*matrix = new_matrix(cpu, source, error))) return false;
+    if (source->lent) return lent_load(cpu, *matrix, source, error);
     for (int i = 0; i < MAX_MATRIX_PARTS && source->weights[i]; i++)
         if (!plan_part(cpu, *matrix, i, source, error)) return false;
     return packing_run(cpu, *matrix, source, error);

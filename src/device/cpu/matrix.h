@@ -27,6 +27,8 @@ struct matrix_part {
 
     struct part_input *inputs; /* [group_count] */
     bool owns_input;           /* in some group */
+
+    struct lent_part *lent; /* NULL if it is packed; see lent.h */
 };
 
 struct device_matrix {
