@@ -122,6 +122,9 @@ def test_counters_and_histograms_follow_the_traffic(model):
             bounds, counts = [float(b.labels["le"]) for b in buckets], [b.value for b in buckets]
             assert bounds == sorted(set(bounds)) and counts == sorted(counts)
             assert (buckets[-1].labels["le"], counts[-1]) == ("+Inf", count.value)
+            if count.value == 0:  # no grammar was compiled
+                assert (total.name, total.value) == ("sglang:grammar_compilation_time_seconds_sum", 0)
+                continue
             # The sum must lie between what the buckets' lower and upper bounds allow.
             filled = [
                 (n - before, low, high)
