@@ -13,6 +13,7 @@ const ENDINGS = {
 
 const MAX_DRAWING_SHARE = 0.1; // of the time
 const MIN_FRAME_MILLISECONDS = 40;
+const MIN_TIMED_SECONDS = 0.1; // a shorter reply may arrive in one piece
 
 const promptBox = byId("prompt");
 const scroller = byId("scroller");
@@ -87,9 +88,10 @@ class Reply {
     facts() {
         const facts = ENDINGS[this.ending] ? [ENDINGS[this.ending]] : [];
         if (!this.tokens) return facts;
-        const speed = 1000 * (this.tokens - this.first.tokens) / (this.lastTime - this.first.time);
+        const seconds = (this.lastTime - this.first.time) / 1000;
+        const speed = (this.tokens - this.first.tokens) / seconds;
         facts.push(`${this.tokens} token${this.tokens === 1 ? "" : "s"}`);
-        if (speed > 0 && speed < Infinity) facts.push(`${formatCount(speed)} tokens/s`);
+        if (speed > 0 && seconds >= MIN_TIMED_SECONDS) facts.push(`${formatCount(speed)} tokens/s`);
         facts.push(`first in ${formatSeconds((this.first.time - this.startTime) / 1000)}`);
         return facts;
     }
