@@ -1,4 +1,4 @@
-/* Each line of stdin is a message. Replies go to stdout, and all else to stderr. */
+/* Each line of stdin is a message. Answers go to stdout, and thoughts and all else to stderr. */
 #include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
@@ -9,6 +9,8 @@
 #include "cli/command.h"
 #include "cli/history.h"
 #include "cli/reply.h"
+#include "cli/thoughts.h"
+#include "text/reply/habits.h"
 
 enum { MAX_LINE_BYTES = 64 << 20 };
 
@@ -27,6 +29,8 @@ static const char instructions[] =
 struct chat {
     ud_engine *engine;
     const struct sampling_options *sampling;
+    const struct tokenizer *tokenizer;
+    const struct thought_form *thoughts; /* NULL if the model marks none */
     struct history history;
     struct token_list prompt;
     struct buffer line;
@@ -68,10 +72,13 @@ static bool fit_prompt(struct chat *chat, ud_text question, size_t *first, ud_er
     return true;
 }
 
-static ud_generation *start_reply(struct chat *chat, ud_error *error) {
+static ud_generation *start_reply(struct chat *chat, enum reply_start start, ud_error *error) {
     ud_request request = engine_chat_request(chat->engine);
     request.prompt = chat->prompt.ids;
     request.prompt_length = chat->prompt.count;
+    request.skip_special_tokens = !forms_use_special_tokens(chat->thoughts, NULL, chat->tokenizer);
+    if (start == REPLY_THINKS)
+        request.reasoning_end = (ud_text){chat->thoughts->close, strlen(chat->thoughts->close)};
     struct sampling_options sampling = *chat->sampling;
     int64_t left = engine_info(chat->engine)->context_length - (int64_t)chat->prompt.count;
     if (sampling.max_new_tokens > left) sampling.max_new_tokens = -1;
@@ -81,12 +88,15 @@ static ud_generation *start_reply(struct chat *chat, ud_error *error) {
 static bool answer(struct chat *chat, ud_text question, ud_error *error) {
     size_t first;
     if (!fit_prompt(chat, question, &first, error)) return false;
-    ud_generation *generation = start_reply(chat, error);
+    const enum reply_start start = reply_start_after(chat->thoughts, chat->tokenizer, &chat->prompt, 0);
+    ud_generation *generation = start_reply(chat, start, error);
     if (!generation) return false;
     if (first) remark("the context is full, so the oldest messages are forgotten");
 
-    struct reply reply = {0};
+    struct thoughts thoughts = {.syntax = {.thoughts = chat->thoughts, .start = start}};
+    struct reply reply = {.filter = thoughts_filter, .context = &thoughts};
     bool answered = reply_stream(generation, chat->interactive ? &interrupted : NULL, &reply, error);
+    thoughts_end(&thoughts);
     if (!reply_ends_line(&reply)) putchar('\n');
     answered = answered && stdout_flush(error) &&
                history_advance(&chat->history, first, question, (ud_text){reply.text.data, reply.text.length},
@@ -148,8 +158,11 @@ static bool read_line(struct chat *chat, ud_error *error) {
            FAIL(error, UD_ERR_INVALID, "a line is longer than the limit of %d bytes", MAX_LINE_BYTES);
 }
 
-static bool converse(struct chat *chat, ud_error *error) {
-    if (!engine_tokenizer(chat->engine, error) || !engine_chat_template(chat->engine, error)) return false;
+static bool converse(struct chat *chat, const char *reasoning_parser, ud_error *error) {
+    chat->tokenizer = engine_tokenizer(chat->engine, error);
+    const struct chat_template *template = chat->tokenizer ? engine_chat_template(chat->engine, error) : NULL;
+    if (!template) return false;
+    chat->thoughts = chat_habits_thoughts(chat_template_habits(template), reasoning_parser);
     if (chat->interactive) {
         /* Without SA_RESTART, so that Ctrl-C also ends the wait for a line. */
         sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt}, NULL);
@@ -173,7 +186,7 @@ static bool run(const struct invocation *invocation, ud_error *error) {
                         .sampling = &invocation->sampling,
                         .history = {.engine = engine, .system = options->system},
                         .interactive = isatty(STDIN_FILENO)};
-    bool conversed = converse(&chat, error);
+    bool conversed = converse(&chat, invocation->settings.reasoning_parser, error);
     history_clear(&chat.history);
     free(chat.prompt.ids);
     buffer_free(&chat.line);
