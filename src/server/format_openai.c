@@ -263,11 +263,23 @@ static void write_finish_delta(const struct job *job, const struct choice *choic
     close_chat_choice(job, choice, out);
 }
 
+/* The job's first output opens all choices, because OpenAI's client needs to meet them in their order. */
+static void open_choices(const struct job *job, const struct choice *first, struct buffer *out) {
+    const struct choice *choices = first->prompt->choices;
+    for (size_t i = 0; i < job->choice_count; i++)
+        if (choices[i].outputs && &choices[i] != first) return;
+    for (size_t i = 0; i < job->choice_count; i++) {
+        const struct choice waiting = {
+            .index = i, .prompt_tokens = first->prompt_tokens, .cached_tokens = first->cached_tokens};
+        write_chunk(job, &choices[i] == first ? first : &waiting, write_role_delta, out);
+    }
+}
+
 static void write_chat_events(const struct job *job, const struct choice *choice, struct buffer *out) {
     const struct buffer *text = &choice->text, *logprobs = &choice->lists[CHAT_LOGPROBS],
                         *reasoning = &choice->lists[CHAT_REASONING], *calls = &choice->lists[CHAT_CALLS];
     out->failed |= text->failed || logprobs->failed || reasoning->failed || calls->failed;
-    if (choice->outputs == 1) write_chunk(job, choice, write_role_delta, out);
+    if (choice->outputs == 1) open_choices(job, choice, out);
     if (reasoning->length) write_chunk(job, choice, write_reasoning_delta, out);
     if (text->length || logprobs->length) write_chunk(job, choice, write_content_delta, out);
     if (calls->length) write_chunk(job, choice, write_calls_delta, out);
