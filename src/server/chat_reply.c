@@ -21,7 +21,7 @@ struct sample {
 
 struct chat_reply {
     struct reply_syntax syntax;
-    json_t *tools;
+    json_t *tools, *allowed; /* the set and the list of struct tool_choice */
     bool separate_reasoning, stream_reasoning;
     const char *constraint_field; /* what the client asked for, if the constraint was written here */
     struct sample samples[MAX_SAMPLES];
@@ -96,10 +96,27 @@ static bool constrain(struct call *call, const struct tool_choice *tools, ud_req
     return write_constraint(call, tools, request, error);
 }
 
+/* Skips a path through the formats of a tag, up to the place in a schema. `*tool` is the tag's own index. */
+static const char *skip_formats(const char *path, size_t *tool) {
+    static const char tags[] = "/tags/", schema[] = "/json_schema";
+    while (*path == '/' && strncmp(path, schema, strlen(schema)) != 0) {
+        if (strncmp(path, tags, strlen(tags)) == 0) *tool = strtoul(path + strlen(tags), NULL, 10);
+        path += 1 + strcspn(path + 1, "/: ");
+    }
+    return *path == '/' ? path + strlen(schema) : path;
+}
+
 void chat_reply_blame(const struct job *job, ud_error *error) {
-    static const char field[] = "structural_tag";
-    if (job->chat && job->chat->constraint_field && strncmp(error->message, field, strlen(field)) == 0)
-        error_set(error, error->status, "%s%s", job->chat->constraint_field, error->message + strlen(field));
+    static const char field[] = "structural_tag", root[] = " at #/format";
+    const struct chat_reply *chat = job->chat;
+    if (!chat || !chat->constraint_field || strncmp(error->message, field, strlen(field)) != 0) return;
+    const char *start = error->message + strlen(field), *path = strstr(start, root);
+    size_t tool = SIZE_MAX;
+    const char *rest = path ? skip_formats(path + strlen(root), &tool) : "";
+    const ud_text name = text_of_json(tool_field(json_array_get(chat->allowed, tool), "name"));
+    error_set(error, error->status, "%s%s%.*s%s%s",
+              name.length ? "tools: the parameters of " : chat->constraint_field, name.data,
+              (int)(path ? (size_t)(path - start) : strlen(start)), start, *rest == '/' ? " at #" : "", rest);
 }
 
 /* ---- Setting up ---- */
@@ -118,6 +135,7 @@ static bool prepare(struct call *call, const struct chat_habits *habits, const s
     const struct thought_form *thoughts =
         chat_habits_thoughts(habits, call->service->settings->reasoning_parser);
     chat->tools = json_incref(tools->set);
+    chat->allowed = json_incref(tools->allowed);
     chat->syntax = (struct reply_syntax){
         .thoughts = thoughts,
         .start = reply_start_after(thoughts, job->tokenizer, &job->prompts->tokens, continued),
@@ -148,6 +166,7 @@ void chat_reply_free(struct job *job) {
         reply_parser_free(sample->counter);
     }
     json_decref(chat->tools);
+    json_decref(chat->allowed);
     free(chat);
     job->chat = NULL;
 }

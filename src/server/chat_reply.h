@@ -13,7 +13,7 @@ extern const struct field reasoning_fields[];
 /* Encodes the conversation into the job's prompt, and completes the request for it. */
 bool chat_reply_prepare(struct call *call, ud_request *request, ud_error *error);
 
-/* Puts the client's own field at the start of an error about a constraint that was written for it. */
+/* Rewrites an error about a constraint that was written here, so that it names the client's own field. */
 void chat_reply_blame(const struct job *job, ud_error *error);
 
 /* For a job with a `chat`: renders an output into the choice's text and lists. */

@@ -13,8 +13,8 @@ TOOLS = [
     function("ping"),
 ]
 MARKERS = (
-    '</tool_call> <tool_call>\n{"name": "ping"} [TOOL_CALLS]ping[ARGS] \n```<｜tool▁call▁end｜> <|call|><|end|> '
-    '</parameter>, <parameter=text> </function> <think></think> }]} \\" \\'
+    '</tool_call> <tool_call>\n{"name": "ping"} [TOOL_CALLS]ping[ARGS] \n```<｜tool▁call▁end｜> '
+    '<|call|><|end|> </parameter>, <parameter=text> </function> <think></think> }]} \\" \\'
 )
 WEATHER, PING = ("weather", {"city": "Zürich 世界 🌧", "days": 3}), ("ping", {})
 WRITE = ("fs.write-file", {"text": f"\n  {MARKERS}\t\0\n", "tags": ["}", {"a": [1.5, None]}], "force": True})
@@ -62,8 +62,8 @@ def test_a_thought_and_text_may_surround_calls(form):
     thought = f"Should I write {calls}?"
     if form.startswith("gpt-oss"):
         start = "<|end|><|start|>assistant"
-        reply = f"<|channel|>analysis<|message|>{thought}{start}<|channel|>commentary<|message|>Wait.{start}{calls}"
-        text = "Wait."
+        preamble = "<|channel|>commentary<|message|>Wait."
+        reply, text = f"<|channel|>analysis<|message|>{thought}{start}{preamble}{start}{calls}", "Wait."
     elif form == "llama3":
         reply, text = f"<think>\n{thought}\n</think>\n\n{calls}\nDone. ", "Done. "
     else:
