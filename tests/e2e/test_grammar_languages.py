@@ -280,8 +280,15 @@ def test_bad_grammars_are_refused_with_the_place_and_the_cause(engine, language,
 
 def test_a_step_past_the_limit_fails_its_matcher_alone(engine):
     engine.compile("ebnf", 'root ::= "x" | "y" ' + " ".join(f'("a" | "{i}")?' for i in range(20_000)))
-    with pytest.raises(GrammarError, match="one step of matching takes more than the limit"):
+    with pytest.raises(GrammarError, match="following the output takes more than the limit"):
         engine.advance(*engine.spell("yaaa"))
-    with pytest.raises(GrammarError, match="one step of matching"):
+    with pytest.raises(GrammarError, match="following the output"):
         engine.mask()
     assert engine.matches("x")
+
+
+def test_steps_that_are_all_costly_use_up_the_work_in_hand(engine):
+    """Step n takes work in proportion to n squared, and none of these is near the limit alone."""
+    engine.compile("ebnf", 'root ::= root root | "a"')
+    with pytest.raises(GrammarError, match="following the output takes more than the limit"):
+        engine.advance(*engine.spell("a" * 1200))

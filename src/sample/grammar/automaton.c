@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* Derivatives nest a little deeper than what was compiled. */
-static const struct term_limits limits = {"one step of matching", .work = 10000000, .bytes = 128 << 20,
+static const struct term_limits limits = {"following the output", .work = 10000000, .bytes = 128 << 20,
                                           .depth = 2000};
 
 static struct item item_at(const uint32_t *words) {

@@ -1,5 +1,4 @@
-/* Each turn of a repetition takes a character at least, so within n characters all counts above n are alike.
- */
+/* Each turn of a repetition takes a character at least, so for n characters all counts above n are alike. */
 #include "sample/grammar/automaton.h"
 
 /* Leaving a count as it is does no harm, so only the nearest terms are looked at. */

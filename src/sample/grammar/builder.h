@@ -35,8 +35,7 @@ bool grammar_failed(const struct grammar_builder *builder);
  * that takes an error, or to error_prefix. */
 ud_error *grammar_error(struct grammar_builder *builder);
 
-/* Counts a front end's own work, in units of some 50 ns, against the limit. False once anything has failed.
- */
+/* Counts a front end's own work, in units of some 50 ns, against the limit. False after any failure. */
 bool grammar_spend(struct grammar_builder *builder, size_t work);
 
 /* ---- Text ---- */
@@ -63,8 +62,7 @@ grammar_expr grammar_marker(struct grammar_builder *builder, ud_text text);
 grammar_expr grammar_free_text(struct grammar_builder *builder, const ud_text *stops, size_t count);
 
 /* Digits, then perhaps a point and more digits, whose value is a multiple of modulus / 10^places. Either run
- * may be empty, so take it together with a number's syntax. The modulus is at least 1, and places at most 18.
- */
+ * may be empty, so take it together with a number's syntax. There can be up to 18 places. */
 grammar_expr grammar_multiple(struct grammar_builder *builder, uint32_t modulus, uint32_t places);
 
 /* ---- Operators ---- */

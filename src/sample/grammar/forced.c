@@ -31,7 +31,7 @@ bool grammar_forced_text(struct grammar_matcher *matcher, grammar_state state, s
         buffer_append_byte(text, (char)byte);
         max_bytes--;
     }
-    return matcher_finish(matcher, error) && (!text->failed || FAIL_MEMORY(error, "the forced text"));
+    return matcher_check(matcher, error) && (!text->failed || FAIL_MEMORY(error, "the forced text"));
 }
 
 static size_t whole_characters(const char *text, size_t length) {
@@ -82,7 +82,7 @@ static bool append_allowed(struct grammar_matcher *matcher, grammar_state state,
 bool grammar_forced_tokens(struct grammar_matcher *matcher, grammar_state state, size_t max_count,
                            struct token_list *tokens, ud_error *error) {
     if (max_count == 0 || only_byte(&matcher->automaton, matcher_place(matcher, state)) < 0)
-        return matcher_finish(matcher, error);
+        return matcher_check(matcher, error);
     const struct tokenizer *tokenizer = matcher->grammar->vocabulary->tokenizer;
     struct buffer text = {0};
     struct token_list spelling = {0};

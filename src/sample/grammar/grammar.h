@@ -62,7 +62,7 @@ struct grammar_matcher *grammar_matcher_new(struct grammar *grammar, struct gram
                                             grammar_state *start, ud_error *error);
 void grammar_matcher_free(struct grammar_matcher *matcher);
 
-/* The calls that take an error fail when memory runs out or a step is past the limit on work. The matcher is
+/* The calls that take an error fail when memory runs out or they are past the limit on work. The matcher is
  * then of no further use, and other matchers are unharmed. */
 
 /* `*next` is GRAMMAR_REJECTED if the token is not allowed. This is far cheaper than a mask. */
@@ -90,6 +90,6 @@ bool grammar_forced_text(struct grammar_matcher *matcher, grammar_state state, s
 bool grammar_forced_tokens(struct grammar_matcher *matcher, grammar_state state, size_t max_count,
                            struct token_list *tokens, ud_error *error);
 
-/* Gives up every state but this one, whose number may change. Call it once a step: it is what bounds the
- * matcher's memory, and it usually does nothing. */
+/* Gives up every state but this one, whose number may change. Call it for each token of the output: that
+ * bounds the matcher's memory, and earns it more work. */
 bool grammar_keep_only(struct grammar_matcher *matcher, grammar_state *state, ud_error *error);

@@ -11,7 +11,7 @@ struct reach {
     bool is_exact; /* and no plain token of that alphabet that is longer */
 };
 
-/* The states that a set of texts lead to. */
+/* The states that some texts lead to. */
 struct frontier {
     grammar_state states[MAX_FRONTIER];
     size_t count;

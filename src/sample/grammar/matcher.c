@@ -5,6 +5,10 @@
 
 #include "sample/grammar/mask.h"
 
+/* The whole batch waits for a mask, so the limit on work is for a burst, and each step earns back this much.
+ */
+enum { WORK_PER_STEP = 500000 };
+
 enum {
     ROOM = 2 << 20, /* an automaton may grow by this much before it is worth copying */
     YOUNG_ROOM = 32 << 20,
@@ -12,9 +16,8 @@ enum {
     COSTLY_NODES = 1500, /* a mask that visited as many is worth keeping */
 };
 
-bool matcher_finish(struct grammar_matcher *matcher, ud_error *error) {
-    struct terms *terms = &matcher->automaton.terms;
-    terms->work = 0;
+bool matcher_check(const struct grammar_matcher *matcher, ud_error *error) {
+    const struct terms *terms = &matcher->automaton.terms;
     if (terms_failed(terms)) *error = terms->error;
     return !terms_failed(terms);
 }
@@ -35,7 +38,7 @@ struct grammar_matcher *grammar_matcher_new(struct grammar *grammar, struct gram
 
     matcher->start = automaton_start(&matcher->automaton, grammar->root);
     *start = options.starts_text && vocabulary->opening_differs ? STATE_OPENING : matcher->start;
-    if (matcher_finish(matcher, error)) return matcher;
+    if (matcher_check(matcher, error)) return matcher;
     grammar_matcher_free(matcher);
     return NULL;
 }
@@ -96,7 +99,7 @@ bool grammar_advance(struct grammar_matcher *matcher, grammar_state state, int32
         *next = take_text(matcher, state, token);
     else
         *next = may_end_with(matcher, state, token) ? GRAMMAR_ENDED : GRAMMAR_REJECTED;
-    return matcher_finish(matcher, error);
+    return matcher_check(matcher, error);
 }
 
 /* ---- Masks ---- */
@@ -118,10 +121,11 @@ static void fill_mask(struct grammar_matcher *matcher, grammar_state state, uint
     if (kept->last_use && kept->state == state) {
         memcpy(mask, kept->words, size);
     } else {
+        size_t work = automaton->terms.work;
         size_t cost = state == STATE_OPENING
                           ? mask_compute_opening(automaton, matcher->start, matcher->path, mask)
                           : mask_compute(automaton, state, matcher->path, mask);
-        if (cost + automaton->terms.work < COSTLY_NODES) return;
+        if (cost + (automaton->terms.work - work) < COSTLY_NODES) return;
         if (!kept->words && !(kept->words = malloc(size))) return;
         memcpy(kept->words, mask, size);
         kept->state = state;
@@ -142,7 +146,7 @@ bool grammar_mask(struct grammar_matcher *matcher, grammar_state state, uint32_t
         mask_remove(mask, token);
         if (may_end_with(matcher, state, token)) mask_add(mask, token);
     }
-    return matcher_finish(matcher, error);
+    return matcher_check(matcher, error);
 }
 
 /* ---- Memory ---- */
@@ -155,22 +159,24 @@ static bool is_time_to_forget(const struct grammar_matcher *matcher) {
 
 bool grammar_keep_only(struct grammar_matcher *matcher, grammar_state *state, ud_error *error) {
     struct automaton *old = &matcher->automaton;
+    old->terms.work -= MIN(old->terms.work, (size_t)WORK_PER_STEP);
     matcher->step_count++;
     if (!is_time_to_forget(matcher) || *state < FIRST_STATE || terms_failed(&old->terms))
-        return matcher_finish(matcher, error);
+        return matcher_check(matcher, error);
     struct automaton fresh;
     automaton_init(&fresh, matcher->grammar);
     grammar_state copy = automaton_copy(&fresh, old, *state);
     if (terms_failed(&fresh.terms)) {
         old->terms.error = fresh.terms.error;
         automaton_free(&fresh);
-        return matcher_finish(matcher, error);
+        return matcher_check(matcher, error);
     }
+    fresh.terms.work = old->terms.work;
     matcher->kept_bytes = fresh.terms.bytes;
     matcher->step_count = 0;
     automaton_free(old);
     *old = fresh;
     *state = copy;
     for (size_t i = 0; i < KEPT_MASK_COUNT; i++) matcher->masks[i].last_use = 0;
-    return matcher_finish(matcher, error);
+    return matcher_check(matcher, error);
 }

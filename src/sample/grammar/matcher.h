@@ -32,5 +32,5 @@ static inline grammar_state matcher_place(const struct grammar_matcher *matcher,
     return state == STATE_OPENING ? matcher->start : state;
 }
 
-/* Ends a call, and gives the next one its own allowance of work. */
-bool matcher_finish(struct grammar_matcher *matcher, ud_error *error);
+/* False, with the error, once anything has failed. */
+bool matcher_check(const struct grammar_matcher *matcher, ud_error *error);

@@ -79,8 +79,10 @@ uint32_t pool_add(struct pool *pool, const uint32_t *list, size_t length, bool *
 }
 
 void pool_clear(struct pool *pool) {
-    if (pool->slot_count > KEPT_SLOT_COUNT) pool_free(pool);
-    else if (pool->slots) memset(pool->slots, 0, pool->slot_count * sizeof *pool->slots);
+    if (pool->slot_count > KEPT_SLOT_COUNT)
+        pool_free(pool);
+    else if (pool->slots)
+        memset(pool->slots, 0, pool->slot_count * sizeof *pool->slots);
     pool->end = pool->first;
 }
 

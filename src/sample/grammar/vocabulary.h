@@ -2,8 +2,7 @@
  *
  * Most tokens are plain: a few whole characters that need no escape in a JSON string. Those are divided into
  * slices by the characters that they use. Where a state admits any text of a slice's characters, the slice is
- * taken whole, as a mask made beforehand. Otherwise its trie is walked, as that of the other tokens always
- * is.
+ * taken whole, as a mask made beforehand. Otherwise its trie is walked. The other tokens' tries always are.
  *
  * To a grammar a special token is its text between two bytes that UTF-8 never uses, so no class of
  * characters admits one. */
