@@ -61,7 +61,7 @@ struct grammars {
     pthread_cond_t compiled;
     struct entry_list entries; /* the latest first */
     size_t count, bytes;       /* of those that are done */
-    int compiling;
+    int compiling[2];          /* by whether they are large */
     struct grammar_totals totals;
 };
 
@@ -158,16 +158,17 @@ static struct entry *find(const struct grammars *grammars, const struct language
 
 /* Call with the lock held, which is given up meanwhile. */
 static void fill(struct grammars *grammars, struct entry *entry) {
-    while (grammars->compiling == MAX_COMPILES_AT_ONCE)
+    const bool is_large = entry->length > LARGE_GRAMMAR_BYTES;
+    while (grammars->compiling[is_large] == (is_large ? MAX_LARGE_COMPILES : MAX_SMALL_COMPILES))
         pthread_cond_wait(&grammars->compiled, &grammars->mutex);
-    grammars->compiling++;
+    grammars->compiling[is_large]++;
     pthread_mutex_unlock(&grammars->mutex);
     const double start = clock_seconds();
     entry->grammar =
         compile(grammars, entry->language, (ud_text){entry->source, entry->length}, &entry->error);
     pthread_mutex_lock(&grammars->mutex);
     latency_record(&grammars->totals.compile_latency, clock_seconds() - start);
-    grammars->compiling--;
+    grammars->compiling[is_large]--;
     grammars->count++;
     grammars->bytes += entry_bytes(entry);
     entry->done = true;

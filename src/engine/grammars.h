@@ -10,7 +10,11 @@
 enum {
     MAX_CACHED_GRAMMARS = 1024,
     MAX_CACHED_GRAMMAR_BYTES = 128 << 20,
-    MAX_COMPILES_AT_ONCE = 4,
+
+    /* Large sources take turns among themselves, so that a flood of them holds up no ordinary one. */
+    LARGE_GRAMMAR_BYTES = 32 << 10,
+    MAX_SMALL_COMPILES = 4,
+    MAX_LARGE_COMPILES = 2,
 };
 
 struct grammars;

@@ -1,7 +1,12 @@
 #include "speculate/guidance.h"
 
+#include "base/clock.h"
 #include "sample/grammar/constraint.h"
 #include "settings/settings.h"
+
+/* A guess takes microseconds to check. A grammar that is far slower loses the rest, rather than hold up the
+ * step once for each. */
+static const double MOST_PRUNING_SECONDS = 0.02;
 
 static bool is_guided(const struct round *round) {
     return round->decodes && round->constraint && constraint_holds(round->constraint);
@@ -15,7 +20,8 @@ void guidance_prune(struct round *round) {
         int number; /* among those that stay */
     } places[MAX_DRAFT_NODES] = {{constraint_state(round->constraint), 0}};
     int kept = 1;
-    for (int i = 1; i < tree->count; i++) {
+    const double deadline = clock_seconds() + MOST_PRUNING_SECONDS;
+    for (int i = 1; i < tree->count && clock_seconds() < deadline; i++) {
         struct draft_node node = tree->nodes[i];
         places[i].state = constraint_after(round->constraint, places[node.parent].state, node.token);
         if (places[i].state == GRAMMAR_REJECTED) continue;
