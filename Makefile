@@ -9,6 +9,7 @@
 ##  make test          Install what the tests need, build, and run them
 ##  make test-install  Install in each of those ways and with pip, and use the result
 ##  make test-clients  Run SGLang's benchmark, frontend and router against the server
+##  make test-torch    Run updraft.ops on PyTorch's tensors, and as the kernel of SGLang's operator
 ##  make test-arm      Cross-build for aarch64 in build/arm, and run the Ascend tests under qemu
 ##  make cuda          Build with the CUDA module, fetching a toolkit from PyPI if there is no nvcc
 ##  make test-cuda     Build the CUDA module in build/cuda, and check it on this machine's card
@@ -30,6 +31,7 @@
 ##  PREFIX, DESTDIR    Where `make install` puts the files (/usr/local), and a folder to stage them in
 ##  FOR                What `make setup` prepares for: build (the default), test, wheel, deb, install-test, lint or ci
 ##  CANN_INCLUDE       An include folder of CANN, as in CANN_INCLUDE=$ASCEND_HOME_PATH/include
+##  TORCH_PYTHON       A Python with PyTorch, NumPy and pytest; without it, `make test-torch` installs one in build/torch
 ##  CMAKE_FLAGS        More flags for CMake, as in CMAKE_FLAGS=-DUPDRAFT_WERROR=ON
 
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
@@ -43,15 +45,18 @@ override PORT := $(value PORT)
 override ARGS := $(value ARGS)
 override FOR := $(value FOR)
 override CANN_INCLUDE := $(value CANN_INCLUDE)
+override TORCH_PYTHON := $(value TORCH_PYTHON)
 override PREFIX := $(value PREFIX)
 override DESTDIR := $(value DESTDIR)
-export MODEL PORT ARGS FOR CANN_INCLUDE PREFIX DESTDIR
+export MODEL PORT ARGS FOR CANN_INCLUDE TORCH_PYTHON PREFIX DESTDIR
 
 SANITIZERS := address,undefined
 VENV := build/venv
 PYTHON := $(VENV)/bin/python
 CLIENTS_VENV := build/clients-venv
 WHEEL_VENV := build/wheel-venv
+TORCH_ENV := build/torch
+CONDA = $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 TOOLKIT := build/toolkit
 FETCHED_CUDA = $(if $(shell PATH="$$PATH:/usr/local/cuda/bin"; command -v nvcc),,$(TOOLKIT)/requirements.txt)
 # Each version of clang-format lays code out a little differently.
@@ -82,7 +87,7 @@ test test-clients test-install sanitize: export CUDA_VISIBLE_DEVICES =
 .NOTPARALLEL:
 .PHONY: all run test sanitize lint lint-format lint-includes lint-python lint-tidy format clean help
 .PHONY: cuda test-cuda bundle install wheel deb test-install setup-wheel setup-deb setup-install-test
-.PHONY: test-clients test-arm cann-double check-cann-headers setup setup-build setup-test setup-lint
+.PHONY: test-clients test-torch test-arm cann-double check-cann-headers setup setup-build setup-test setup-lint
 
 all:
 	@sh tools/setup.sh --check build
@@ -114,6 +119,10 @@ test-install: setup-install-test all $(VENV)/requirements.txt $(WHEEL_VENV)/requ
 
 test-clients: setup-test all $(CLIENTS_VENV)/requirements.txt
 	PYTHONPATH=tests/e2e UPDRAFT_BUILD=build $(CLIENTS_VENV)/bin/python -m pytest tests/clients
+
+test-torch: setup-build all $(if $(TORCH_PYTHON),,$(TORCH_ENV)/packages.txt)
+	"$${TORCH_PYTHON:-$(TORCH_ENV)/bin/python}" -c 'import torch' # or the tests would skip
+	PYTHONPATH=python UPDRAFT_BUILD=build "$${TORCH_PYTHON:-$(TORCH_ENV)/bin/python}" -m pytest --noconftest tests/python/test_ops_torch.py
 
 test-arm: setup-test $(VENV)/requirements.txt
 	sh tools/build_arm.sh build/arm $(CMAKE_FLAGS)
@@ -182,6 +191,12 @@ $(WHEEL_VENV)/requirements.txt: packaging/requirements.txt
 
 $(CLIENTS_VENV)/requirements.txt: tests/clients/requirements.txt
 	$(call make_venv,--no-deps --no-compile)
+
+$(TORCH_ENV)/packages.txt: tests/python/torch-packages.txt
+	$(if $(CONDA),,$(error PyTorch's CPU build needs micromamba, mamba or conda; install one, or set TORCH_PYTHON))
+	rm -rf $(@D)
+	"$(CONDA)" create --yes --quiet --prefix "$$PWD/$(@D)" --override-channels --channel conda-forge --file $<
+	cp $< $@
 
 # The packages lack the names by which nvcc and CMake look for their libraries.
 $(TOOLKIT)/requirements.txt: tools/requirements-cuda.txt

@@ -200,9 +200,14 @@ static void test_bad_weights_are_refused_by_name(void **state) {
     ASSERT_PACKING_REFUSED(intermediate_size, INT32_MAX);
     ASSERT_PACKING_REFUSED(dtype, (ud_dtype)3);
     ASSERT_PACKING_REFUSED(w2, NULL);
-    ASSERT_PACKING_REFUSED(activation, (ud_activation)6);
+    ASSERT_PACKING_REFUSED(activation, (ud_activation)(UD_RELU_SQUARED + 1));
     ASSERT_PACKING_REFUSED(alpha, 0);
     ASSERT_PACKING_REFUSED(limit, NAN);
+    ASSERT_PACKING_REFUSED(codes, (ud_codes)(UD_CODES_E2M1 + 1));
+    ASSERT_PACKING_REFUSED(inputs, UD_INPUTS_INT8);
+    ASSERT_PACKING_REFUSED(block_columns, 32);
+    ASSERT_PACKING_REFUSED(w2_scales, data.w2);
+    ASSERT_PACKING_REFUSED(e8m0_scales, true);
 }
 
 static void test_bad_calls_are_refused_and_write_nothing(void **state) {
@@ -231,6 +236,66 @@ static void test_bad_calls_are_refused_and_write_nothing(void **state) {
     ud_experts_free(layer);
 }
 
+static ud_experts_batch batch_of(size_t tokens, float *out) {
+    ud_experts_batch batch = UD_EXPERTS_BATCH_INIT;
+    batch.tokens = tokens;
+    batch.top_k = TOP_K;
+    batch.input = data.input;
+    batch.topk_ids = ids[0];
+    batch.topk_weights = data.shares[0];
+    batch.output = out;
+    return batch;
+}
+
+static void assert_unpacked_keeps_the_bits(ud_compute *compute, const ud_experts_weights *weights) {
+    ud_experts *layer = pack(compute, weights);
+    ud_error error;
+    for (size_t tokens = 1; tokens <= 64; tokens *= 4) {
+        const ud_experts_batch packed = batch_of(tokens, output[0]),
+                               unpacked = batch_of(tokens, output[tokens]);
+        assert_true(ud_experts_apply(compute, layer, &packed, &error));
+        assert_true(ud_experts_apply_unpacked(compute, weights, &unpacked, &error));
+        assert_memory_equal(packed.output, unpacked.output, tokens * sizeof *output);
+    }
+    ud_experts_free(layer);
+}
+
+/* tests/python/ holds the results to formulas. There are more forms here than spare workspaces. */
+static void test_unpacked_weights_give_the_bits_of_packed_ones(void **state) {
+    for (ud_activation activation = UD_GEGLU_ERF; activation <= UD_RELU_SQUARED; activation++) {
+        ud_experts_weights weights = weights_for(0, activation == UD_GEGLU_ERF, true);
+        weights.activation = activation;
+        assert_unpacked_keeps_the_bits(*state, &weights);
+    }
+    for (ud_codes codes = UD_CODES_NONE; codes <= UD_CODES_E2M1; codes++) {
+        ud_experts_weights weights = weights_for(2, true, true);
+        weights.codes = codes;
+        weights.w13_scales = weights.w2_scales = codes ? data.shares : NULL;
+        weights.block_columns = codes ? 8 : 0;
+        assert_unpacked_keeps_the_bits(*state, &weights);
+    }
+}
+
+#define ASSERT_BATCH_REFUSED(field, value)                                                                   \
+    do {                                                                                                     \
+        ud_experts_batch batch = batch_of(2, output[0]);                                                     \
+        batch.field = (value);                                                                               \
+        assert_false(ud_experts_apply_unpacked(*state, &weights, &batch, &error));                           \
+        assert_contains(error.message, #field " ");                                                          \
+    } while (0)
+
+static void test_bad_batches_are_refused_by_name(void **state) {
+    const ud_experts_weights weights = weights_for(0, false, true);
+    ud_error error;
+    ASSERT_BATCH_REFUSED(size, 8);
+    ASSERT_BATCH_REFUSED(tokens, SIZE_MAX);
+    ASSERT_BATCH_REFUSED(dtype, (ud_dtype)3);
+    ASSERT_BATCH_REFUSED(topk_ids, NULL);
+    ASSERT_BATCH_REFUSED(output, data.input[1]);
+    ASSERT_BATCH_REFUSED(scale, INFINITY);
+    ASSERT_BATCH_REFUSED(weights_on_input, true);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_activation_in_both_layouts),
@@ -239,6 +304,8 @@ int main(void) {
         cmocka_unit_test(test_narrow_types),
         cmocka_unit_test(test_bad_weights_are_refused_by_name),
         cmocka_unit_test(test_bad_calls_are_refused_and_write_nothing),
+        cmocka_unit_test(test_unpacked_weights_give_the_bits_of_packed_ones),
+        cmocka_unit_test(test_bad_batches_are_refused_by_name),
     };
     return cmocka_run_group_tests(tests, draw_data, close_compute);
 }
