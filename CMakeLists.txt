@@ -44,7 +44,7 @@ list(FILTER library_sources EXCLUDE REGEX "/src/comm/mpi/|/src/device/cuda/modul
 set(device_sources ${library_sources})
 list(FILTER device_sources INCLUDE REGEX
      "/src/(base|sample|device/(cpu|cuda|trial))/|/(device/(cases|device)|checkpoint/(tensor_read|quant/format)).c$")
-list(FILTER device_sources EXCLUDE REGEX "/json_file.c$|/src/sample/grammar/")
+list(FILTER device_sources EXCLUDE REGEX "/json_(file|text).c$|/src/sample/grammar/")
 list(REMOVE_ITEM library_sources ${device_sources})
 
 function(add_library_part name)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/json_text.h"
 
 enum { MAX_FILE_BYTES = 256 << 20, MAX_INTEGER_DIGITS = 18 };
 
@@ -41,13 +42,13 @@ json_t *json_file_load(const char *path, ud_error *error) {
     struct buffer text = {0}, tamed = {0};
     if (!file_read_text(path, MAX_FILE_BYTES, &text, error)) return NULL;
     json_error_t problem;
-    json_t *root = json_loadb(text.data, text.length, JSON_ALLOW_NUL, &problem);
-    if (!root) {
+    json_t *root = json_parse(text.data, text.length, JSON_ALLOW_NUL, &problem);
+    if (!root && !json_lacked_memory(&problem)) {
         tame_numbers(&text, &tamed);
-        root = json_loadb(buffer_string(&tamed), tamed.length, JSON_ALLOW_NUL, &problem);
+        root = json_parse(buffer_string(&tamed), tamed.length, JSON_ALLOW_NUL, &problem);
     }
 
-    if (!root && (tamed.failed || json_error_code(&problem) == json_error_out_of_memory)) {
+    if (!root && (tamed.failed || json_lacked_memory(&problem))) {
         error_set_memory(error, path);
     } else if (!root) {
         error_set(error, UD_ERR_CORRUPT,

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "checkpoint/config_fields.h"
 
 /* Bounds that keep every frequency and factor finite. */
@@ -177,7 +178,7 @@ static bool add_default_scaling(const char *scaling, struct config_fields *top, 
     if (!scaling) return true;
     for (size_t i = 0; i < COUNT_OF(scaling_keys); i++)
         if (config_value(top, scaling_keys[i]) || config_is_overridden(top, scaling_keys[i])) return true;
-    return json_object_set_new(top->object, scaling_keys[0], json_loads(scaling, 0, NULL)) == 0 ||
+    return json_object_set_new(top->object, scaling_keys[0], json_parse_string(scaling, 0, NULL)) == 0 ||
            FAIL_MEMORY(error, "the model's config");
 }
 

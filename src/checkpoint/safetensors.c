@@ -4,6 +4,8 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "base/json_text.h"
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are used as they are stored");
 
 enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000 /* the format's own limit */ };
@@ -78,10 +80,10 @@ static json_t *parse_header(const struct weight_file *file, uint64_t length, ud_
         .file = file, .at = LENGTH_BYTES, .end = LENGTH_BYTES + length, .error = error};
     json_error_t problem;
     json_t *header =
-        json_load_callback(feed_parser, &reader, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
+        json_parse_stream(feed_parser, &reader, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
     if (!reader.failed && json_is_object(header)) return header;
 
-    if (!header && json_error_code(&problem) == json_error_out_of_memory)
+    if (!header && json_lacked_memory(&problem))
         error_set(error, UD_ERR_MEMORY, "out of memory for the header of %s", file->path);
     else if (!reader.failed)
         error_set(error, UD_ERR_CORRUPT, "the header of %s is not a valid JSON object (%s); " DAMAGED,

@@ -1,6 +1,7 @@
 /* ud_tokenize_chat. The messages reach the template as they are, as in transformers. */
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "engine/engine.h"
 
 static bool check_messages(const json_t *messages, bool takes_parts, ud_error *error) {
@@ -41,14 +42,14 @@ int32_t *ud_tokenize_chat(const ud_engine *engine, const char *json, size_t leng
     const struct chat_template *template = engine_chat_template(engine, error);
     if (!template) return NULL;
     json_error_t problem;
-    json_t *root = json_loadb(json, length, JSON_ALLOW_NUL, &problem);
+    json_t *root = json_parse(json, length, JSON_ALLOW_NUL, &problem);
     struct chat_input input = {0};
     struct token_list tokens = {0};
-    const bool encoded =
-        (root || FAIL(error, UD_ERR_INVALID, "the conversation cannot be read as JSON: %s", problem.text)) &&
-        read_input(root, &input, error) &&
-        check_messages(input.messages, chat_template_takes_parts(template), error) &&
-        engine_encode_chat(engine, &input, &tokens, error);
+    const bool encoded = (root || FAIL(error, json_lacked_memory(&problem) ? UD_ERR_MEMORY : UD_ERR_INVALID,
+                                       "the conversation cannot be read as JSON: %s", problem.text)) &&
+                         read_input(root, &input, error) &&
+                         check_messages(input.messages, chat_template_takes_parts(template), error) &&
+                         engine_encode_chat(engine, &input, &tokens, error);
     json_decref(root);
     if (!encoded) {
         free(tokens.ids);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "base/utf8.h"
 #include "engine/internal.h"
 
@@ -126,7 +127,7 @@ char *ud_engine_describe(ud_engine *engine, ud_error *error) {
                                      {"loads", describe_loads(engine)},
                                      {"reasoning_end", json_string(engine_reasoning_end(engine))}};
     json_t *all = with_members(json_object(), members, COUNT_OF(members));
-    char *text = json_dumps(all, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    char *text = json_print(all, JSON_COMPACT | JSON_REAL_PRECISION(15));
     json_decref(all);
     if (!text) error_set_memory(error, "the engine's description");
     return text;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/json_text.h"
 
 json_t *field_get(const json_t *object, const char *name) {
     json_t *value = json_object_get(object, name);
@@ -83,7 +84,7 @@ static void *new_list(struct field_store *store, size_t count, size_t item_size,
 
 bool field_store_json(struct field_store *store, const json_t *value, ud_text *text, ud_error *error) {
     char *json = ARRAY_RESERVE(store->blocks, store->capacity, store->count + 1)
-                     ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY)
+                     ? json_print(value, JSON_COMPACT | JSON_ENCODE_ANY)
                      : NULL;
     if (!json) return FAIL_MEMORY(error, "the request");
     store->blocks[store->count++] = json;

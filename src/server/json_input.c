@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/buffer.h"
+#include "base/json_text.h"
 #include "server/bounds.h"
 
 /* Where a walk over the text's brackets, commas and keys has got to. The text need not be valid. */
@@ -60,7 +61,7 @@ static void write_path(const struct outline *outline, struct buffer *path) {
 
 static void explain(const json_error_t *problem, const char *what, const char *path, ud_error *error) {
     const char *field = *path ? path : what;
-    if (json_error_code(problem) == json_error_out_of_memory)
+    if (json_lacked_memory(problem))
         error_set_memory(error, what);
     else if (json_error_code(problem) == json_error_numeric_overflow)
         error_set(error, UD_ERR_INVALID,
@@ -92,7 +93,7 @@ json_t *json_input_parse(const char *text, size_t length, const char *what, size
     } else if (outline.values > *values_left) {
         error_set(error, UD_ERR_INVALID, "%s takes the request over %d JSON values; split the request", what,
                   MAX_JSON_VALUES);
-    } else if (!(root = json_loadb(text, length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem))) {
+    } else if (!(root = json_parse(text, length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem))) {
         /* The position is just past the token at fault, which may itself be a bracket. */
         walk(&outline, text, MIN((size_t)MAX(problem.position - 1, 0), length));
         write_path(&outline, &path);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/json_text.h"
 #include "server/shared_fields.h"
 
 #define MODULE "sglang.srt.sampling.custom_logit_processor"
@@ -36,14 +37,18 @@ static bool names_the_class(const json_t *callable, int protocol) {
     return same;
 }
 
-static bool is_built_in(const json_t *processor) {
+static bool check_built_in(const json_t *processor, ud_error *error) {
+    json_error_t problem = {0};
     const size_t length = json_string_length(processor);
     json_t *root =
-        length <= MAX_PROCESSOR_BYTES ? json_loadb(json_string_value(processor), length, 0, NULL) : NULL;
+        length <= MAX_PROCESSOR_BYTES ? json_parse(json_string_value(processor), length, 0, &problem) : NULL;
+    if (!root && json_lacked_memory(&problem)) return FAIL_MEMORY(error, "custom_logit_processor");
     const json_t *callable = json_object_get(root, "callable");
     const bool known = names_the_class(callable, 4) || names_the_class(callable, 5);
     json_decref(root);
-    return known;
+    return known ||
+           FAIL(error, UD_ERR_UNSUPPORTED,
+                "custom_logit_processor must be SGLang's " CLASS ", since Updraft runs no client's code");
 }
 
 bool logit_processor_read(const struct settings *settings, const json_t *processor, const json_t *params,
@@ -55,9 +60,7 @@ bool logit_processor_read(const struct settings *settings, const json_t *process
         return FAIL(error, UD_ERR_INVALID,
                     "custom_logit_processor needs a server started with --enable-custom-logit-processor; "
                     "no_repeat_ngram_size does not");
-    if (!is_built_in(processor))
-        return FAIL(error, UD_ERR_UNSUPPORTED,
-                    "custom_logit_processor must be SGLang's " CLASS ", since Updraft runs no client's code");
+    if (!check_built_in(processor, error)) return false;
     if (params && !json_is_object(params)) return FAIL_FIELD("custom_params", "an object", params, error);
 
     /* As in SGLang, nothing has a default, and sizes that can ban nothing are no error. */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "server/bodies.h"
 #include "server/route_parse.h"
 #include "server/routes.h"
@@ -124,7 +125,7 @@ static bool add_route(json_t *paths, const struct route *route, const json_t *op
 }
 
 void route_openapi(const struct service *service, struct exchange *exchange) {
-    json_t *source = json_loadb(web_openapi.data, web_openapi.length, JSON_REJECT_DUPLICATES, NULL);
+    json_t *source = json_parse(web_openapi.data, web_openapi.length, JSON_REJECT_DUPLICATES, NULL);
     json_t *document = json_object_get(source, "document");
     bool ok = set(json_object_get(document, "info"), "version", json_string(ud_version())) &&
               add_fields(json_object_get(json_object_get(document, "components"), "schemas"),

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
+
 static const char digits[] = "0123456789";
 
 static bool same_word(const char *text, ud_text word) {
@@ -127,8 +129,12 @@ static json_t *parse_choice(const struct flag *flag, const char *text, ud_error 
 
 static json_t *parse_object(const struct flag *flag, const char *text, ud_error *error) {
     json_error_t problem;
-    json_t *value = json_loads(text, JSON_DECODE_ANY, &problem);
+    json_t *value = json_parse_string(text, JSON_DECODE_ANY, &problem);
     if (json_is_object(value)) return value;
+    if (!value && json_lacked_memory(&problem)) {
+        error_set_memory(error, "the flags");
+        return NULL;
+    }
     struct buffer rule = {0};
     buffer_append_string(&rule, "a JSON object");
     if (!value) buffer_printf(&rule, " (%s)", problem.text);

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
+
 static const char version_name[] = "updraft", offline_name[] = "HF_HUB_OFFLINE";
 
 static void append_pair(struct buffer *bytes, const char *name, const char *value) {
@@ -16,7 +18,7 @@ static void append_pair(struct buffer *bytes, const char *name, const char *valu
 static bool append_flag(struct buffer *bytes, const struct flag_set *set, const struct flag *flag) {
     json_t *value = flag_value(set, flag);
     const bool as_it_is = json_is_null(value) || flag_holds_string(flag);
-    char *text = as_it_is ? NULL : json_dumps(value, JSON_ENCODE_ANY);
+    char *text = as_it_is ? NULL : json_print(value, JSON_ENCODE_ANY);
     append_pair(bytes, flag->name, as_it_is ? json_string_value(value) : text);
     const bool appended = value && (as_it_is || text);
     free(text);
@@ -42,8 +44,8 @@ static bool unpack_flag(struct settings *settings, const char *name, const char 
     const struct flag_set set = settings_flags(settings);
     struct flag_match match;
     if (!flag_find(&set, 1, name, strlen(name), &match, error)) return false;
-    json_t *value =
-        flag_holds_string(match.flag) ? json_string_nocheck(text) : json_loads(text, JSON_DECODE_ANY, NULL);
+    json_t *value = flag_holds_string(match.flag) ? json_string_nocheck(text)
+                                                  : json_parse_string(text, JSON_DECODE_ANY, NULL);
     const bool assigned = value ? flag_assign(match, value, error) : FAIL_MEMORY(error, name);
     json_decref(value);
     return assigned;

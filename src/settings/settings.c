@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "base/utf8.h"
 #include "settings/parallel.h"
 #include "settings/speculation.h"
@@ -71,8 +72,8 @@ void settings_free(struct settings *settings) {
 }
 
 /* NULL unless the text is a JSON array of strings, none of them empty. */
-static json_t *parse_items(const char *text) {
-    json_t *list = json_loads(text, 0, NULL);
+static json_t *parse_items(const char *text, json_error_t *problem) {
+    json_t *list = json_parse_string(text, 0, problem);
     size_t count = 0;
     while (json_string_length(json_array_get(list, count))) count++;
     if (count && count == json_array_size(list)) return list;
@@ -86,7 +87,9 @@ bool settings_set(struct settings *settings, const char *name, const char *value
     struct flag_set set = settings_flags(settings);
     struct flag_match match;
     if (!flag_find(&set, 1, name, strlen(name), &match, error)) return false;
-    json_t *items = flag_is_list(match.flag) ? parse_items(value) : NULL;
+    json_error_t problem = {0};
+    json_t *items = flag_is_list(match.flag) ? parse_items(value, &problem) : NULL;
+    if (!items && json_lacked_memory(&problem)) return FAIL_MEMORY(error, name);
     const bool assigned = items ? flag_assign(match, items, error) : flag_assign_text(match, value, error);
     json_decref(items);
     return assigned;

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <math.h>
 
+#include "base/json_text.h"
 #include "checkpoint/gguf/translation.h"
 
 /* Keys that differ only in name. A 0 stands for a key that is left out. */
@@ -277,7 +278,7 @@ static const char *model_type(const struct translation *t, bool sparse, const js
 
 static bool write_config(struct translation *t, const json_t *overrides) {
     const bool sparse = json_number_value(json_object_get(t->own_keys, "expert_count")) > 0;
-    if (!(t->config = json_loads(t->architecture->keys, 0, NULL)))
+    if (!(t->config = json_parse_string(t->architecture->keys, 0, NULL)))
         return FAIL_MEMORY(t->error, "the model's config");
     if (!write_sizes(t) || !write_biases(t) || !write_multipliers(t) || !write_windows(t) ||
         ((t->architecture->traits & LISTS_DENSE_LAYERS) && !write_qwen_layout(t)) ||

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/json_file.h"
+#include "base/json_text.h"
 #include "checkpoint/shards.h"
 
 enum {
@@ -61,7 +62,7 @@ json_t *listing_load(const struct repo *repo) {
 
 static void save(const struct repo *repo, json_t *listing) {
     json_t *root = json_pack("{s:i, s:O}", "format_version", FORMAT_VERSION, "files", listing);
-    char *text = root ? json_dumps(root, JSON_INDENT(1) | JSON_SORT_KEYS) : NULL;
+    char *text = root ? json_print(root, JSON_INDENT(1) | JSON_SORT_KEYS) : NULL;
     char path[PATH_MAX];
     ud_error problem;
     if (text && !(repo_path(repo, path, &problem, "trees/%s.json", repo->commit) &&
@@ -90,8 +91,12 @@ static json_t *get_json(struct client *client, char *url, bool hurried, struct b
                                      .next_query = next_query};
     json_t *root = NULL;
     if (url ? client_get(client, &request, error) : FAIL_MEMORY(error, "a request")) {
-        root = json_loadb(buffer_string(&reply), request.received, 0, NULL);
-        if (!root) error_set(error, UD_ERR_CORRUPT, "the hub's reply is not JSON; " NOT_A_HUB);
+        json_error_t problem;
+        root = json_parse(buffer_string(&reply), request.received, 0, &problem);
+        if (!root && json_lacked_memory(&problem))
+            error_set_memory(error, "the hub's reply");
+        else if (!root)
+            error_set(error, UD_ERR_CORRUPT, "the hub's reply is not JSON; " NOT_A_HUB);
     }
     buffer_free(&reply);
     free(url);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/json_text.h"
 #include "checkpoint/quantize/export.h"
 #include "checkpoint/quantize/quantizer.h"
 #include "checkpoint/shards.h"
@@ -97,7 +98,7 @@ static char *describe_quantization(const struct checkpoint *quantizer) {
         json_pack("{s{ss ss ss s{so} so}}", "quantization_config", "quant_method", "compressed-tensors",
                   "format", target->stored.format, "quantization_status", "compressed", "config_groups",
                   "group_0", group, "ignore", list_float_modules(quantizer));
-    char *text = json_dumps(root, JSON_INDENT(2));
+    char *text = json_print(root, JSON_INDENT(2));
     json_decref(root);
     return text;
 }

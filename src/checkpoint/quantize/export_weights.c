@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/buffer.h"
+#include "base/json_text.h"
 #include "checkpoint/quantize/export.h"
 #include "checkpoint/quantize/quantizer.h"
 #include "checkpoint/quantize/rounding.h"
@@ -143,7 +144,7 @@ static char *lay_out(struct writer *writer, struct entry *first, const struct en
             }
         }
     }
-    char *text = listed ? json_dumps(header, JSON_COMPACT) : NULL;
+    char *text = listed ? json_print(header, JSON_COMPACT) : NULL;
     json_decref(header);
     return text;
 }
@@ -277,7 +278,7 @@ static bool write_index(const struct writer *writer, ud_error *error) {
     static const char name[] = "model.safetensors.index.json";
     json_t *index = json_pack("{s{sI} sO}", "metadata", "total_size", (json_int_t)writer->bytes, "weight_map",
                               writer->weight_map);
-    char *text = json_dumps(index, JSON_INDENT(2) | JSON_SORT_KEYS);
+    char *text = json_print(index, JSON_INDENT(2) | JSON_SORT_KEYS);
     const bool written = text ? new_folder_put(writer->job->folder, name, text, strlen(text), error)
                               : FAIL_MEMORY(error, name);
     free(text);

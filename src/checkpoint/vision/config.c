@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "base/json_text.h"
 #include "checkpoint/vision/readers.h"
 
 enum { MAX_TOWER_WIDTH = 1 << 14, MAX_PATCH_SIZE = 64 };
@@ -33,7 +34,8 @@ bool config_open_nested(struct config_fields *outer, const char *key, struct con
 static bool check_fixed(struct config_fields *fields, const struct fixed_key *keys, ud_error *error) {
     for (; keys->key; keys++) {
         const json_t *given = config_value(fields, keys->key);
-        json_t *only = given && keys->value ? json_loads(keys->value, JSON_DECODE_ANY, NULL) : NULL;
+        json_t *only = given && keys->value ? json_parse_string(keys->value, JSON_DECODE_ANY, NULL) : NULL;
+        if (given && keys->value && !only) return FAIL_MEMORY(error, "the model's config");
         const bool fits = !given || !keys->value || json_equal(given, only);
         json_decref(only);
         if (!fits)

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/json_text.h"
 #include "cli/ocr/pdf.h"
 #include "image/decode.h"
 
@@ -60,7 +61,7 @@ static json_t *digest_settings(const struct document *document) {
     bool listed = true;
     for (size_t i = 0; i < COUNT_OF(names); i++)
         listed &= json_array_append(chosen, json_object_get(all, names[i])) == 0;
-    char *text = listed ? json_dumps(chosen, JSON_SORT_KEYS) : NULL;
+    char *text = listed ? json_print(chosen, JSON_SORT_KEYS) : NULL;
     json_t *digest = text ? digest_of(text) : NULL;
     free(text);
     json_decref(chosen);

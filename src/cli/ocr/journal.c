@@ -5,12 +5,13 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json_text.h"
 
 static bool read_lines(struct journal *journal, FILE *file, json_t *entries, ud_error *error) {
     char *line = NULL;
     size_t capacity = 0;
     for (ssize_t length; (length = getline(&line, &capacity, file)) > 0 && line[length - 1] == '\n';) {
-        if (json_array_append_new(entries, json_loadb(line, length, JSON_ALLOW_NUL, NULL)) != 0) break;
+        if (json_array_append_new(entries, json_parse(line, length, JSON_ALLOW_NUL, NULL)) != 0) break;
         journal->kept += length;
     }
     free(line);

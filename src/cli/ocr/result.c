@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json_text.h"
 #include "base/utf8.h"
 #include "checkpoint/hub/url.h"
 #include "cli/ocr/draw.h"
@@ -159,7 +160,7 @@ static void write_json(const struct document *document, bool whole, struct buffe
     char *source = strdup(document->path);
     if (source) utf8_make_printable(source);
     json_t *root = json_pack("{ss sb sO}", "source", source, "complete", whole, "pages", document->pages);
-    char *text = json_dumps(root, JSON_INDENT(1));
+    char *text = json_print(root, JSON_INDENT(1));
     if (text) buffer_append_string(out, text);
     out->failed |= !text;
     free(text);

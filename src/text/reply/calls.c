@@ -2,6 +2,8 @@
  * turn out to be text. From then on its arguments pass through as they come. */
 #include "text/reply/state.h"
 
+#include "base/json_text.h"
+
 static reply_step read_head, read_member, read_arguments, read_json, read_end, read_next;
 
 bool reply_skip_spaces(struct reply_parser *parser) {
@@ -181,8 +183,8 @@ static bool release_arguments(struct reply_parser *parser) {
     json_t *string = NULL;
     if (arguments.length && *arguments.data == '"') {
         json_error_t problem;
-        string = json_loadb(arguments.data, arguments.length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
-        parser->failed = !string && json_error_code(&problem) == json_error_out_of_memory;
+        string = json_parse(arguments.data, arguments.length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
+        parser->failed = !string && json_lacked_memory(&problem);
         if (!string) return false;
         arguments = text_of_json(string);
     }

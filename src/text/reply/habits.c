@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/json_text.h"
 #include "text/chat_template.h"
 #include "text/reply/parser.h"
 
@@ -32,7 +33,7 @@ struct probe {
 
 /* Whether the prompt for this input holds `wanted`. */
 static bool shows(struct probe *probe, const char *json, const char *wanted) {
-    json_t *root = json_loads(json, 0, NULL);
+    json_t *root = json_parse_string(json, 0, NULL);
     const struct chat_input input = {.messages = json_object_get(root, "messages"),
                                      .tools = json_object_get(root, "tools"),
                                      .add_generation_prompt = true};

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "text/jinja/jinja.h"
 #include "text/reply/state.h"
 
@@ -75,9 +76,9 @@ static ud_text translate_word(ud_text value) {
 /* Where a string is not allowed either, JSON of the wrong type stays JSON. */
 static bool is_json(struct reply_parser *parser, ud_text value) {
     json_error_t problem;
-    json_t *parsed = json_loadb(value.data, value.length,
+    json_t *parsed = json_parse(value.data, value.length,
                                 JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &problem);
-    parser->failed |= !parsed && json_error_code(&problem) == json_error_out_of_memory;
+    parser->failed |= !parsed && json_lacked_memory(&problem);
     if (!parsed) return false;
     unsigned kinds = kinds_starting_with(*value.data);
     if (json_is_number(parsed))

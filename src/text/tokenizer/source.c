@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "base/utf8.h"
 
 struct reader {
@@ -184,8 +185,11 @@ bool tokenizer_source_parse(struct tokenizer_source *source, struct buffer *json
     struct buffer rest = {0};
     if (separate(&reader, &rest)) {
         json_error_t problem;
-        source->description = json_loadb(rest.data, rest.length, JSON_ALLOW_NUL, &problem);
-        if (!source->description) error_set(error, UD_ERR_CORRUPT, "not valid JSON (%s)", problem.text);
+        source->description = json_parse(rest.data, rest.length, JSON_ALLOW_NUL, &problem);
+        if (!source->description && json_lacked_memory(&problem))
+            error_set_memory(error, "the tokenizer");
+        else if (!source->description)
+            error_set(error, UD_ERR_CORRUPT, "not valid JSON (%s)", problem.text);
     }
     buffer_free(&rest);
     return source->description != NULL;

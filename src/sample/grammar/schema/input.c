@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/buffer.h"
+#include "base/json_text.h"
 #include "sample/grammar/schema/schema.h"
 
 enum {
@@ -53,8 +54,8 @@ json_t *schema_parse(struct grammar_builder *builder, ud_text text) {
     if (text.length >= 3 && memcmp(text.data, "\xEF\xBB\xBF", 3) == 0) text.data += 3, text.length -= 3;
     json_error_t problem;
     json_t *json =
-        json_loadb(text.length ? text.data : "", text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
-    if (!json && json_error_code(&problem) == json_error_out_of_memory)
+        json_parse(text.length ? text.data : "", text.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
+    if (!json && json_lacked_memory(&problem))
         error_set_memory(grammar_error(builder), "a schema");
     else if (!json && json_error_code(&problem) == json_error_numeric_overflow)
         grammar_fail(builder, UD_ERR_INVALID,
