@@ -43,10 +43,20 @@ def tiny_model(folder, smollm2, **config):
     return folder
 
 
+def write_head_only(folder, embedding, head):
+    """The weights of a tiny_model whose layer adds nothing."""
+    weights = {"model.embed_tokens": embedding, "lm_head": head, "model.norm": np.ones(WIDTH, np.float32)}
+    for name in ["input_layernorm", "post_attention_layernorm"]:
+        weights[f"model.layers.0.{name}"] = np.ones(WIDTH, np.float32)
+    for name in [*(f"self_attn.{x}" for x in "qkvo"), "mlp.gate", "mlp.up", "mlp.down"]:
+        weights[f"model.layers.0.{name}_proj"] = np.zeros((WIDTH, WIDTH), np.float32)
+    safetensors.numpy.save_file({f"{k}.weight": v for k, v in weights.items()}, folder / "model.safetensors")
+
+
 def scripted_model(folder, smollm2, scripts, poison=()):
     """A real checkpoint that follows each token of a script with the next one.
 
-    Its layer adds nothing. A token's embedding is a random code, and so is the head's row for its successor.
+    A token's embedding is a random code, and so is the head's row for its successor.
     The logits after a token of `poison` overflow.
     """
     steps = [step for script in scripts for step in itertools.pairwise(script)]
@@ -61,12 +71,7 @@ def scripted_model(folder, smollm2, scripts, poison=()):
         embedding[:, -1], head[:, -1] = 0, 3e38
         embedding[list(poison)] = np.eye(WIDTH)[-1]
 
-    weights = {"model.embed_tokens": embedding, "lm_head": head, "model.norm": np.ones(WIDTH, np.float32)}
-    for name in ["input_layernorm", "post_attention_layernorm"]:
-        weights[f"model.layers.0.{name}"] = np.ones(WIDTH, np.float32)
-    for name in [*(f"self_attn.{x}" for x in "qkvo"), "mlp.gate", "mlp.up", "mlp.down"]:
-        weights[f"model.layers.0.{name}_proj"] = np.zeros((WIDTH, WIDTH), np.float32)
-    safetensors.numpy.save_file({f"{k}.weight": v for k, v in weights.items()}, folder / "model.safetensors")
+    write_head_only(folder, embedding, head)
     return tiny_model(folder, smollm2)
 
 
