@@ -11,6 +11,7 @@
 #include "server/error_page.h"
 
 struct connection {
+    struct guest guest; /* first, so that a guest is its connection */
     struct connections *all;
     struct bufferevent *socket;
     SLIST_ENTRY(connection) link; /* among the newcomers */
@@ -26,6 +27,7 @@ struct connection {
 struct connections {
     struct patience patience;
     struct timeval timeout;
+    struct lobby *lobby;
     SLIST_HEAD(, connection) newcomers;
     struct event *adoption;
     void **by_descriptor; /* each a connection, or NULL */
@@ -39,6 +41,10 @@ static void drop(struct bufferevent *socket) {
     bufferevent_trigger_event(socket, BEV_EVENT_READING | BEV_EVENT_TIMEOUT, BEV_TRIG_DEFER_CALLBACKS);
 }
 
+static void dismiss(struct guest *guest) {
+    drop(((struct connection *)guest)->socket);
+}
+
 static void keep_pace(struct connection *connection, double *deadline, size_t bytes) {
     const struct patience *patience = &connection->all->patience;
     double now = clock_seconds();
@@ -49,6 +55,7 @@ static void keep_pace(struct connection *connection, double *deadline, size_t by
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context) {
     struct connection *connection = context;
     if (!change->n_added) return;
+    lobby_count_input(connection->all->lobby, &connection->guest, change->n_added);
     /* A high-water mark would stop the reading, and with it the notice of a disconnect. */
     if (evbuffer_get_length(input) > MAX_BODY_BYTES + MAX_HEADER_BYTES) drop(connection->socket);
     if (connection->closed) return;
@@ -70,6 +77,7 @@ static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *ch
 /* ---- Opening and closing ---- */
 
 static void connection_free(struct connection *connection) {
+    lobby_leave(connection->all->lobby, &connection->guest);
     evbuffer_remove_cb(bufferevent_get_input(connection->socket), on_input, connection);
     evbuffer_remove_cb(bufferevent_get_output(connection->socket), on_output, connection);
     free(connection);
@@ -121,14 +129,15 @@ static struct bufferevent *new_socket(struct event_base *base, void *context) {
     }
     /* The default of 16 KiB would take many turns of the loop for one event of a cumulative stream. */
     bufferevent_set_max_single_write(socket, 1 << 20);
-    *connection = (struct connection){.all = all, .socket = socket};
+    *connection = (struct connection){.guest = {.dismiss = dismiss}, .all = all, .socket = socket};
+    lobby_enter(all->lobby, &connection->guest);
     bufferevent_incref(socket);
     SLIST_INSERT_HEAD(&all->newcomers, connection, link);
     event_active(all->adoption, 0, 0);
     return socket;
 }
 
-struct connections *connections_new(struct event_base *base, struct evhttp *evhttp,
+struct connections *connections_new(struct event_base *base, struct evhttp *evhttp, struct lobby *lobby,
                                     struct patience patience) {
     struct connections *all = calloc(1, sizeof *all);
     if (!all || !(all->adoption = event_new(base, -1, 0, adopt_newcomers, all))) {
@@ -137,6 +146,7 @@ struct connections *connections_new(struct event_base *base, struct evhttp *evht
     }
     int64_t microseconds = MAX((int64_t)(patience.seconds * 1e6), (int64_t)1); /* 0 would mean never */
     all->patience = patience;
+    all->lobby = lobby;
     all->timeout = (struct timeval){.tv_sec = microseconds / 1000000, .tv_usec = microseconds % 1000000};
     evhttp_set_timeout_tv(evhttp, &all->timeout);
     evhttp_set_bevcb(evhttp, new_socket, all);
@@ -173,6 +183,8 @@ static void listen_for_disconnect(struct bufferevent *socket) {
 void connection_begin_reply(struct connection *connection, void (*closed)(void *context), void *context) {
     connection->closed = closed;
     connection->context = context;
+    lobby_step_out(connection->all->lobby, &connection->guest,
+                   evbuffer_get_length(bufferevent_get_input(connection->socket)));
     listen_for_disconnect(connection->socket);
     /* The timer can be removed only while reading is on. */
     bufferevent_set_timeouts(connection->socket, NULL, &connection->all->timeout);
@@ -181,6 +193,7 @@ void connection_begin_reply(struct connection *connection, void (*closed)(void *
 void connection_end_reply(struct connection *connection) {
     connection->closed = NULL;
     connection->send_deadline = 0;
+    lobby_step_in(connection->all->lobby, &connection->guest);
     bufferevent_set_timeouts(connection->socket, &connection->all->timeout, &connection->all->timeout);
 }
 

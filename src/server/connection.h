@@ -4,6 +4,8 @@
 #include <event2/bufferevent.h>
 #include <event2/http.h>
 
+#include "server/lobby.h"
+
 /* While the server waits for a client to send or to read, the client may fall `seconds` behind a pace of
  * `bytes_per_second`. Going faster earns no credit, so `seconds` also bounds a silence. */
 struct patience {
@@ -13,8 +15,10 @@ struct patience {
 struct connections;
 struct connection;
 
-/* Governs every connection that `evhttp` accepts. NULL when out of memory. Free it after `evhttp`. */
-struct connections *connections_new(struct event_base *base, struct evhttp *evhttp, struct patience patience);
+/* Governs every connection that `evhttp` accepts. NULL when out of memory. Free it after `evhttp`, and before
+ * `lobby`. */
+struct connections *connections_new(struct event_base *base, struct evhttp *evhttp, struct lobby *lobby,
+                                    struct patience patience);
 void connections_free(struct connections *connections);
 
 /* NULL if memory ran out when the client was accepted. */

@@ -14,6 +14,7 @@
 struct http {
     struct event_base *base;
     struct evhttp *evhttp;
+    struct lobby *lobby;
     struct connections *connections;
     struct evbuffer *chunk; /* evhttp empties it at each use */
     const struct logger *request_log;
@@ -95,18 +96,20 @@ static void on_request(struct evhttp_request *request, void *context) {
 
 /* ---- The server ---- */
 
-struct http *http_new(struct evconnlistener *listener, struct patience patience,
-                      const struct logger *request_log, http_handler *handler, void *context) {
+struct http *http_new(struct evconnlistener *listener, const struct http_options *options,
+                      http_handler *handler, void *context) {
     struct event_base *base = evconnlistener_get_base(listener);
     struct http *http = malloc(sizeof *http);
     if (http)
         *http = (struct http){.base = base,
                               .evhttp = evhttp_new(base),
                               .chunk = evbuffer_new(),
-                              .request_log = request_log,
+                              .lobby = lobby_new(listener, options->max_arriving_bytes, options->logger),
+                              .request_log = options->request_log,
                               .handler = handler,
                               .context = context};
-    if (http && http->evhttp) http->connections = connections_new(base, http->evhttp, patience);
+    if (http && http->evhttp && http->lobby)
+        http->connections = connections_new(base, http->evhttp, http->lobby, options->patience);
     if (!http || !http->connections || !http->chunk || !evhttp_bind_listener(http->evhttp, listener)) {
         evconnlistener_free(listener);
         http_free(http);
@@ -134,6 +137,7 @@ void http_free(struct http *http) {
     if (!http) return;
     if (http->evhttp) evhttp_free(http->evhttp);
     connections_free(http->connections);
+    lobby_free(http->lobby);
     if (http->chunk) evbuffer_free(http->chunk);
     free(http);
 }

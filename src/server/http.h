@@ -18,9 +18,15 @@ struct exchange;
 /* A handler must finish the exchange, now or later, with exchange_reply, exchange_fail or exchange_end. */
 typedef void http_handler(struct exchange *exchange, void *context);
 
-/* Owns the listener from now on, also on failure, which means no memory. `request_log` may be NULL. */
-struct http *http_new(struct evconnlistener *listener, struct patience patience,
-                      const struct logger *request_log, http_handler *handler, void *context);
+struct http_options {
+    struct patience patience;
+    size_t max_arriving_bytes;
+    const struct logger *logger, *request_log; /* the second may be NULL */
+};
+
+/* Owns the listener from now on, also on failure, which means no memory. */
+struct http *http_new(struct evconnlistener *listener, const struct http_options *options,
+                      http_handler *handler, void *context);
 
 /* Ends the event loop as soon as no exchange is open, and returns how many are. */
 size_t http_drain(struct http *http);

@@ -74,9 +74,14 @@ static bool take_port(struct server *server, ud_error *error) {
     server->listener = listener_open(service->base, service->settings->host, (int)service->settings->port,
                                      &service->logger, error);
     if (!server->listener) return false;
-    struct patience patience = {service->settings->client_timeout,
-                                (double)service->settings->client_min_rate};
-    server->http = http_new(server->listener, patience, service->request_log, routes_dispatch, service);
+    const struct settings *settings = service->settings;
+    const struct http_options options = {
+        .patience = {settings->client_timeout, (double)settings->client_min_rate},
+        .max_arriving_bytes = (size_t)settings->client_max_memory,
+        .logger = &service->logger,
+        .request_log = service->request_log,
+    };
+    server->http = http_new(server->listener, &options, routes_dispatch, service);
     return server->http || FAIL_MEMORY(error, "the server");
 }
 

@@ -155,6 +155,7 @@ struct settings {
     bool enable_metrics;
     double client_timeout, watchdog_timeout; /* seconds */
     int64_t client_min_rate;                 /* bytes a second */
+    int64_t client_max_memory;
     bool log_requests;
     char *log_level;
 

@@ -20,11 +20,10 @@ static const char needless[] = "needless in Updraft", kernels[] = "choice of ker
                   diagnostics[] = "detail of logs";
 
 static const char experts[] = "moving experts between ranks",
-                  drafts[] = "drafts that change the output or the vocabulary",
-                  tracing[] = "tracing", lora[] = "LoRA", disaggregation[] = "disaggregation",
-                  offloading[] = "offloading", protocols[] = "TLS and gRPC",
-                  outputs[] = "outputs other than text", requests[] = "this way of handling requests",
-                  loaders[] = "other loaders and tokenizers";
+                  drafts[] = "drafts that change the output or the vocabulary", tracing[] = "tracing",
+                  lora[] = "LoRA", disaggregation[] = "disaggregation", offloading[] = "offloading",
+                  protocols[] = "TLS and gRPC", outputs[] = "outputs other than text",
+                  requests[] = "this way of handling requests", loaders[] = "other loaders and tokenizers";
 
 /* clang-format off */
 static const struct flag flags[] = {
@@ -253,6 +252,9 @@ static const struct flag flags[] = {
      .help = "How long a client may be idle, or how far it may fall behind --client-min-rate."},
     {"client-min-rate", server, FLAG_INTEGER, APPLIED(client_min_rate), .initial = "4096", COUNT_FROM(1),
      .value_name = "BYTES", .help = "Bytes a second at which a client must send its request and read its reply."},
+    {"client-max-memory", server, FLAG_INTEGER, APPLIED(client_max_memory), .initial = "2Gi", .min = 1,
+     .max = INT64_C(1) << 50, .value_name = "BYTES",
+     .help = "The slowest uploads are closed when requests that are still arriving hold more than this."},
     {"watchdog-timeout", server, FLAG_REAL, APPLIED(watchdog_timeout), .initial = "300", .min = 0,
      .above_min = true, .max = INT32_MAX, .value_name = "SECONDS",
      .help = "How long one step may run before /health fails, and one rank may wait for another."},

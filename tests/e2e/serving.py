@@ -3,6 +3,9 @@
 import http.client
 import itertools
 import json
+import os
+import pathlib
+import re
 import socket
 import time
 
@@ -118,12 +121,29 @@ def wait_for_load(server, running, waiting=0):
     wait_until(reached)
 
 
+def status_of(server, name):
+    """A figure of /proc/PID/status, where sizes are in KiB."""
+    status = pathlib.Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(rf"^{name}:\s+(\d+)", status, re.MULTILINE)[1])
+
+
+def processor_seconds(server):
+    fields = pathlib.Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def descriptor_count(server):
+    return len(os.listdir(f"/proc/{server.process.pid}/fd"))
+
+
 def connect(server):
     return socket.create_connection(("127.0.0.1", server.port), 60)
 
 
 def request_bytes(path, body=None, version="1.1", headers=""):
-    method, data = ("GET", b"") if body is None else ("POST", json.dumps(body).encode())
+    """A body that is not bytes is sent as JSON."""
+    method, body = ("GET", b"") if body is None else ("POST", body)
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
     head = f"{method} {path} HTTP/{version}\r\nHost: test\r\nContent-Length: {len(data)}\r\n{headers}\r\n"
     return head.encode() + data
 

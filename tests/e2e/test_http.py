@@ -20,6 +20,7 @@ from serving import (
     LONG,
     SHORT,
     connect,
+    descriptor_count,
     parse_events,
     post,
     read_response,
@@ -285,10 +286,11 @@ def test_an_idle_server_never_wakes(server):
 
 def test_running_out_of_descriptors_pauses_accepting(model):
     with serve(model, *DUMMY) as server:
-        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (32, 32))
+        # So few that they run out before the connections have had their half.
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (descriptor_count(server) + 2,) * 2)
         with contextlib.ExitStack() as stack:
-            first, *_ = [stack.enter_context(connect(server)) for _ in range(40)]
-            wait_until(lambda: "ulimit -n" in server.log())
+            first, *_ = [stack.enter_context(connect(server)) for _ in range(4)]
+            wait_until(lambda: "cannot accept" in server.log())
             # A loop that spun would try again, and say so, at each of these turns.
             for _ in range(200):
                 first.sendall(request_bytes("/health"))
