@@ -19,6 +19,7 @@
 ##  make check-cann-headers
 ##                     Compare the Ascend back end's prototypes with the headers in CANN_INCLUDE
 ##  make sanitize      Run the tests under AddressSanitizer and UBSan, in build/sanitize
+##  make soak          Keep a server under mixed traffic for 30 minutes, and check its answers and memory
 ##  make lint          Check formats, include direction, Python types and clang-tidy's findings
 ##  make format        Format the C, JavaScript and Python files
 ##  make setup         Only install the missing system packages
@@ -27,7 +28,8 @@
 ##Variables
 ##  MODEL              A folder or a hub id (HuggingFaceTB/SmolLM2-135M-Instruct)
 ##  PORT               The port to serve on (30000)
-##  ARGS               More flags for `updraft serve`, as in ARGS='--served-model-name "my model"'
+##  ARGS               More flags for `updraft serve`, as in ARGS='--served-model-name "my model"',
+##                     or for the soak, as in ARGS='--minutes 10 --cores 0.5'
 ##  PREFIX, DESTDIR    Where `make install` puts the files (/usr/local), and a folder to stage them in
 ##  FOR                What `make setup` prepares for: build (the default), test, wheel, deb, install-test, lint or ci
 ##  CANN_INCLUDE       An include folder of CANN, as in CANN_INCLUDE=$ASCEND_HOME_PATH/include
@@ -81,11 +83,11 @@ SANITIZED_PYTHON = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -p
                    ASAN_OPTIONS=detect_leaks=0:intercept_tls_get_addr=0
 
 # These tests are of the CPU, and a card would be detected.
-test test-clients test-install sanitize: export CUDA_VISIBLE_DEVICES =
+test test-clients test-install sanitize soak: export CUDA_VISIBLE_DEVICES =
 
 # The commands share build/, and Ninja uses every core by itself.
 .NOTPARALLEL:
-.PHONY: all run test sanitize lint lint-format lint-includes lint-python lint-tidy format clean help
+.PHONY: all run test soak sanitize lint lint-format lint-includes lint-python lint-tidy format clean help
 .PHONY: cuda test-cuda bundle install wheel deb test-install setup-wheel setup-deb setup-install-test
 .PHONY: test-clients test-torch test-arm cann-double check-cann-headers setup setup-build setup-test setup-lint
 
@@ -123,6 +125,9 @@ test-clients: setup-test all $(CLIENTS_VENV)/requirements.txt
 test-torch: setup-build all $(if $(TORCH_PYTHON),,$(TORCH_ENV)/packages.txt)
 	"$${TORCH_PYTHON:-$(TORCH_ENV)/bin/python}" -c 'import torch' # or the tests would skip
 	PYTHONPATH=python UPDRAFT_BUILD=build "$${TORCH_PYTHON:-$(TORCH_ENV)/bin/python}" -m pytest --noconftest tests/python/test_ops_torch.py
+
+soak: setup-test all $(VENV)/requirements.txt
+	set -f; PYTHONPATH=tests/e2e:tools UPDRAFT_BUILD=build $(PYTHON) tests/soak/soak.py $$ARGS
 
 test-arm: setup-test $(VENV)/requirements.txt
 	sh tools/build_arm.sh build/arm $(CMAKE_FLAGS)
