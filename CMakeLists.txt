@@ -3,6 +3,7 @@ project(updraft VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "LLM server and engine for CPUs, Ascend NPUs and NVIDIA GPUs")
 
 option(UPDRAFT_TESTS "Build the tests" OFF)
+option(UPDRAFT_FUZZ "Build tests/fuzz with libFuzzer, which needs clang" OFF)
 option(UPDRAFT_WERROR "Treat warnings as errors" OFF)
 option(UPDRAFT_DEVICES_ONLY "Build only the CUDA module and its checker, which need no other library" OFF)
 set(UPDRAFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -32,8 +33,9 @@ endif()
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
-list(REMOVE_ITEM library_sources ${program_sources})
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/server/*.c)
+list(REMOVE_ITEM library_sources ${program_sources} ${server_sources})
 
 include(cmake/cpu_levels.cmake)
 list(FILTER library_sources EXCLUDE REGEX "${foreign_levels}")
@@ -77,8 +79,11 @@ target_link_options(updraft_shared PRIVATE -Wl,--version-script=${PROJECT_SOURCE
 target_link_libraries(updraft_shared PRIVATE PkgConfig::LIBRARY_DEPS Threads::Threads m ${CMAKE_DL_LIBS})
 add_dependencies(updraft_shared updraft_library)
 
+add_library(updraft_server STATIC ${server_sources})
+target_link_libraries(updraft_server PUBLIC updraft_library PkgConfig::SERVER_DEPS)
+
 add_executable(updraft ${program_sources})
-target_link_libraries(updraft PRIVATE updraft_library PkgConfig::SERVER_DEPS)
+target_link_libraries(updraft PRIVATE updraft_server)
 if(TARGET updraft_cuda)
   add_dependencies(updraft updraft_cuda)
 endif()

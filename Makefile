@@ -20,6 +20,7 @@
 ##                     Compare the Ascend back end's prototypes with the headers in CANN_INCLUDE
 ##  make sanitize      Run the tests under AddressSanitizer and UBSan, in build/sanitize
 ##  make soak          Keep a server under mixed traffic for 30 minutes, and check its answers and memory
+##  make fuzz          Fuzz each parser with clang's libFuzzer, in build/fuzz
 ##  make lint          Check formats, include direction, Python types and clang-tidy's findings
 ##  make format        Format the C, JavaScript and Python files
 ##  make setup         Only install the missing system packages
@@ -31,7 +32,8 @@
 ##  ARGS               More flags for `updraft serve`, as in ARGS='--served-model-name "my model"',
 ##                     or for the soak, as in ARGS='--minutes 10 --cores 0.5'
 ##  PREFIX, DESTDIR    Where `make install` puts the files (/usr/local), and a folder to stage them in
-##  FOR                What `make setup` prepares for: build (the default), test, wheel, deb, install-test, lint or ci
+##  FOR                What `make setup` prepares for: build (the default), test, wheel, deb, install-test, fuzz, lint or ci
+##  TARGETS, DURATION  What `make fuzz` runs (all targets), and the seconds of processor time for each (60)
 ##  CANN_INCLUDE       An include folder of CANN, as in CANN_INCLUDE=$ASCEND_HOME_PATH/include
 ##  TORCH_PYTHON       A Python with PyTorch, NumPy and pytest; without it, `make test-torch` installs one in build/torch
 ##  CMAKE_FLAGS        More flags for CMake, as in CMAKE_FLAGS=-DUPDRAFT_WERROR=ON
@@ -40,6 +42,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 PORT ?= 30000
 FOR ?= build
 PREFIX ?= /usr/local
+DURATION ?= 60
 
 # These travel through the environment, so that neither make nor a shell interprets them.
 override MODEL := $(value MODEL)
@@ -90,6 +93,7 @@ test test-clients test-install sanitize soak: export CUDA_VISIBLE_DEVICES =
 .PHONY: all run test soak sanitize lint lint-format lint-includes lint-python lint-tidy format clean help
 .PHONY: cuda test-cuda bundle install wheel deb test-install setup-wheel setup-deb setup-install-test
 .PHONY: test-clients test-torch test-arm cann-double check-cann-headers setup setup-build setup-test setup-lint
+.PHONY: fuzz setup-fuzz
 
 all:
 	@sh tools/setup.sh --check build
@@ -153,6 +157,12 @@ check-cann-headers:
 sanitize: setup-test $(VENV)/requirements.txt
 	$(call run_tests,build/sanitize,-DUPDRAFT_SANITIZE=$(SANITIZERS),$(SANITIZED_PYTHON))
 
+fuzz: setup-fuzz $(VENV)/requirements.txt
+	$(configure) build/fuzz -DUPDRAFT_TESTS=ON -DUPDRAFT_FUZZ=ON -DUPDRAFT_SANITIZE=$(SANITIZERS) -DUPDRAFT_CUDA=OFF \
+	    -DCMAKE_C_COMPILER=clang -DCMAKE_C_FLAGS_RELWITHDEBINFO='-O1 -gline-tables-only'
+	cmake --build build/fuzz --target fuzz
+	PYTHONPATH=tools:tests/e2e $(PYTHON) tests/fuzz/run.py build/fuzz $(DURATION) $(TARGETS)
+
 lint: lint-format lint-includes lint-python lint-tidy
 
 lint-format: setup-lint
@@ -178,7 +188,7 @@ format: setup-lint $(VENV)/requirements.txt
 setup:
 	@sh tools/setup.sh "$$FOR"
 
-setup-build setup-test setup-wheel setup-deb setup-install-test setup-lint:
+setup-build setup-test setup-wheel setup-deb setup-install-test setup-fuzz setup-lint:
 	@sh tools/setup.sh $(@:setup-%=%)
 
 # The copy is made last, so an install that was cut short starts again.

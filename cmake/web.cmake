@@ -8,7 +8,7 @@ if(NOT CMAKE_SCRIPT_MODE_FILE)
             ${CMAKE_CURRENT_LIST_FILE}
     DEPENDS ${web_files} ${CMAKE_CURRENT_LIST_FILE}
     VERBATIM)
-  target_sources(updraft PRIVATE ${PROJECT_BINARY_DIR}/web.c)
+  target_sources(updraft_server PRIVATE ${PROJECT_BINARY_DIR}/web.c)
   return()
 endif()
 

@@ -20,6 +20,7 @@ foreach(source ${tools})
 endforeach()
 
 add_subdirectory(cann_double)
+add_subdirectory(fuzz)
 add_subdirectory(kernels)
 
 # 0.75 * 2 silu(1) and 0.25 * silu(2); then 7 silu(7), twice.

@@ -1,9 +1,9 @@
 #!/bin/sh
 # Installs the system packages that are missing, with apt-get. On other systems it names them.
 #
-#     tools/setup.sh [--check] build|wheel|deb|test|install-test|lint|ci
+#     tools/setup.sh [--check] build|wheel|deb|test|install-test|fuzz|lint|ci
 #
-# Each purpose includes build, and ci includes all. --check installs nothing, and fails if something is missing.
+# Each purpose includes build, and ci all but fuzz. --check installs nothing, and fails if something is missing.
 # shellcheck disable=SC2317 # The probes are called by name.
 set -euf
 
@@ -50,6 +50,9 @@ users program:man                       man-db                man-db            
 users program:zsh                       zsh                   zsh                zsh             zsh
 users program:fish                      fish                  fish               fish            fish
 users program:lintian                   lintian               -                  -               -
+fuzz  program:clang                     clang                 clang              clang           clang
+fuzz  clang_runtime:fuzzer              libclang-rt-dev       compiler-rt        compiler-rt     compiler-rt
+fuzz  program:llvm-symbolizer           llvm                  llvm               llvm            llvm
 lint  program:clang-format-14           clang-format-14       -                  -               -
 lint  program:clang-tidy-14             clang-tidy-14         -                  -               -
 ci    program:ccache                    ccache                ccache             ccache          ccache
@@ -63,6 +66,7 @@ has_mpich() {
     if [ "$1" = mpicc ]; then has_library mpich; else has_program "$1"; fi
 }
 has_python() { python3 -c "import $1"; }
+has_clang_runtime() { find "$(clang -print-resource-dir)/lib" -name "libclang_rt.$1*.a" | grep .; }
 has_arm_header() { echo "#include <$1>" | aarch64-linux-gnu-gcc -E -; }
 # shellcheck disable=SC2086 # CC may hold several words.
 has_compiler() { ${CC:-$1} --version; }
@@ -146,9 +150,10 @@ wheel) groups="build venv" ;;
 deb) groups="build deb" ;;
 test) groups="build venv test ranks page $cross" ;;
 install-test) groups="build venv test ranks users" ;;
+fuzz) groups="build venv test fuzz" ;;
 lint) groups="build venv test ranks page $cross lint" ;;
 ci) groups="build venv test ranks page $cross users lint ci" ;;
-*) fail "Cannot set up for '${1-}'; choose build, wheel, deb, test, install-test, lint or ci" ;;
+*) fail "Cannot set up for '${1-}'; choose build, wheel, deb, test, install-test, fuzz, lint or ci" ;;
 esac
 
 manager=''
