@@ -29,26 +29,39 @@ def explore(engine, language, source, alphabet, length):
     return engine.explore(alphabet, length)
 
 
+ANCHORS = ["^", "$"]
+
+
 def random_regex(rng, depth, assertions):
     kind = rng.randrange(8 if depth else 2)
     if kind < 2:
-        return rng.choice(["a", "b", "c", "a", "b", "[ab]", "[bc]", "", *(["^", "$"] if assertions else [])])
+        return rng.choice(["a", "b", "c", "a", "b", "[ab]", "[bc]", "", *(assertions or [])])
     if kind < 6:
         parts = [random_regex(rng, depth - 1, assertions) for _ in range(rng.randint(2, 3))]
         if kind == 5 and assertions:
             parts[0] = f"(?{rng.choice('=!')}{parts[0]})"
         return "(?:" + ("|" if kind == 2 else "").join(parts) + ")"
     count = rng.choice(["*", "+", "{2,}", "?", "{2}", "{0,3}", "{2,4}"])
-    return f"(?:{random_regex(rng, depth - 1, assertions and count in ('?', '{2}'))}){count}"
+    return f"(?:{random_regex(rng, depth - 1, count in ('?', '{2}') and assertions)}){count}"
 
 
 @pytest.mark.parametrize(("language", "oracle"), [("regex", re.fullmatch), ("search", re.search)])
 def test_random_patterns_match_what_python_does(engine, language, oracle):
     rng, texts = random.Random(3), all_texts("abc", 5)
     for _ in range(250):
-        pattern = random_regex(rng, 3, rng.random() < 0.6)
+        pattern = random_regex(rng, 3, rng.random() < 0.6 and ANCHORS)
         found = explore(engine, language, pattern, "abc", 5)
         assert {text for text in found if found[text]} == {t for t in texts if oracle(pattern, t)}, pattern
+
+
+@pytest.mark.parametrize(("language", "oracle"), [("regex", re.fullmatch), ("search", re.search)])
+def test_word_boundaries_match_where_python_does(engine, language, oracle):
+    rng, texts = random.Random(7), all_texts("ab ", 5)
+    for _ in range(150):
+        pattern = random_regex(rng, 3, [*ANCHORS, r"\b", r"\b", r"\B"]).replace("c", " ")
+        found = explore(engine, language, pattern, "ab ", 5)
+        same = pattern.replace(r"\B", r"(?!\b)")  # before Python 3.14, \B misses the empty text
+        assert {text for text in found if found[text]} == {t for t in texts if oracle(same, t)}, pattern
 
 
 @pytest.mark.parametrize("joint", ["|", "?"])
@@ -66,7 +79,7 @@ def test_every_text_that_may_start_can_be_finished(engine):
     """The bound on length makes the whole language known."""
     rng, texts = random.Random(4), all_texts("abc", 5)
     for _ in range(250):
-        pattern = f"(?=.{{{rng.randrange(4)},5}}$){random_regex(rng, 3, True)}"
+        pattern = f"(?=.{{{rng.randrange(4)},5}}$){random_regex(rng, 3, ANCHORS)}"
         matches = {text for text in texts if re.fullmatch(pattern, text)}
         starts = {text[:length]: text[:length] in matches for text in matches for length in range(6)}
         assert explore(engine, "regex", pattern, "abc", 5) == starts, pattern
@@ -242,7 +255,6 @@ REFUSED = [
     ("regex", "(?<name", INVALID, "this group has no >"),
     ("regex", "(?", INVALID, "not a known kind of group"),
     ("regex", r"(a)\1", UNSUPPORTED, "character 4 of the pattern: back-references"),
-    ("regex", r"\bword", UNSUPPORTED, "word boundaries"),
     ("regex", "(?<!a)b", UNSUPPORTED, "look-behinds"),
     ("regex", "a++", UNSUPPORTED, "possessive"),
     ("regex", "(?m)a", UNSUPPORTED, "the flag m"),

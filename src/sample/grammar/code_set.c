@@ -160,3 +160,8 @@ grammar_expr grammar_class(struct grammar_builder *builder, const struct code_ra
 grammar_expr grammar_range(struct grammar_builder *builder, int32_t first, int32_t last) {
     return grammar_class(builder, &(struct code_range){first, last}, 1, false);
 }
+
+void code_set_add_word_characters(struct grammar_builder *builder, struct code_set *set, bool negated) {
+    static const struct code_range ranges[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
+    code_set_join(builder, set, ranges, COUNT_OF(ranges), negated);
+}

@@ -25,3 +25,6 @@ void code_set_add_cases(struct grammar_builder *builder, struct code_set *set);
 
 /* Adds what \p{name} matches, such as L or Greek. False if there is no such property. */
 bool code_set_add_property(struct grammar_builder *builder, struct code_set *set, ud_text name, bool negated);
+
+/* What \w matches, or \W. */
+void code_set_add_word_characters(struct grammar_builder *builder, struct code_set *set, bool negated);

@@ -23,16 +23,18 @@ struct parser {
 static const struct {
     const char *opening, *name;
 } refusals[] = {
-    {"\\b", "word boundaries"},    {"\\B", "word boundaries"},    {"(?<=", "look-behinds"},
-    {"(?<!", "look-behinds"},      {"(?P=", "back-references"},   {"(?>", "atomic groups"},
-    {"(?(", "conditional groups"}, {"(?R", "recursive patterns"},
+    {"(?<=", "look-behinds"}, {"(?<!", "look-behinds"},      {"(?P=", "back-references"},
+    {"(?>", "atomic groups"}, {"(?(", "conditional groups"}, {"(?R", "recursive patterns"},
 };
 
 static const struct {
     const char *text;
     enum regex_kind kind;
 } anchors[] = {
-    {"^", REGEX_START}, {"\\A", REGEX_START}, {"$", REGEX_END}, {"\\Z", REGEX_END}, {"\\z", REGEX_END}};
+    {"^", REGEX_START},          {"\\A", REGEX_START}, {"$", REGEX_END},
+    {"\\Z", REGEX_END},          {"\\z", REGEX_END},   {"\\b", REGEX_BOUNDARY},
+    {"\\B", REGEX_NOT_BOUNDARY},
+};
 
 static uint32_t add_node(struct parser *parser, struct regex_node node) {
     if (!grammar_spend(parser->builder, 4)) return 0;
@@ -206,10 +208,11 @@ static uint32_t parse_repeat(struct parser *parser) {
     if (parser->nodes[body].kind == REGEX_PLAIN)
         return add_plain(parser, first, grammar_repeat(parser->builder, parser->nodes[body].plain, min, max));
     if (max > MAX_UNROLLED)
-        return scanner_fail(scanner, start, UD_ERR_UNSUPPORTED,
-                            "an anchor or a look-ahead can be repeated at most %d times; move it out of the "
-                            "group, or give a count",
-                            MAX_UNROLLED);
+        return scanner_fail(
+            scanner, start, UD_ERR_UNSUPPORTED,
+            "an anchor, a \\b or a look-ahead can be repeated at most %d times; move it out of the "
+            "group, or give a count",
+            MAX_UNROLLED);
     return add_node(parser,
                     (struct regex_node){.kind = REGEX_REPEAT, .last_child = body, .min = min, .max = max});
 }
@@ -236,15 +239,12 @@ static grammar_expr parse_pattern(struct parser *parser) {
     uint32_t root = parse_choice(parser);
     if (scanner_peek(&parser->scanner) == ')')
         scanner_fail(&parser->scanner, parser->scanner.at, UD_ERR_INVALID, "this ) closes no group");
-    grammar_expr around = GRAMMAR_EMPTY;
-    if (parser->options.search)
-        around = grammar_repeat(builder, spell(parser, &(struct code_set){0}, true), 0, GRAMMAR_UNBOUNDED);
-    struct regex_rest whole =
-        regex_resolve(builder, parser->nodes, root, (struct regex_rest){around, around});
-    if (!parser->options.search) return whole.at_start;
-    if (whole.at_start == whole.later) return GRAMMAR_SEQUENCE(builder, around, whole.later);
-    grammar_expr one = spell(parser, &(struct code_set){0}, true);
-    return GRAMMAR_CHOICE(builder, whole.at_start, GRAMMAR_SEQUENCE(builder, one, around, whole.later));
+    if (parser->nodes[root].kind == REGEX_PLAIN && !parser->options.search) return parser->nodes[root].plain;
+    struct code_set word = {0};
+    code_set_add_word_characters(builder, &word, false);
+    struct regex_tree tree = {builder, parser->nodes, .word_character = spell(parser, &word, false)};
+    tree.character = spell(parser, &(struct code_set){0}, true);
+    return regex_resolve(&tree, root, parser->options.search);
 }
 
 grammar_expr grammar_regex(struct grammar_builder *builder, ud_text pattern, struct regex_options options) {

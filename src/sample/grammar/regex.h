@@ -8,6 +8,8 @@ enum regex_kind {
     REGEX_PLAIN,
     REGEX_START,
     REGEX_END,
+    REGEX_BOUNDARY,
+    REGEX_NOT_BOUNDARY,
     REGEX_AHEAD,
     REGEX_NOT_AHEAD,
     REGEX_REPEAT,
@@ -15,9 +17,12 @@ enum regex_kind {
     REGEX_CHOICE,
 };
 
-/* The rest of a text, from its very start and from anywhere later. */
+/* What can come before a place in a text. */
+enum regex_context { AT_START, AFTER_WORD, AFTER_OTHER, CONTEXT_COUNT };
+
+/* The rest of a text, by what comes before it. */
 struct regex_rest {
-    grammar_expr at_start, later;
+    grammar_expr after[CONTEXT_COUNT];
 };
 
 /* Nodes are in one array, and number 0 stands for none. */
@@ -29,6 +34,11 @@ struct regex_node {
     struct regex_rest result; /* of an option, until the choice is made */
 };
 
-/* The texts that start with a match of the node and go on with one of `rest`. */
-struct regex_rest regex_resolve(struct grammar_builder *builder, struct regex_node *nodes, uint32_t node,
-                                struct regex_rest rest);
+struct regex_tree {
+    struct grammar_builder *builder;
+    struct regex_node *nodes;
+    grammar_expr character, word_character; /* any one, as the pattern's characters are spelled */
+};
+
+/* The texts that the node matches. With `search`, those that hold a match. */
+grammar_expr regex_resolve(const struct regex_tree *tree, uint32_t root, bool search);

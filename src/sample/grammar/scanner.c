@@ -9,7 +9,6 @@
 enum { MAX_COUNT = 1000000000, FIRST_LOW_SURROGATE = 0xDC00 };
 
 static const struct code_range digits[] = {{'0', '9'}};
-static const struct code_range word_characters[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
 /* JavaScript's are all but the first, and Unicode's all but the last. */
 static const struct code_range spaces[] = {{0x85, 0x85},     {'\t', '\r'},     {' ', ' '},
                                            {0xA0, 0xA0},     {0x1680, 0x1680}, {0x2000, 0x200A},
@@ -137,7 +136,7 @@ static bool read_shorthand(struct scanner *scanner, size_t start, int32_t letter
     bool negated = letter < 'a';
     switch (letter | 0x20) {
     case 'd': code_set_join(builder, set, digits, COUNT_OF(digits), negated); break;
-    case 'w': code_set_join(builder, set, word_characters, COUNT_OF(word_characters), negated); break;
+    case 'w': code_set_add_word_characters(builder, set, negated); break;
     case 's':
         code_set_join(builder, set, spaces + (scanner->dialect == DIALECT_JAVASCRIPT), COUNT_OF(spaces) - 1,
                       negated);
