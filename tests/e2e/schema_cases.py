@@ -178,6 +178,36 @@ KEYWORDS = {
         [["d", "a"], ["b", "c", "a"]],
         [["a"], ["a", "a"], ["a", "b", "a"], list("abcd")],
     ),
+    "unique strings": Case(
+        array(STRING, uniqueItems=True),
+        [[], ["ab", "a", "", "abc", "é", "\n", "\x1f", "/"]],
+        [["a", "b", "a"], ["", ""], Raw(r'["é","\u00e9"]'), Raw(r'["/","\/"]'), Raw(r'["\n","\u000a"]')],
+        [Raw(r'["\u00e9"]')],
+    ),
+    "unique numbers": Case(
+        array(NUMBER, uniqueItems=True, maxItems=4),
+        [[1, 12, 1.5, -1], [12, 1], [0.25, 0]],
+        [[1, 1], [1, 1.0], [0, -0.0], Raw("[10,1e1]"), Raw("[0.1,0.10000000000000001]"), [1, 2, 3, 4, 5]],
+        [[1.0], [1e-7]],
+    ),
+    "unique values run out": Case(
+        array({**INTEGER, "minimum": 8, "maximum": 11}, uniqueItems=True, minItems=4),
+        [[11, 8, 10, 9]],
+        [[8, 9, 10], [8, 9, 10, 10]],
+    ),
+    "unique and listed": Case(
+        array({"enum": [*range(50), 0.1 + 0.2, 60.0, None]}, uniqueItems=True),
+        [[49, 4, None, 0.1 + 0.2, 60]],
+        [[4, 49, 4], [60, 60.0]],
+    ),
+    "unique anything": Case(
+        {"type": "array", "uniqueItems": True}, [[1, "1", True, None]], [[None, None]], [[[]]]
+    ),
+    "word boundaries": Case(
+        string(pattern="^[\\0-~]*\\bn\\b[\\0-~]*$", maxLength=4),
+        ["n", "\nn", "a n.", '"n\n'],
+        ["\n", "an", "n_", "\nnn"],
+    ),
     "optional properties": Case(
         closed(ABC, ["b"]),
         [{"b": 1}, {"a": 1, "b": 2}, {"b": 1, "c": 2}],
@@ -382,6 +412,7 @@ ZOD = {
             **closed(
                 {
                     "home": closed({"zip": string(pattern="^\\d{5}$")}),
+                    "id": string(pattern="^[0-9a-f]{8}\\b-[0-9a-f]{4}$"),
                     "work": {"anyOf": [{"$ref": "#/properties/home"}, NULL]},
                     "notes": array({"anyOf": [{"not": {}}, string(pattern="^a\\.b\\-")]}, maxItems=2),
                     "pair": array(
@@ -399,6 +430,7 @@ ZOD = {
         [
             {
                 "home": {"zip": "12345"},
+                "id": "123e4567-e89b",
                 "work": None,
                 "notes": ["a.b-c"],
                 "pair": [None, 1],
@@ -462,6 +494,7 @@ class Owner(BaseModel):
     pet: Annotated[Cat | Dog, Field(discriminator="kind")]
     others: Annotated[list[Annotated[Cat | Bird, Field(discriminator="kind")]], Field(max_length=2)] = []
     colours: set[Colour]
+    tags: set[Annotated[str, Field(max_length=4)]] = {"old", "wise"}
     favourite: Colour | None = None
 
 

@@ -173,6 +173,7 @@ def random_schema(rng, depth):
         "enum": lambda: rng.sample([None, True, 0, 1, 2.5, "", "a", "ab", [], [1], {}, {"a": None}], 5),
         "not": lambda: rng.choice([STRING, {"const": "a"}, {"required": ["a"]}]),
         "pattern": lambda: rng.choice(["a", "^b"]),
+        "uniqueItems": lambda: True,
         "required": lambda: some(["a", "b", "c"]),
         "properties": lambda: {key: child() for key in some(["a", "b", "c"])},
         "patternProperties": lambda: {rng.choice(["a", "^b"]): child()},
@@ -194,7 +195,7 @@ def test_random_schemas(engine):
         try:
             load(engine, schema, "schema without whitespace")
         except GrammarError as error:
-            assert re.search('"oneOf"|"minProperties"|matches no', str(error)), schema
+            assert re.search('"oneOf"|"minProperties"|"uniqueItems"|matches no', str(error)), schema
             continue
         for text in filter(None, (engine.sample(rng, 60) for _ in range(3))):
             assert is_valid(schema, text), (schema, text)
@@ -208,6 +209,12 @@ def test_nullable(engine):
         {"$defs": {"n": {"enum": [1, 2]}}, "allOf": [{"$ref": "#/$defs/n"}], "minimum": 2, "nullable": True},
     )
     assert [engine.matches(text) for text in ["null", "2", "1"]] == [True, True, False]
+
+
+def test_base64_is_the_one_encoding_that_is_enforced(engine):
+    for encoding in ("base64", "binary"):
+        load(engine, string(contentEncoding=encoding))
+        assert engine.matches('"aGk="') and engine.matches('"hi!"') == (encoding == "binary")
 
 
 def test_a_pattern_wins_over_a_format_that_it_contradicts(engine):
@@ -339,6 +346,50 @@ def test_masks_equal_llguidance(engine, name, flexible):
             assert engine.advance(ids[-1]) and oracle.consume_token(ids[-1])
 
 
+@pytest.fixture(scope="module")
+def long_tokens(tmp_path_factory):
+    """Its tokens go from within one item to within the next."""
+    tokenizer = tokenizer_kit.byte_bpe()
+    words = [
+        'a",',
+        '","a"',
+        'a","a"',
+        '","b"',
+        '["a","a"',
+        '"]',
+        ",1]",
+        "1,1]",
+        "1,2]",
+        "1,",
+        "a" * 40 + '",',
+    ]
+    first = max(token["id"] for token in tokenizer["added_tokens"]) + 1
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+    tokenizer["added_tokens"] += [{"id": i, "content": word, **flags} for i, word in enumerate(words, first)]
+    with open_engine(tmp_path_factory.mktemp("long"), tokenizer, "<|end|>") as engine:
+        yield engine
+
+
+@pytest.mark.parametrize("values", [["a", "b", "aa", "a" * 41], [1, 11, 2, 12]])
+@pytest.mark.parametrize(("least", "most"), [(0, 9), (2, 3), (4, 4)])
+def test_masks_of_unique_items_equal_those_of_every_order_written_out(long_tokens, values, least, most):
+    engine, rng = long_tokens, random.Random(4)
+    orders = [order for count in range(least, most + 1) for order in itertools.permutations(values, count)]
+    written_out = "|".join(re.escape(json.dumps(order, separators=(",", ":"))) for order in orders)
+    schema = array({"enum": values}, uniqueItems=True, minItems=least, maxItems=most)
+    load(engine, schema, "schema without whitespace")
+    engine.compare(oracle_form("regex", written_out), rng, walks=12)
+
+
+def test_a_long_list_of_unique_items_is_remembered_to_its_end(long_tokens):
+    load(long_tokens, array(STRING, uniqueItems=True))
+    text = json.dumps([f"item {i}" for i in range(1000)] + ["x" * 5000]).removesuffix("]") + ', "item 7'
+    assert long_tokens.advance(*long_tokens.spell(text))
+    quote = long_tokens.byte_tokens[ord('"')]
+    assert not long_tokens.mask(check=True)[quote]
+    assert long_tokens.advance(*long_tokens.spell("a")) and long_tokens.mask(check=True)[quote]
+
+
 def test_fixed_text_is_forced(engine):
     load(
         engine,
@@ -382,8 +433,10 @@ REFUSALS = [
     ({"maxlength": 3}, UNSUPPORTED, '"maxlength" at #:'),
     (string(format="regex"), UNSUPPORTED, 'format "regex" at #:'),
     (string(pattern="(a)\\1"), UNSUPPORTED, '"pattern" at #:'),
-    ({"items": array(STRING, uniqueItems=True)}, UNSUPPORTED, '"uniqueItems" at #/items:'),
-    (array({"enum": list(range(11))}, uniqueItems=True), UNSUPPORTED, '"uniqueItems"'),
+    ({"items": array(closed(ABC), uniqueItems=True)}, UNSUPPORTED, '"uniqueItems" at #/items:'),
+    (array({"anyOf": [NULL, {"$ref": "#"}]}, uniqueItems=True), UNSUPPORTED, '"uniqueItems"'),
+    ({"prefixItems": [NULL, BOOLEAN], "uniqueItems": True}, UNSUPPORTED, '"uniqueItems"'),
+    (array({**INTEGER, "minimum": 8, "maximum": 11}, uniqueItems=True, minItems=5), INVALID, "matches no"),
     (
         {"oneOf": [INTEGER, NUMBER]},
         UNSUPPORTED,
@@ -498,6 +551,11 @@ def test_large_counts_cost_nothing(engine):
     assert engine.matches('["a", ""]')
 
 
+def test_choices_that_rule_each_other_out_are_not_a_product(engine):
+    load(engine, {"allOf": [{**INTEGER, "minimum": i, "nullable": True} for i in range(20)]})
+    assert [engine.matches(text) for text in ["null", "19", "18"]] == [True, True, False]
+
+
 def test_shared_definitions_are_not_multiplied(engine):
     for keyword in ("allOf", "anyOf"):
         load(engine, chain(50, lambda inner, keyword=keyword: {keyword: [inner, inner]}))
@@ -512,7 +570,7 @@ LIMITS = {
     "patterns": ({"patternProperties": {f"^{i}$": {} for i in range(65)}}, "at most 64 patterns"),
     "product of choices": (
         {"allOf": [{"anyOf": [{"required": [f"a{i}"]}, {"required": [f"b{i}"]}]} for i in range(40)]},
-        "limit",
+        'keyword "anyOf" at #/allOf/0: the choices that apply to this value multiply out',
     ),
 }
 

@@ -146,7 +146,7 @@ def test_a_batch_compiles_its_schema_once(server):
         ({"regex": "a" * (16 << 20)}, "regex has 16777216 bytes"),
         ({"ebnf": "root ::= missing"}, "ebnf: .*missing"),
         ({"json_schema": "{"}, "json_schema: "),
-        ({"json_schema": {"type": "array", "uniqueItems": True}}, "json_schema: .*uniqueItems"),
+        ({"json_schema": {"type": "array", "contains": {}}}, "json_schema: .*contains"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -88,9 +88,15 @@ static inline uint32_t automaton_run_end(const struct automaton *automaton, gram
 /* Those that can take a byte. They move when a state is made. */
 size_t automaton_items(const struct automaton *automaton, grammar_state state, const struct item **items);
 
+struct blurred {
+    grammar_state state;
+    bool admits_repeats; /* it has also forgotten the item at hand of a distinct list, which could now come
+                            again */
+};
+
 /* A state that admits the same texts of up to `length` characters, but has forgotten higher counts. It stays
  * the same while a long count runs down, so its mask can be used again. */
-grammar_state automaton_blur(struct automaton *automaton, grammar_state state, uint32_t length);
+struct blurred automaton_blur(struct automaton *automaton, grammar_state state, uint32_t length);
 
 /* Makes a state of `from` again in a new automaton, with only what it needs. */
 grammar_state automaton_copy(struct automaton *automaton, const struct automaton *from, grammar_state state);

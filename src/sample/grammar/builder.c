@@ -192,6 +192,12 @@ grammar_expr grammar_except(struct grammar_builder *builder, grammar_expr kept, 
     return combine(builder, KIND_EXCEPT, kept, removed);
 }
 
+grammar_expr grammar_distinct_scalars(struct grammar_builder *builder, grammar_expr item,
+                                      grammar_expr separator, uint32_t min, uint32_t max) {
+    if (!check_regular(builder, item) || !check_regular(builder, separator)) return GRAMMAR_NOTHING;
+    return term_distinct(&builder->terms, item, separator, min, max);
+}
+
 bool grammar_matches(struct grammar_builder *builder, grammar_expr expr, ud_text text) {
     if (!check_regular(builder, expr)) return false;
     for (size_t i = 0; i < text.length && expr != GRAMMAR_NOTHING; i++)

@@ -85,6 +85,12 @@ grammar_expr grammar_optional(struct grammar_builder *builder, grammar_expr body
 grammar_expr grammar_both(struct grammar_builder *builder, grammar_expr a, grammar_expr b);
 grammar_expr grammar_except(struct grammar_builder *builder, grammar_expr kept, grammar_expr removed);
 
+/* From `min` to `max` texts of `item`, and at least one, of which no two are the same. Both expressions must
+ * be regular. Masks rely on this being JSON: an item ends with a quote, a letter or a digit, and a separator
+ * starts with a comma. */
+grammar_expr grammar_distinct_scalars(struct grammar_builder *builder, grammar_expr item,
+                                      grammar_expr separator, uint32_t min, uint32_t max);
+
 /* Whether it refers to no rule. */
 bool grammar_is_regular(const struct grammar_builder *builder, grammar_expr expr);
 

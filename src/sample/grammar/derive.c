@@ -87,6 +87,7 @@ uint32_t term_derive(struct terms *terms, uint32_t term, uint32_t symbol) {
     case KIND_CALL: return TERM_EMPTY;
     case KIND_WHOLE:
     case KIND_FRACTION: return derive_multiple(terms, whole, symbol);
+    case KIND_DISTINCT: return term_derive_distinct(terms, term, symbol);
     case KIND_REPEAT: return derive_repeat(terms, whole, symbol);
     case KIND_SEQUENCE:
         if (!starts_with_nullable(terms, whole)) return derive_head(terms, whole, symbol);

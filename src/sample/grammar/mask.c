@@ -98,7 +98,8 @@ static bool starts_with_loop(struct inspection *inspection, uint32_t term, uint3
     case KIND_EXCEPT: /* a finite set cannot hold all the ways out of an endless loop */
         return !(term_at(terms, whole->arguments[1])->flags & TERM_MAY_BE_INFINITE) &&
                starts_with_loop(inspection, first, TERM_UNBOUNDED);
-    case KIND_BOTH: return false;
+    case KIND_BOTH:
+    case KIND_DISTINCT: return false;
     default: break;
     }
     for (uint32_t i = 0; i < child_count && inspection->terms_seen <= MAX_TERMS_SEEN; i++)

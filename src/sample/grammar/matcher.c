@@ -133,13 +133,22 @@ static void fill_mask(struct grammar_matcher *matcher, grammar_state state, uint
     kept->last_use = ++matcher->mask_count;
 }
 
+/* Only a token that goes on past an item's end can show that the item was forgotten. */
+static void remove_repeats(struct grammar_matcher *matcher, grammar_state state, uint32_t *mask) {
+    const struct token_list *tokens = &matcher->grammar->vocabulary->past_items;
+    for (size_t i = 0; i < tokens->count; i++)
+        if (take_text(matcher, state, tokens->ids[i]) == GRAMMAR_REJECTED) mask_remove(mask, tokens->ids[i]);
+}
+
 bool grammar_mask(struct grammar_matcher *matcher, grammar_state state, uint32_t *mask, ud_error *error) {
     struct automaton *automaton = &matcher->automaton;
-    grammar_state near = automaton_blur(automaton, state, SHORT_LENGTH);
-    fill_mask(matcher, near, mask);
-    if (near != state) {
-        grammar_state far = automaton_blur(automaton, state, (uint32_t)matcher->grammar->vocabulary->longest);
-        mask_redo_long(automaton, far, matcher->path, mask);
+    const struct grammar_vocabulary *vocabulary = matcher->grammar->vocabulary;
+    const struct blurred near = automaton_blur(automaton, state, SHORT_LENGTH);
+    fill_mask(matcher, near.state, mask);
+    if (near.state != state) {
+        const struct blurred far = automaton_blur(automaton, state, (uint32_t)vocabulary->longest);
+        mask_redo_long(automaton, far.state, matcher->path, mask);
+        if (near.admits_repeats || far.admits_repeats) remove_repeats(matcher, state, mask);
     }
     for (size_t i = 0; i < matcher->end_token_count; i++) {
         int32_t token = matcher->end_tokens[i];

@@ -75,6 +75,7 @@ static uint32_t intern_rules(struct terms *terms, size_t height) {
 }
 
 static uint32_t child_count(uint32_t kind, size_t length) {
+    if (kind == KIND_DISTINCT) return DISTINCT_CHILDREN;
     return kind > KIND_REPEAT ? (uint32_t)length - 1 : kind == KIND_REPEAT;
 }
 
@@ -149,6 +150,16 @@ static void describe_parent(struct terms *terms, struct term *term, uint32_t cou
     describe_front(terms, term, count);
 }
 
+/* It remembers which byte came, so no two have the same derivative. */
+static void describe_distinct(struct terms *terms, struct term *term) {
+    describe_front(terms, term, 1);
+    struct byte_set cuts = *terms_byte_set(terms, term->cuts);
+    byte_set_join(&cuts, terms_byte_set(terms, term->firsts));
+    term->cuts = terms_intern_bytes(terms, &cuts);
+    term->shortest = term_at(terms, term->arguments[0])->shortest;
+    term->flags = TERM_MAY_BE_INFINITE;
+}
+
 /* How far short of a multiple the number is if only zeros follow, in units of its last place. */
 static uint64_t shortfall(uint32_t modulus, uint64_t remainder, uint32_t places) {
     while (places--) remainder = remainder * 10 % modulus;
@@ -190,7 +201,9 @@ uint32_t term_make(struct terms *terms, const uint32_t *list, size_t length) {
     if (!is_new) return id;
     struct term *term = (struct term *)pool_notes(&terms->pool, id);
     uint32_t count = child_count(term->kind, length);
-    if (count > 0)
+    if (term->kind == KIND_DISTINCT)
+        describe_distinct(terms, term);
+    else if (count > 0)
         describe_parent(terms, term, count);
     else
         describe_leaf(terms, term);
@@ -252,6 +265,10 @@ uint32_t term_copy(struct terms *terms, const struct terms *from, uint32_t term,
     case KIND_BYTES: return term_bytes(terms, terms_byte_set(from, arguments[0]));
     case KIND_REPEAT: return term_repeat(terms, copies[arguments[0]], arguments[1], arguments[2]);
     case KIND_SEQUENCE: return term_sequence(terms, copies[arguments[0]], copies[arguments[1]]);
+    case KIND_DISTINCT:
+        return term_make_distinct(terms, (struct distinct){copies[arguments[0]], copies[arguments[1]],
+                                                           copies[arguments[2]], copies[arguments[3]],
+                                                           arguments[4], arguments[5]});
     case KIND_BOTH:
     case KIND_EXCEPT:
         return term_make(terms, (uint32_t[]){old->kind, copies[arguments[0]], copies[arguments[1]]}, 3);

@@ -21,6 +21,7 @@ enum term_kind {                /* its arguments, the children first */
                  KIND_CALL,     /* a rule; once compiled, it stands for the rule's texts other than "" */
                  KIND_WHOLE,    /* modulus, remainder, places: a multiple of a number, before the point */
                  KIND_FRACTION, /* the same after the point, with the places that are left */
+                 KIND_DISTINCT, /* struct distinct */
                  KIND_REPEAT,   /* body, min, max */
                  KIND_SEQUENCE, /* head, tail */
                  KIND_BOTH,     /* a, b */
@@ -132,6 +133,26 @@ uint32_t term_make(struct terms *terms, const uint32_t *list, size_t length);
 
 /* Makes a term of `from` again in `terms`, with copies[child] in place of each child. */
 uint32_t term_copy(struct terms *terms, const struct terms *from, uint32_t term, const uint32_t *copies);
+
+/* ---- Lists whose items all differ ---- */
+
+/* Such a list, from within or just before an item. The first four are terms without calls. */
+struct distinct {
+    uint32_t rest;   /* of this item; never "" */
+    uint32_t unused; /* the items that have not come before it */
+    uint32_t separator;
+    uint32_t reversed_text; /* of this item so far */
+    uint32_t min, max;      /* of the items after it */
+};
+
+enum { DISTINCT_CHILDREN = 4 };
+
+/* See grammar_distinct_scalars. */
+uint32_t term_distinct(struct terms *terms, uint32_t item, uint32_t separator, uint32_t min, uint32_t max);
+
+struct distinct term_read_distinct(const struct terms *terms, uint32_t term);
+uint32_t term_make_distinct(struct terms *terms, struct distinct list);
+uint32_t term_derive_distinct(struct terms *terms, uint32_t term, uint32_t byte);
 
 /* ---- Derivatives ---- */
 

@@ -1,5 +1,6 @@
 #include "sample/grammar/vocabulary.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -70,6 +71,13 @@ static bool is_long(ud_text bytes) {
     return length > SHORT_LENGTH;
 }
 
+static bool may_pass_item(ud_text bytes) {
+    for (size_t i = 1; i < bytes.length; i++)
+        if (bytes.data[i] == ',' && (bytes.data[i - 1] == '"' || isalnum((uint8_t)bytes.data[i - 1])))
+            return true;
+    return false;
+}
+
 static struct entry classify(int32_t token, ud_text bytes) {
     if (is_long(bytes)) return (struct entry){bytes, token, TRIE_LONG, UINT8_MAX};
     for (int slice = 0; slice < SLICE_COUNT; slice++) {
@@ -127,6 +135,7 @@ static bool build_slices(struct grammar_vocabulary *vocabulary, struct entry *en
         if (bytes.length == 0) continue;
         struct entry entry = entries[count++] = classify(token, bytes);
         if (entry.slice == TRIE_LONG && !token_list_append(&vocabulary->long_tokens, token)) return false;
+        if (may_pass_item(bytes) && !token_list_append(&vocabulary->past_items, token)) return false;
         if (entry.slice >= SLICE_COUNT) continue;
         mask_add(vocabulary->slice_masks + entry.slice * words, token);
         mask_add(vocabulary->length_masks + entry.length * words, token);
@@ -237,6 +246,7 @@ void grammar_vocabulary_free(struct grammar_vocabulary *vocabulary) {
     if (!vocabulary) return;
     for (int i = 0; i < TRIE_COUNT; i++) free(vocabulary->tries[i].nodes);
     free(vocabulary->long_tokens.ids);
+    free(vocabulary->past_items.ids);
     free(vocabulary->openings.nodes);
     free(vocabulary->blank_openings.ids);
     free(vocabulary->slice_masks);

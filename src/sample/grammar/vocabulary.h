@@ -61,8 +61,9 @@ struct grammar_vocabulary {
 
     struct trie tries[TRIE_COUNT];
     struct token_list long_tokens;
-    uint32_t *slice_masks;  /* [SLICE_COUNT][mask_words] */
-    uint32_t *length_masks; /* [SHORT_LENGTH + 1][mask_words]: the plain tokens up to each length */
+    struct token_list past_items; /* those with a comma after what could end a scalar of JSON */
+    uint32_t *slice_masks;        /* [SLICE_COUNT][mask_words] */
+    uint32_t *length_masks;       /* [SHORT_LENGTH + 1][mask_words]: the plain tokens up to each length */
 
     bool opening_differs;             /* some token loses a space at the start of a text */
     struct trie openings;             /* all tokens, as they are there */

@@ -1,45 +1,33 @@
 #include "sample/grammar/schema/compiler.h"
 
-/* A grammar has no memory, so distinct items take an expression for each set of those already written. */
-enum { MAX_UNIQUE_VALUES = 10 };
+/* Items are told apart by their texts, so each value gets one: the fewest escapes, and no spare zero. Up to
+ * 15 digits, different decimals are different doubles too. Listed ones are that already. */
+#define ONE_STRING "\"([^\"\\\\\\x00-\\x1f]|\\\\[\"\\\\bfnrt]|\\\\u000[0-7bef]|\\\\u001[0-9a-f])*\""
+#define ONE_SPELLING(integer, decimal)                                                                       \
+    ONE_STRING "|true|false|null|0|-?" integer "|-?" decimal "(0|[1-9]\\d*)\\.\\d*[1-9]"
+static const char ANY_SCALAR[] = ONE_SPELLING("[1-9]\\d{0,39}", "(?=.{3,16}$)");
+static const char LISTED_SCALAR[] = ONE_SPELLING("[1-9]\\d*", "");
 
-/* One or more distinct values, in any order, as many as `count` allows. */
-static grammar_expr distinct_items(struct schema_compiler *compiler, const struct expr_list *values,
-                                   struct count_range count) {
-    struct grammar_builder *b = compiler->builder;
-    grammar_expr after[1 << MAX_UNIQUE_VALUES] = {0}; /* by the set of values written */
-    for (unsigned written = 1u << values->count; written-- > 0;) {
-        uint32_t length = (uint32_t)__builtin_popcount(written);
-        struct expr_list next = {0};
-        for (size_t i = 0; i < values->count && length < count.max; i++)
-            if (!(written >> i & 1))
-                expr_list_push(compiler, &next,
-                               GRAMMAR_SEQUENCE(b, values->exprs[i], after[written | 1u << i]));
-        grammar_expr more = expr_list_choice(compiler, &next);
-        if (written == 0) return more;
-        more = GRAMMAR_SEQUENCE(b, compiler->comma, more);
-        after[written] = length >= count.min ? grammar_optional(b, more) : more;
-    }
-    return GRAMMAR_NOTHING;
+static bool admits_containers(struct grammar_builder *b, grammar_expr value) {
+    const grammar_expr containers = grammar_from_regex(b, schema_c_text("(?s)[\\[{].*"));
+    return !grammar_is_regular(b, value) || grammar_both(b, value, containers) != GRAMMAR_NOTHING;
 }
 
 static grammar_expr unique_items(struct schema_compiler *compiler, const struct conjunction *all,
                                  const struct schema_node *asker, size_t prefix, struct count_range count) {
-    struct conjunction item = conjunction_item(compiler, all, 0);
-    struct expr_list values = {0};
-    bool listed = prefix == 0 && !conjunction_choice(&item) && conjunction_values(&item);
-    if (listed) schema_listed_values(compiler, &item, AS_JSON, &values);
-    grammar_expr items = GRAMMAR_NOTHING;
-    if (listed && values.count <= MAX_UNIQUE_VALUES)
-        items = distinct_items(compiler, &values, count);
-    else
-        schema_keyword_reject(
-            &compiler->document, UD_ERR_UNSUPPORTED, asker, "uniqueItems",
-            "is enforced only when the items are an enum of at most 10 scalars; use a list, "
-            "and remove repeats afterwards");
-    free(values.exprs);
-    conjunction_free(&item);
-    return items;
+    struct grammar_builder *b = compiler->builder;
+    struct conjunction schema = conjunction_item(compiler, all, 0);
+    const grammar_expr scalars =
+        grammar_from_regex(b, schema_c_text(conjunction_values(&schema) ? LISTED_SCALAR : ANY_SCALAR));
+    const bool is_free = schema.count == 0;
+    const grammar_expr value = schema_value(compiler, schema, AS_JSON), item = is_free ? scalars : value;
+    if (prefix == 0 && !admits_containers(b, item))
+        return grammar_distinct_scalars(b, grammar_both(b, item, scalars), compiler->comma, count.min,
+                                        count.max);
+    schema_keyword_reject(&compiler->document, UD_ERR_UNSUPPORTED, asker, "uniqueItems",
+                          "is enforced only for a list of strings, numbers, booleans and null; leave it out, "
+                          "and remove repeats afterwards");
+    return GRAMMAR_NOTHING;
 }
 
 static grammar_expr item_at(struct schema_compiler *compiler, const struct conjunction *all, size_t index) {

@@ -88,10 +88,6 @@ struct conjunction conjunction_item(struct schema_compiler *compiler, const stru
 /* Frees the conjunction. */
 grammar_expr schema_value(struct schema_compiler *compiler, struct conjunction all, enum position position);
 
-/* Appends the text of each listed value that meets a conjunction with no choice. */
-void schema_listed_values(struct schema_compiler *compiler, const struct conjunction *all,
-                          enum position position, struct expr_list *texts);
-
 /* Brackets around `members`, or around nothing if that may be. */
 grammar_expr schema_enclose(struct schema_compiler *compiler, const char brackets[2], grammar_expr members,
                             bool may_be_empty);

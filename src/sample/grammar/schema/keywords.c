@@ -68,6 +68,14 @@ static bool read_string(const struct reading *r) {
     return json_is_string(r->value) || malformed(r, "must be a string");
 }
 
+/* Zod 3 says base64 in this way alone. Other encodings are annotations. */
+static bool read_encoding(const struct reading *r) {
+    if (!sibling(r, "format") && json_is_string(r->value) &&
+        strcmp(json_string_value(r->value), "base64") == 0)
+        r->node->format = r->value;
+    return true;
+}
+
 static bool read_unique(const struct reading *r) {
     r->node->unique = json_is_true(r->value);
     return json_is_boolean(r->value) || malformed(r, "must be true or false");
@@ -389,6 +397,7 @@ static const struct keyword KEYWORDS[] = {
     {"maxLength", .read = read_count, TYPE_STRING, FIELD(limits.length.max)},
     {"pattern", .read = read_string, TYPE_STRING, FIELD(pattern)},
     {"format", .read = read_string, TYPE_STRING, FIELD(format)},
+    {"contentEncoding", .read = read_encoding, TYPE_STRING},
 
     {"items", .read = read_items, TYPE_ARRAY},
     {"prefixItems", .read = read_list, TYPE_ARRAY, FIELD(prefix)},
@@ -439,7 +448,6 @@ static const struct keyword KEYWORDS[] = {
     {.name = "deprecated"},
     {.name = "readOnly"},
     {.name = "writeOnly"},
-    {.name = "contentEncoding"},
     {.name = "contentMediaType"},
     {.name = "contentSchema"},
     {.name = "discriminator"},

@@ -5,6 +5,9 @@
 /* A value nested deeper becomes a rule that is compiled later, so that nesting takes no more stack. */
 enum { MAX_INLINE_DEPTH = 24, MAX_CHOICE_DEPTH = MAX_INLINE_DEPTH + SCHEMA_MAX_DEPTH };
 
+/* The limit on work would refuse a larger product too, but only after a second. */
+enum { MAX_CHOICE_PRODUCT = 1024 };
+
 void schema_out_of_memory(struct schema_compiler *compiler) {
     if (!grammar_failed(compiler->builder)) error_set_memory(grammar_error(compiler->builder), "a schema");
 }
@@ -42,8 +45,9 @@ static struct schema_limits limits_at(const struct conjunction *all, enum positi
     return limits;
 }
 
-void schema_listed_values(struct schema_compiler *compiler, const struct conjunction *all,
-                          enum position position, struct expr_list *texts) {
+/* Appends the text of each listed value that meets the conjunction. */
+static void add_listed_values(struct schema_compiler *compiler, const struct conjunction *all,
+                              enum position position, struct expr_list *texts) {
     struct grammar_builder *b = compiler->builder;
     const struct schema_limits limits = limits_at(all, position);
     bool bare = position_is_bare(position), has_strings = false;
@@ -72,7 +76,7 @@ static grammar_expr compile_types(struct schema_compiler *compiler, const struct
                                   enum position position) {
     struct expr_list options = {0};
     if (conjunction_values(all)) {
-        schema_listed_values(compiler, all, position, &options);
+        add_listed_values(compiler, all, position, &options);
         return expr_list_choice(compiler, &options);
     }
     struct schema_limits limits = limits_at(all, position);
@@ -99,12 +103,32 @@ static grammar_expr compile_types(struct schema_compiler *compiler, const struct
 
 /* ---- Choices ---- */
 
+/* How many times over the largest choice is compiled. An option of null alone rules out most others. */
+static size_t choice_product(const struct conjunction *all) {
+    size_t product = 1, largest = 1;
+    for (size_t i = 0; i < all->count && product <= MAX_CHOICE_PRODUCT; i++) {
+        const struct node_list *options = &all->nodes[i]->options;
+        size_t count = 0;
+        for (size_t j = 0; j < options->count; j++) count += options->nodes[j]->limits.types != TYPE_NULL;
+        product *= MAX(MIN(count, largest), (size_t)1);
+        largest = MAX(largest, count);
+    }
+    return product;
+}
+
+static const char *choice_excess(const struct schema_compiler *compiler, const struct conjunction *all) {
+    if (compiler->depth > MAX_CHOICE_DEPTH) return "more than 128 choices apply to one value";
+    if (choice_product(all) <= MAX_CHOICE_PRODUCT) return NULL;
+    return "the choices that apply to this value multiply out to more than the limit of 1024 cases; list the "
+           "cases that you mean in one anyOf";
+}
+
 static grammar_expr compile_choice(struct schema_compiler *compiler, const struct conjunction *all,
                                    const struct schema_node *choice, enum position position) {
-    if (compiler->depth > MAX_CHOICE_DEPTH) {
+    const char *excess = choice_excess(compiler, all);
+    if (excess) {
         schema_keyword_reject(&compiler->document, UD_ERR_INVALID, choice,
-                              choice->exclusive ? "oneOf" : "anyOf",
-                              "more than 128 choices apply to one value");
+                              choice->exclusive ? "oneOf" : "anyOf", excess);
         return GRAMMAR_NOTHING;
     }
     struct conjunction rest = conjunction_copy(compiler, all, choice);
