@@ -8,7 +8,8 @@ struct ud_options {
     _Atomic bool cancelled;
 };
 
-/* A public struct whose first field is its size as the caller was compiled. */
+/* A public struct whose first field is its size as the caller was compiled. So a new field must not lie in
+ * the padding at its end; tests/python/test_abi.py has the sizes so far. */
 struct sized_struct {
     const char *name, *initializer;
     size_t first_release_size, size;

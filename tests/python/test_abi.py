@@ -139,3 +139,26 @@ def test_defaults_and_enums(tmp_path):
     ]
     defaults = "static ud_request request = UD_REQUEST_INIT; fwrite(&request, sizeof request, 1, stdout);"
     assert run_c(tmp_path, [*checks, defaults]) == bytes(_abi.Request(**_abi.REQUEST_INIT))
+
+
+# The structs that callers fill in: the last field so far, its offset, and the struct's size.
+PUBLISHED = {
+    "ud_draft_trees": ("accept_token_num", 88, 96),
+    "ud_experts_batch": ("no_combine", 61, 64),
+    "ud_experts_weights": ("float32_biases", 125, 128),
+    "ud_image_options": ("fps", 32, 40),
+    "ud_qkv": ("interleaved", 144, 152),
+    "ud_request": ("reasoning_end", 312, 328),
+    "ud_token_spans": ("int64_slots", 80, 88),
+    "ud_tree_sampling": ("threshold_acc", 52, 56),
+}
+
+
+def test_a_struct_grows_only_past_its_published_size():
+    """A field in the old padding would be read from an old caller, who never set it."""
+    structs = {c_name(kind): kind for kind in subclasses(ctypes.Structure) if kind._fields_[0][0] == "size"}
+    assert sorted(structs) == sorted(PUBLISHED)
+    for name, (last, offset, size) in PUBLISHED.items():
+        offsets = [getattr(structs[name], field).offset for field, _ in structs[name]._fields_]
+        assert getattr(structs[name], last).offset == offset, name
+        assert not [later for later in offsets if offset < later < size], name
