@@ -4,11 +4,9 @@ import argparse
 import os
 import pathlib
 import re
-import signal
 import subprocess
 import sys
 import tempfile
-import time
 
 import seeds
 
@@ -31,6 +29,9 @@ TARGETS = {
 # An input that takes longer, by the clock on the wall, or more memory, is a finding.
 LIMITS = ["-timeout=120", "-report_slow_units=10", "-rss_limit_mb=3072", "-malloc_limit_mb=1024"]
 
+# ASan cannot see inside jansson, but a freed value that is spoilt soon makes it crash.
+SPOIL_FREED = {"ASAN_OPTIONS": "max_free_fill_size=256"}
+
 
 def words_of(patterns):
     words = set()
@@ -40,21 +41,6 @@ def words_of(patterns):
             is_message = re.search(r"%[-.\d*]*[a-z]|\b(the|a|an|is|must|of) ", string)
             words |= set() if is_message else set(string.replace("\\n", " ").replace('\\"', '"').split())
     return sorted(words)
-
-
-def processor_seconds(pid):
-    fields = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def run_for(command, seconds, **options):
-    """Gives the processor time that it took. libFuzzer ends in good order at a SIGUSR1."""
-    spent = 0
-    with subprocess.Popen(command, **options) as process:
-        while process.poll() is None and (spent := processor_seconds(process.pid)) < seconds:
-            time.sleep(0.5)
-        process.send_signal(signal.SIGUSR1)
-    return spent, process.returncode
 
 
 def fuzz(build, target, seconds):
@@ -67,6 +53,9 @@ def fuzz(build, target, seconds):
         f"--target={target}",
         f"--model={seeds.write_model(folder / 'model')}",
         f"--words={folder / 'words'}",
+        f"--seconds={seconds}",
+        # A live engine keeps pointers in mapped memory, where LSan does not look. Its leaks show at the exit.
+        f"-detect_leaks={int(target != 'request')}",
         *LIMITS,
         f"-max_len={longest}",
         f"-artifact_prefix={folder}/",
@@ -77,7 +66,9 @@ def fuzz(build, target, seconds):
     ]
     in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with tempfile.TemporaryDirectory(dir=in_memory) as scratch, open(folder / "log", "w") as log:
-        spent, status = run_for(command, seconds, stderr=log, env=os.environ | {"TMPDIR": scratch})
+        process = subprocess.Popen(command, stderr=log, env=os.environ | SPOIL_FREED | {"TMPDIR": scratch})
+        _, status, usage = os.wait4(process.pid, 0)
+    spent = usage.ru_utime + usage.ru_stime
     log = (folder / "log").read_text(errors="replace")
     runs, edges = (re.findall(r"^#(\d+)\s.* cov: (\d+)", log, re.MULTILINE) or [(0, 0)])[-1]
     runs = max([int(runs), *map(int, re.findall(r"number_of_executed_units: (\d+)", log))])
