@@ -16,7 +16,9 @@ bool vision_config_flatten(json_t *root, ud_error *error) {
         if (!json_is_object(nested)) continue;
         for (size_t j = 0; j < COUNT_OF(outer_keys); j++)
             if (json_object_get(root, outer_keys[j])) json_object_del(nested, outer_keys[j]);
-        if (json_object_update(root, nested) != 0) return FAIL_MEMORY(error, "the model's config");
+        /* Holds it, since a member of its own name would take its place. */
+        if (json_object_update_new(root, json_incref(nested)) != 0)
+            return FAIL_MEMORY(error, "the model's config");
         json_object_del(root, nests[i]);
     }
     return true;
