@@ -60,7 +60,7 @@ static bool reads_call(struct probe *probe, const struct call_form *form, const 
     const ud_text opening = marker_head(form->opens[0]);
     const char *name = strstr(turn.data, "probe_tool");
     return found && memmem(turn.data, turn.length, opening.data, opening.length) && name &&
-           (form->body == BODY_OBJECT) == (name[-1] == '"');
+           (form->body == BODY_OBJECT) == (name > turn.data && name[-1] == '"');
 }
 
 /* Renders a call, and finds the form that gives it back. */
