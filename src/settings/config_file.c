@@ -133,6 +133,10 @@ static json_t *node_to_json(struct config_file *file, const yaml_node_t *node, i
                   MAX_DEPTH, MAX_EXPANDED_BYTES);
         return NULL;
     }
+    if (scalar && !text_of(node)) {
+        error_set(error, UD_ERR_INVALID, "a text must have no NUL");
+        return NULL;
+    }
     json_t *value = scalar ? scalar_to_json(node) : list ? json_array() : json_object();
     if (!value) error_set(error, UD_ERR_MEMORY, "out of memory for a value");
     if (!value || scalar || (list ? fill_array : fill_object)(file, node, depth, value, error)) return value;
