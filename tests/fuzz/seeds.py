@@ -1,5 +1,8 @@
 """The inputs that fuzzing starts from. They are made by the tools and from the cases of the other tests, and
-each is accepted. A target's seeds map a name to the parts of an input."""
+each is accepted, unless its name starts with "bad-".
+
+A target's seeds map a name to the parts of an input.
+"""
 
 import base64
 import dataclasses
@@ -191,6 +194,13 @@ def gguf_seeds():
             whole = file.write(pathlib.Path(folder, "model.gguf")).read_bytes()
             padding = sum(-(-data.nbytes // 32) * 32 for data, _ in file.tensors.values())
             seeds[name] = {"model.gguf": whole[:-padding], "padding": padding}
+
+        # The unknown token is padding, and not UTF-8.
+        keys = gguf_kit.tokenizer_keys(small_vocabulary(tokenizer_kit.piece_bpe()), None, 32)
+        keys |= {"tokenizer.ggml.unknown_token_id": 31, "tokenizer.ggml.merges": None}
+        whole = file.changed(keys).write(pathlib.Path(folder, "model.gguf")).read_bytes()
+        header = whole[:-padding].replace(b"[PAD31]", b"[\xffAD31]")
+        seeds["bad-unknown-token"] = {"model.gguf": header, "padding": padding}
     return seeds
 
 

@@ -53,14 +53,14 @@ static int32_t role_id(const struct gguf_header *header, enum role role) {
                                                                        : -1;
 }
 
-/* Empty if there is none. */
+/* Empty if there is none, or if it is not UTF-8, as padding need not be. */
 static ud_text role_text(const struct gguf_header *header, enum role role) {
     const struct gguf_list *tokens = &header->lists[LIST_TOKENS];
     ud_text text = {"", 0};
     size_t offset = tokens->offset;
     for (int32_t left = tokens->count ? role_id(header, role) : -1; left >= 0; left--)
         text = gguf_next_string(header, &offset);
-    return text;
+    return utf8_is_valid(text.data, text.length) ? text : (ud_text){"", 0};
 }
 
 static bool ends_generation(ud_text text) {
@@ -337,7 +337,7 @@ static json_t *describe_chat(const struct gguf_header *header) {
     }
     for (enum role role = 0; ok && role < ROLE_COUNT; role++) {
         const ud_text text = roles[role].variable ? role_text(header, role) : (ud_text){0};
-        if (text.length && utf8_is_valid(text.data, text.length))
+        if (text.length)
             ok = json_object_set_new(config, roles[role].variable, json_stringn(text.data, text.length)) == 0;
     }
     if (ok) return config;
