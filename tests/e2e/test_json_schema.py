@@ -399,6 +399,11 @@ def test_fixed_text_is_forced(engine):
     assert engine.forced()[0].decode() == '{"name":"é","id":"ab-'
 
 
+def test_what_can_only_be_empty_has_no_whitespace(engine):
+    load(engine, closed({}))
+    assert engine.forced()[0] == b"{}"
+
+
 def test_a_string_holds_no_special_token(engine):
     load(engine, STRING)
     assert engine.advance(*engine.spell('"'))

@@ -30,6 +30,7 @@ grammar_expr expr_list_choice(struct schema_compiler *compiler, struct expr_list
 grammar_expr schema_enclose(struct schema_compiler *compiler, const char brackets[2], grammar_expr members,
                             bool may_be_empty) {
     struct grammar_builder *b = compiler->builder;
+    if (members == GRAMMAR_NOTHING) return may_be_empty ? grammar_text(b, (ud_text){brackets, 2}) : members;
     grammar_expr inside = GRAMMAR_SEQUENCE(b, members, compiler->whitespace);
     return GRAMMAR_SEQUENCE(b, grammar_text(b, (ud_text){brackets, 1}), compiler->whitespace,
                             may_be_empty ? grammar_optional(b, inside) : inside,
