@@ -2,7 +2,7 @@
 
     PYTHONPATH=python python bench/fused_experts.py [--shape granite] [--tokens 1 64 512]
 
-It needs PyTorch and transformers. The contenders take turns, on the same random weights, tokens and routes.
+It needs PyTorch and transformers, as docs/ops.md says. The contenders take turns on the same random data.
 """
 
 import argparse
@@ -22,6 +22,7 @@ TOP_K = 8
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 # OpenMP's threads spin for up to 0.2 s after an operation, and would take the next contender's cores.
 PAUSE_SECONDS = 0.25
+RATIOS = ("bfloat16 / plain", "bfloat16 / packed", "fastest / packed")
 NEW_OUTPUT = ops.MoeRunnerConfig(inplace=False)
 
 
@@ -147,7 +148,7 @@ def report(shape: Shape, tokens: int, seconds: dict[str, float]) -> str:
         shape.title,
         str(tokens),
         *(f"{1e3 * each:.{2 if tokens == 1 else 1}f}" for each in seconds.values()),
-        f"{seconds['bfloat16'] / packed:.2f}",
+        *(f"{seconds['bfloat16'] / each:.2f}" for each in (seconds["plain"], packed)),
         f"{fastest / packed:.2f}",
         f"{2 * values * reached / packed / 1e9:.0f}",
         f"{2 * values * tokens * TOP_K / packed / 1e9:.0f}",
@@ -159,7 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Times fused_experts against transformers.")
     parser.add_argument("--shape", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--tokens", nargs="+", type=int, default=[1, 64, 512])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--threads", type=int, default=min(torch.get_num_threads(), len(os.sched_getaffinity(0)))
     )
@@ -174,11 +175,11 @@ def main() -> None:
         f"PyTorch {torch.__version__}, transformers {transformers.__version__}, {arguments.threads} threads."
     )
     print(
-        "Medians in ms: transformers in three types, and then Updraft. The last four columns are of packed.\n"
+        "Medians in ms: transformers in three types, and then Updraft. The last two columns are of packed.\n"
     )
     for i, shape in enumerate(SHAPES[name] for name in arguments.shape):
         contenders = make_contenders(shape)
-        titles = ["Shape", "Tokens", *contenders, "Over bfloat16", "Over the fastest", "GB/s", "GFLOP/s"]
+        titles = ["Shape", "Tokens", *contenders, *RATIOS, "GB/s", "GFLOP/s"]
         if i == 0:
             print(f"| {' | '.join(titles)} |\n|{' --- |' * len(titles)}")
         for tokens in arguments.tokens:
