@@ -21,6 +21,7 @@ import tiny_shapes
 from numpy.typing import NDArray
 from tiny_models import MODELS, STORED_TYPES, Tensors, TinyModel, encode_values, random_words, round_values
 from tiny_pickle import Storage, View, encode_archive
+from tiny_safetensors import encode_file
 from tiny_shapes import Config, Shapes
 
 PROMPT_LENGTH = 43
@@ -51,7 +52,7 @@ class TinyDraft:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(json.dumps([self.config, self.target.fingerprint()], sort_keys=True).encode())
-        digest.update(_encode_safetensors(self.tensors(), self.dtype))
+        digest.update(encode_file(_stored(self.tensors(), self.dtype)))
         return digest.hexdigest()[:16]
 
     def write(self, folder: pathlib.Path, tensors: Arrays | None = None) -> pathlib.Path:
@@ -61,7 +62,7 @@ class TinyDraft:
         if self.pickled:
             (folder / "pytorch_model.bin").write_bytes(_encode_pickle(tensors, self.dtype))
         else:
-            (folder / "model.safetensors").write_bytes(_encode_safetensors(tensors, self.dtype))
+            (folder / "model.safetensors").write_bytes(encode_file(_stored(tensors, self.dtype)))
         return folder
 
     def write_pair(self, folder: pathlib.Path) -> tuple[pathlib.Path, tuple[str, ...]]:
@@ -71,31 +72,20 @@ class TinyDraft:
         return self.target.write(folder / "target"), flags
 
 
-def _encode(values: NDArray[Any], dtype: str) -> tuple[str, bytes]:
-    if values.dtype == np.float32:
-        return STORED_TYPES[dtype], encode_values(values, dtype)
-    return "BOOL" if values.dtype == bool else f"I{8 * values.itemsize}", values.tobytes()
-
-
-def _encode_safetensors(tensors: Arrays, dtype: str) -> bytes:
-    header, data = {}, b""
-    for name, values in tensors.items():
-        kind, encoded = _encode(values, dtype)
-        header[name] = {
-            "dtype": kind,
-            "shape": values.shape,
-            "data_offsets": [len(data), len(data + encoded)],
-        }
-        data += encoded
-    text = json.dumps(header).encode()
-    return len(text).to_bytes(8, "little") + text + data
+def _stored(tensors: Arrays, dtype: str) -> dict[str, tuple[str, tuple[int, ...], bytes]]:
+    """Floats take the model's type, and the vocabulary's maps keep theirs."""
+    return {
+        name: (STORED_TYPES[dtype], values.shape, encode_values(values, dtype))
+        if values.dtype == np.float32
+        else ("BOOL" if values.dtype == bool else f"I{8 * values.itemsize}", values.shape, values.tobytes())
+        for name, values in tensors.items()
+    }
 
 
 def _encode_pickle(tensors: Arrays, dtype: str) -> bytes:
     views = {}
-    for name, values in tensors.items():
-        kind, encoded = _encode(values, dtype)
-        views[name] = View(Storage(_PICKLED_TYPES[kind], values.size, encoded), values.shape)
+    for name, (kind, shape, encoded) in _stored(tensors, dtype).items():
+        views[name] = View(Storage(_PICKLED_TYPES[kind], math.prod(shape), encoded), shape)
     return encode_archive(views)
 
 

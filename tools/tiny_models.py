@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import tiny_shapes
 from numpy.typing import NDArray
+from tiny_safetensors import encode_file
 from tiny_shapes import Config, Layout
 
 Tensors = dict[str, NDArray[np.float32]]
@@ -118,19 +119,8 @@ def encode_values(values: NDArray[np.float32], dtype: str) -> bytes:
 
 
 def encode_safetensors(tensors: Tensors, dtype: str) -> bytes:
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
-    data = bytearray()
-    for name, values in tensors.items():
-        start = len(data)
-        data += encode_values(values, dtype)
-        header[name] = {
-            "dtype": STORED_TYPES[dtype],
-            "shape": values.shape,
-            "data_offsets": [start, len(data)],
-        }
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text + bytes(data)
+    stored = {name: (STORED_TYPES[dtype], x.shape, encode_values(x, dtype)) for name, x in tensors.items()}
+    return encode_file(stored, metadata=True)
 
 
 def byte_tokenizer() -> Config:

@@ -21,6 +21,7 @@ import tiny_models
 import tiny_shapes
 from numpy.typing import NDArray
 from tiny_models import Tensors, TinyModel, random_words, round_values
+from tiny_safetensors import encode_file
 from tiny_shapes import Config
 
 Array = NDArray[Any]
@@ -356,17 +357,7 @@ def modelslim_type(scheme: Scheme) -> str:
 
 
 def encode(tensors: Stored) -> bytes:
-    header, data = {}, bytearray()
-    for name, (dtype, array) in sorted(tensors.items()):
-        header[name] = {
-            "dtype": dtype,
-            "shape": array.shape,
-            "data_offsets": [len(data), len(data) + array.nbytes],
-        }
-        data += array.tobytes()
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text + bytes(data)
+    return encode_file({name: (kind, x.shape, x.tobytes()) for name, (kind, x) in sorted(tensors.items())})
 
 
 def digest(tensors: Stored) -> str:

@@ -18,6 +18,7 @@ import numpy as np
 import tiny_shapes
 from numpy.typing import NDArray
 from tiny_models import STORED_TYPES, byte_tokenizer, encode_values, random_words
+from tiny_safetensors import encode_header
 from tiny_shapes import Config, Shapes
 
 QWEN_TOKENS = [
@@ -211,16 +212,11 @@ class VisionModel:
     def write(self, folder: pathlib.Path, hollow: bool = False) -> pathlib.Path:
         """Writes a complete model, a tensor at a time. A hollow one is all zeros, and takes no disk."""
         self.write_configs(folder)
-        header: Config = {"__metadata__": {"format": "pt"}}
-        end = 0
-        for name, shape in self.shapes().items():
-            start, end = end, end + math.prod(shape) * (4 if self.dtype == "float32" else 2)
-            header[name] = {"dtype": STORED_TYPES[self.dtype], "shape": shape, "data_offsets": [start, end]}
-        text = json.dumps(header).encode()
-        text += b" " * (-len(text) % 8)
+        kind, width = STORED_TYPES[self.dtype], 4 if self.dtype == "float32" else 2
+        sizes = {name: (kind, shape, math.prod(shape) * width) for name, shape in self.shapes().items()}
         with (folder / "model.safetensors").open("wb") as file:
-            file.write(len(text).to_bytes(8, "little") + text)
-            file.truncate(file.tell() + end)
+            file.write(encode_header(sizes, metadata=True))
+            file.truncate(file.tell() + sum(size for _, _, size in sizes.values()))
             for name, shape in ({} if hollow else self.shapes()).items():
                 file.write(encode_values(self.tensor(name, shape), self.dtype))
         return folder
