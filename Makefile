@@ -10,6 +10,7 @@
 ##  make test-install  Install in each of those ways and with pip, and use the result
 ##  make test-clients  Run SGLang's benchmark, frontend and router against the server
 ##  make test-torch    Run updraft.ops on PyTorch's tensors, and as the kernel of SGLang's operator
+##  make test-lm-eval  Score SmolLM2 with lm-evaluation-harness, and compare with transformers' scores
 ##  make test-arm      Cross-build for aarch64 in build/arm, and run the Ascend tests under qemu
 ##  make cuda          Build with the CUDA module, fetching a toolkit from PyPI if there is no nvcc
 ##  make test-cuda     Build the CUDA module in build/cuda, and check it on this machine's card
@@ -59,6 +60,7 @@ SANITIZERS := address,undefined
 VENV := build/venv
 PYTHON := $(VENV)/bin/python
 CLIENTS_VENV := build/clients-venv
+EVALUATION_VENV := build/evaluation-venv
 WHEEL_VENV := build/wheel-venv
 TORCH_ENV := build/torch
 CONDA = $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
@@ -86,14 +88,14 @@ SANITIZED_PYTHON = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -p
                    ASAN_OPTIONS=detect_leaks=0:intercept_tls_get_addr=0
 
 # These tests are of the CPU, and a card would be detected.
-test test-clients test-install sanitize soak: export CUDA_VISIBLE_DEVICES =
+test test-clients test-lm-eval test-install sanitize soak: export CUDA_VISIBLE_DEVICES =
 
 # The commands share build/, and Ninja uses every core by itself.
 .NOTPARALLEL:
 .PHONY: all run test soak sanitize lint lint-format lint-includes lint-python lint-tidy format clean help
 .PHONY: cuda test-cuda bundle install wheel deb test-install setup-wheel setup-deb setup-install-test
 .PHONY: test-clients test-torch test-arm cann-double check-cann-headers setup setup-build setup-test setup-lint
-.PHONY: fuzz setup-fuzz
+.PHONY: fuzz setup-fuzz test-lm-eval
 
 all:
 	@sh tools/setup.sh --check build
@@ -132,6 +134,9 @@ test-torch: setup-build all $(if $(TORCH_PYTHON),,$(TORCH_ENV)/packages.txt)
 
 soak: setup-test all $(VENV)/requirements.txt
 	set -f; PYTHONPATH=tests/e2e:tools UPDRAFT_BUILD=build $(PYTHON) tests/soak/soak.py $$ARGS
+
+test-lm-eval: setup-test all $(EVALUATION_VENV)/requirements.txt
+	PYTHONPATH=tests/e2e UPDRAFT_BUILD=build $(EVALUATION_VENV)/bin/python -m pytest -rP --show-capture=stdout tests/evaluation
 
 test-arm: setup-test $(VENV)/requirements.txt
 	sh tools/build_arm.sh build/arm $(CMAKE_FLAGS)
@@ -212,6 +217,9 @@ $(TORCH_ENV)/packages.txt: tests/python/torch-packages.txt
 	rm -rf $(@D)
 	"$(CONDA)" create --yes --quiet --prefix "$$PWD/$(@D)" --override-channels --channel conda-forge --file $<
 	cp $< $@
+
+$(EVALUATION_VENV)/requirements.txt: tests/evaluation/requirements.txt
+	$(call make_venv,--no-compile)
 
 # The packages lack the names by which nvcc and CMake look for their libraries.
 $(TOOLKIT)/requirements.txt: tools/requirements-cuda.txt

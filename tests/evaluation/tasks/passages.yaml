@@ -1,0 +1,12 @@
+task: updraft_passages
+tag: updraft
+dataset_path: json
+dataset_kwargs:
+  data_files:
+    test: tests/evaluation/tasks/passages.jsonl
+test_split: test
+output_type: loglikelihood_rolling
+doc_to_text: ""
+doc_to_target: text
+metric_list:
+  - {metric: bits_per_byte, aggregation: bits_per_byte, higher_is_better: false}
