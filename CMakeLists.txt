@@ -45,7 +45,7 @@ list(FILTER library_sources EXCLUDE REGEX "/src/comm/mpi/|/src/device/cuda/modul
 # This part of the library needs only the C library, so that a card can be checked on a bare machine.
 set(device_sources ${library_sources})
 list(FILTER device_sources INCLUDE REGEX
-     "/src/(base|sample|device/(cpu|cuda|trial))/|/(device/(cases|device)|checkpoint/(tensor_read|quant/format)).c$")
+     "/src/(base|sample|device/(cpu|cuda|trial))/|/(device/(cases|device|work_notes)|checkpoint/(tensor_read|quant/format)).c$")
 list(FILTER device_sources EXCLUDE REGEX "/json_(file|text).c$|/src/sample/grammar/")
 list(REMOVE_ITEM library_sources ${device_sources})
 

@@ -65,7 +65,7 @@ static bool activate_fused(struct npu *npu, struct activation activation, struct
         LAUNCH(npu, ClippedSwiglu, T(both), NULL, -1, oai ? activation.alpha : 1, activation.limit, oai,
                false, T(out));
     } else {
-        npu_detour(npu, COMPOSED ", as CANN has no operator for it");
+        work_detour(&npu->notes, COMPOSED ", as CANN has no operator for it");
         return false;
     }
     return true;

@@ -14,7 +14,7 @@ static const double POOL_SHARE = 0.85;
 static void clear(struct device *device) {
     struct npu *npu = npu_of(device);
     if (npu->context) npu_await_all(npu);
-    if (npu->broken) { /* they may still hold work that uses what is freed here */
+    if (npu->notes.broken) { /* they may still hold work that uses what is freed here */
         npu_destroy_stream(npu, &npu->stream);
         if (npu->side) npu_destroy_stream(npu, &npu->side->stream);
     }
@@ -23,10 +23,8 @@ static void clear(struct device *device) {
     buffer_free(&npu->packing);
     npu->rotation = (struct rotation){0};
     npu->plans = NULL;
-    npu->matrix_bytes = 0;
-    npu->detour[0] = '\0';
     memset(npu->used, 0, sizeof npu->used);
-    if (!npu->broken) npu->failure.status = UD_OK;
+    work_clear(&npu->notes);
 }
 
 static void close_device(struct device *device) {
@@ -63,8 +61,7 @@ static bool reserve(struct device *device, int max_rows, struct head_shape wides
 
 static void report_work(const struct device *device, struct work_report *report) {
     const struct npu *npu = (const struct npu *)device;
-    *report = (struct work_report){.matrix_bytes = npu->matrix_bytes};
-    memcpy(report->detour, npu->detour, sizeof report->detour);
+    *report = work_report_of(&npu->notes);
     for (int i = 0; i < OPERATOR_COUNT && report->operator_count < MAX_REPORTED_OPERATORS; i++)
         if (npu->used[i]) report->operators[report->operator_count++] = cann_operators[i].name;
 }

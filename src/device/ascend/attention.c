@@ -49,14 +49,15 @@ static enum attention_way choose_way(struct npu *npu, const struct attention_op 
     const struct view keys = first_plane(npu, op);
     const bool older = npu_has(npu, OPERATOR_FusedInferAttentionScoreV3);
     const char *obstacle = fused_obstacle(op, keys, tree);
-    if (obstacle) npu_detour(npu, "attention is composed, as CANN's does not take %s", obstacle);
+    if (obstacle) work_detour(&npu->notes, "attention is composed, as CANN's does not take %s", obstacle);
     if (obstacle) return WAY_COMPOSED;
     const bool newest =
         npu_prefers(npu, newest_operator(npu),
                     older ? "aclnnFusedInferAttentionScoreV3 is used" : "attention is composed");
     if (!newest && !older) return WAY_COMPOSED;
     if (cache && cache->planes == PLANES_LATENT_ROPE) return WAY_LATENT;
-    if (op->sinks) npu_detour(npu, "sinks are applied after CANN's attention, from the sums of its softmax");
+    if (op->sinks)
+        work_detour(&npu->notes, "sinks are applied after CANN's attention, from the sums of its softmax");
     const bool plain = cache && !tree && !op->bidirectional && !op->sinks;
     if (!newest || !plain) return WAY_BATCHED;
     const bool fits = npu->chip == CHIP_950 ||
@@ -188,7 +189,7 @@ void npu_attention(struct device *device, const struct batch *batch, const struc
     if (way != WAY_COMPOSED)
         attend_fused(npu, batch->row_count, op, way, plan);
     else if (npu->capturing)
-        npu_refuse(npu, "composed attention changes with the lengths");
+        work_refuse(&npu->notes, "composed attention changes with the lengths");
     else
         for (int i = 0; i < plan.call_count; i++)
             attention_compose(npu_begin_operation(device), op, &plan.calls[i]);

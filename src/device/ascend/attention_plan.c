@@ -227,7 +227,7 @@ struct attention_plan attention_plan(struct npu *npu, const struct batch *batch,
             return kept->plan;
     }
     if (npu->capturing && plans->made >= KEPT_PLANS)
-        npu_refuse(npu, "the layers have more than %d kinds of attention", KEPT_PLANS);
+        work_refuse(&npu->notes, "the layers have more than %d kinds of attention", KEPT_PLANS);
     struct kept_plan *kept = &plans->kept[plans->made++ % KEPT_PLANS];
     *kept = (struct kept_plan){kept->plan,      kept->lengths,    way, op->kv.cache, op->window,
                                op->shape.heads, op->bidirectional};

@@ -38,7 +38,7 @@ struct graphs {
 static bool set_failure_aside(struct npu *npu, const char *outcome) {
     ud_error reason;
     if (npu_take_failure(npu, &reason)) return false;
-    if (!npu->broken && strcmp(reason.message, npu->graph_obstacle.message) != 0)
+    if (!npu->notes.broken && strcmp(reason.message, npu->graph_obstacle.message) != 0)
         log_line(npu->logger, LOG_INFO, "%s: %s: %s", npu->base.name, outcome, reason.message);
     npu->graph_obstacle = reason;
     return true;
@@ -58,7 +58,7 @@ void graphs_reserve(struct npu *npu, int max_rows) {
     if (!npu->graphs) return;
     npu->graphs->max_rows = max_rows;
     if (npu->cann.missing_for_graphs)
-        npu_refuse(npu, "%s is not in this CANN release", npu->cann.missing_for_graphs);
+        work_refuse(&npu->notes, "%s is not in this CANN release", npu->cann.missing_for_graphs);
     npu->graphs->earlier_work = npu_new_event(npu, ACL_EVENT_SYNC);
     (void)CALL(npu, aclrtCreateStream, &npu->graphs->update_stream);
     npu->graphs->captures = !set_failure_aside(npu, WITHOUT_GRAPHS);
@@ -101,7 +101,7 @@ static bool fits(struct npu *npu, const struct graph *graph, const struct batch 
 /* Whether all ranks have come this far without a failure. If not, all have one. */
 static bool all_are_sound(struct npu *npu) {
     if (!peers_agree(npu, npu->graphs->peers, npu_failed(npu)))
-        npu_refuse(npu, "another rank cannot use its graph");
+        work_refuse(&npu->notes, "another rank cannot use its graph");
     return !npu_failed(npu);
 }
 
@@ -188,7 +188,7 @@ void graphs_capture_attention(struct npu *npu, const struct attention_task *task
     npu->graphs->spoiled |= plan.call_count != 1;
     if (npu->graphs->spoiled || npu_failed(npu)) return;
     if (!ARRAY_RESERVE(graph->attention, graph->attention_capacity, graph->attention_count + 1)) {
-        error_set_memory(&npu->failure, "a graph");
+        error_set_memory(&npu->notes.failure, "a graph");
         return;
     }
     struct captured_attention *captured = &graph->attention[graph->attention_count++];

@@ -93,8 +93,9 @@ static void allocate_int8(struct npu *npu, struct device_matrix *matrix, const s
     if (first_part(source)->format.input != INPUT_INT8_STATIC) return;
     if (matrix->use == MATRIX_EXPERTS || matrix->dtype != DTYPE_BF16 ||
         !every_part(source, shares_static_input)) {
-        npu_detour(npu, "each row is scaled by itself, as static scales are only for dense bfloat16 layers "
-                        "that share one");
+        work_detour(&npu->notes,
+                    "each row is scaled by itself, as static scales are only for dense bfloat16 layers "
+                    "that share one");
     } else if (npu_prefers(npu, OPERATOR_AscendQuantV3, "each row is scaled by itself")) {
         matrix->arrays[ARRAY_OFFSETS] = npu_allocate(npu, ACL_FLOAT, per_output);
         matrix->input_factor = scalar_on_card(npu, 1 / first_part(source)->input_scale);
@@ -253,8 +254,8 @@ static void allocate_weights(struct npu *npu, struct device_matrix *matrix,
             : npu_allocate(npu, ACL_INT8, SHAPE(matrix->groups, matrix->depth, matrix->outputs));
     matrix->arrays[ARRAY_SCALES] = npu_allocate(npu, npu->type, per_block);
     matrix->arrays[ARRAY_OFFSETS] = npu_allocate(npu, npu->type, per_block);
-    if (format->input != INPUT_ANY && !npu->detour[0])
-        npu_detour(npu, NOT_ON_INTEGERS ", as this chip has no integer product of this shape");
+    if (format->input != INPUT_ANY && !npu->notes.detour[0])
+        work_detour(&npu->notes, NOT_ON_INTEGERS ", as this chip has no integer product of this shape");
 }
 
 static void pack_weights(const struct row_to_pack *job) {

@@ -23,9 +23,9 @@ struct device_kv *npu_new_kv(struct device *device, const struct kv_layout *layo
                              ud_error *error) {
     struct npu *npu = npu_of(device);
     if (layout->page_size != PAGE_SIZE_TOKENS)
-        npu_refuse(npu, "pages hold %d tokens here, not %d", PAGE_SIZE_TOKENS, layout->page_size);
+        work_refuse(&npu->notes, "pages hold %d tokens here, not %d", PAGE_SIZE_TOKENS, layout->page_size);
     if (layout->dtype == DTYPE_E4M3 && npu->chip != CHIP_950)
-        npu_refuse(npu, "this chip has no FP8, so leave --kv-cache-dtype out");
+        work_refuse(&npu->notes, "this chip has no FP8, so leave --kv-cache-dtype out");
     struct device_kv *kv = npu_allocate_host(npu, 1, sizeof *kv);
     if (!kv) return npu_made(npu, NULL, error);
     int widths[2];
@@ -36,7 +36,7 @@ struct device_kv *npu_new_kv(struct device *device, const struct kv_layout *layo
     kv->layer_planes = npu_allocate_host(npu, layout->layers, sizeof *kv->layer_planes);
     kv->page_list = npu_allocate_host(npu, pages, sizeof *kv->page_list);
     if (kv->planes != PLANES_LATENT_ROPE && widths[0] != layout->shape.key_size)
-        npu_detour(npu, "heads of %d are padded to %d", layout->shape.key_size, widths[0]);
+        work_detour(&npu->notes, "heads of %d are padded to %d", layout->shape.key_size, widths[0]);
 
     /* A hidden slot still gets a weight of zero, which would not cancel a NaN that was left in the memory. */
     for (int i = 0; i < 2 * layout->layers && !npu_failed(npu); i++) {

@@ -1,46 +1,17 @@
 /* Failures, which operators may be used, and the two phases of a launch. */
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "device/ascend/npu.h"
 
 enum { TENSOR_ALIGNMENT = 32 };
 
 bool npu_check(struct npu *npu, const char *call, int code) {
-    if (code != 0 && !npu_failed(npu)) cann_explain(&npu->cann, call, code, UD_ERR_INTERNAL, &npu->failure);
+    if (code != 0 && !npu_failed(npu))
+        cann_explain(&npu->cann, call, code, UD_ERR_INTERNAL, &npu->notes.failure);
     return code == 0;
 }
 
 bool npu_ready(struct npu *npu) {
     return !npu_failed(npu) &&
            npu_check(npu, "aclrtSetCurrentContext", npu->cann.aclrtSetCurrentContext(npu->context));
-}
-
-void npu_refuse(struct npu *npu, const char *format, ...) {
-    char reason[sizeof npu->failure.message];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(reason, sizeof reason, format, arguments);
-    va_end(arguments);
-    if (!npu_failed(npu)) error_set(&npu->failure, UD_ERR_UNSUPPORTED, "%s", reason);
-}
-
-bool npu_take_failure(struct npu *npu, ud_error *error) {
-    if (!npu_failed(npu)) return true;
-    *error = npu->failure;
-    if (!npu->broken) npu->failure.status = UD_OK;
-    return false;
-}
-
-void npu_detour(struct npu *npu, const char *format, ...) {
-    char note[sizeof npu->detour];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(note, sizeof note, format, arguments);
-    va_end(arguments);
-    const size_t used = strlen(npu->detour);
-    if (strstr(npu->detour, note) || used + strlen(note) + sizeof "; " > sizeof npu->detour) return;
-    stpcpy(stpcpy(npu->detour + used, used ? "; " : ""), note);
 }
 
 static const char *obstacle(const struct npu *npu, enum cann_operator which) {
@@ -56,7 +27,7 @@ bool npu_has(const struct npu *npu, enum cann_operator which) {
 
 bool npu_prefers(struct npu *npu, enum cann_operator which, const char *instead) {
     if (npu_has(npu, which)) return true;
-    npu_detour(npu, "%s, as %s %s", instead, cann_operators[which].name, obstacle(npu, which));
+    work_detour(&npu->notes, "%s, as %s %s", instead, cann_operators[which].name, obstacle(npu, which));
     return false;
 }
 
@@ -108,7 +79,8 @@ cann_ints npu_ints(struct npu *npu, const int64_t *values, int count) {
 }
 
 bool npu_begin_launch(struct npu *npu, enum cann_operator which) {
-    if (!npu_has(npu, which)) npu_refuse(npu, "%s %s", cann_operators[which].name, obstacle(npu, which));
+    if (!npu_has(npu, which))
+        work_refuse(&npu->notes, "%s %s", cann_operators[which].name, obstacle(npu, which));
     if (!npu_ready(npu)) return false;
     npu->used[which] = true;
     return true;
@@ -119,7 +91,7 @@ void npu_end_launch(struct npu *npu, enum cann_operator which, aclnnStatus prepa
     const struct cann *cann = &npu->cann;
     const char *name = cann_operators[which].name;
     if (prepared != 0 && !npu_failed(npu))
-        cann_explain(cann, name, prepared, UD_ERR_UNSUPPORTED, &npu->failure);
+        cann_explain(cann, name, prepared, UD_ERR_UNSUPPORTED, &npu->notes.failure);
 
     npu->workspace.used = 0;
     void *workspace =

@@ -20,8 +20,8 @@ static void allocate_floats(struct npu *npu, struct device_matrix *matrix,
                             const struct matrix_source *source) {
     (void)source;
     if (matrix->use == MATRIX_EXPERTS && !matrix_sides_fit(matrix))
-        npu_refuse(npu, "CANN's grouped product takes %d experts and sides of %d at most", MAX_PRODUCT_GROUPS,
-                   MAX_PRODUCT_SIDE);
+        work_refuse(&npu->notes, "CANN's grouped product takes %d experts and sides of %d at most",
+                    MAX_PRODUCT_GROUPS, MAX_PRODUCT_SIDE);
     matrix->arrays[ARRAY_WEIGHTS] = npu_allocate(npu, type_of_dtype(matrix->dtype),
                                                  SHAPE(matrix->groups, matrix->outputs, matrix->depth));
 }

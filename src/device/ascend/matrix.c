@@ -25,8 +25,8 @@ static const struct weight_form *choose_form(struct npu *npu, const struct devic
     for (size_t i = 0; !obstacle && i < COUNT_OF(quantized_forms); i++)
         if (quantized_forms[i]->takes(npu, matrix, source)) return quantized_forms[i];
     if (format->codes >= CODES_E2M1 && npu->chip != CHIP_950) obstacle = "this chip has no FP8 or FP4";
-    npu_detour(npu, "the weights are expanded to %s, as %s", dtype_name(matrix->dtype),
-               obstacle ? obstacle : "no operator here takes their format at this shape");
+    work_detour(&npu->notes, "the weights are expanded to %s, as %s", dtype_name(matrix->dtype),
+                obstacle ? obstacle : "no operator here takes their format at this shape");
     return &float_form;
 }
 
@@ -43,7 +43,7 @@ static struct device_matrix *new_matrix(struct npu *npu, const struct matrix_sou
     matrix->form = choose_form(npu, matrix, source);
     matrix->form->allocate(npu, matrix, source);
     for (int i = 0; i < ARRAY_COUNT; i++)
-        if (view_exists(matrix->arrays[i])) npu->matrix_bytes += (double)view_bytes(matrix->arrays[i]);
+        if (view_exists(matrix->arrays[i])) npu->notes.matrix_bytes += (double)view_bytes(matrix->arrays[i]);
     return matrix;
 }
 
@@ -99,7 +99,7 @@ static size_t group_bytes(struct view array) {
 
 static void load_weights(struct npu *npu, const struct device_matrix *matrix,
                          const struct matrix_source *source) {
-    struct pack_job job = {.matrix = matrix, .source = source, .error = &npu->failure};
+    struct pack_job job = {.matrix = matrix, .source = source, .error = &npu->notes.failure};
     size_t row_bytes = matrix->depth * sizeof(float), bytes = 0;
     for (int part = 0; part < MAX_MATRIX_PARTS && source->weights[part]; part++)
         if (source->weights[part]->quantization)
@@ -109,7 +109,7 @@ static void load_weights(struct npu *npu, const struct device_matrix *matrix,
     for (int i = 0; i < ARRAY_COUNT; i++) bytes += group_bytes(matrix->arrays[i]);
     if (!buffer_reserve(&npu->packing, bytes + job.scratch_bytes * thread_pool_size(npu->pool))) {
         buffer_free(&npu->packing);
-        error_set_memory(&npu->failure, "packing a matrix");
+        error_set_memory(&npu->notes.failure, "packing a matrix");
         return;
     }
     job.scratch = npu->packing.data;
@@ -128,12 +128,12 @@ static void load_bias(struct npu *npu, struct device_matrix *matrix, const struc
     const bool wide =
         matrix->use == MATRIX_EXPERTS && matrix->form == &float_form && matrix->dtype == DTYPE_BF16;
     const enum dtype dtype = wide ? DTYPE_F32 : matrix->dtype;
-    float *values = allocate_zeroed(matrix->outputs, 2 * sizeof *values, "a bias", &npu->failure);
+    float *values = allocate_zeroed(matrix->outputs, 2 * sizeof *values, "a bias", &npu->notes.failure);
     if (!values) return;
     for (size_t part = 0, start = 0; part < MAX_MATRIX_PARTS && source->weights[part];
          start += source->weights[part++]->rows)
         if (source->biases[part] && !npu_failed(npu))
-            tensor_read_floats(source->biases[part], values + start, &npu->failure);
+            tensor_read_floats(source->biases[part], values + start, &npu->notes.failure);
     dtype_convert(values + matrix->outputs, dtype, values, DTYPE_F32, matrix->outputs);
     if (source->group == 0)
         matrix->bias = npu_allocate(npu, type_of_dtype(dtype), SHAPE(matrix->groups, matrix->outputs));

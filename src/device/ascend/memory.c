@@ -20,7 +20,7 @@ static void *own(struct npu *npu, enum owned_kind kind, void *handle) {
         return handle;
     }
     release(npu, (struct owned){kind, handle});
-    error_set_memory(&npu->failure, "the list of device memory");
+    error_set_memory(&npu->notes.failure, "the list of device memory");
     return NULL;
 }
 
@@ -29,7 +29,7 @@ static void *allocate_device(struct npu *npu, size_t bytes) {
     if (npu_failed(npu)) return NULL;
     if (CALL(npu, aclrtMalloc, &memory, MAX(bytes, 1), ACL_MEM_MALLOC_HUGE_FIRST))
         return own(npu, OWNED_DEVICE, memory);
-    error_prefix(&npu->failure,
+    error_prefix(&npu->notes.failure,
                  "cannot take %.1f MB on card %d (lower --mem-fraction-static, or see who else uses it)",
                  (double)bytes / 1e6, npu->card);
     return NULL;
@@ -42,7 +42,7 @@ struct view npu_allocate(struct npu *npu, aclDataType type, struct shape shape) 
 void *npu_allocate_host(struct npu *npu, size_t count, size_t item_size) {
     void *memory = npu_failed(npu)
                        ? NULL
-                       : allocate_zeroed(MAX(count, 1), item_size, "the Ascend device", &npu->failure);
+                       : allocate_zeroed(MAX(count, 1), item_size, "the Ascend device", &npu->notes.failure);
     return memory ? own(npu, OWNED_HEAP, memory) : NULL;
 }
 
@@ -71,7 +71,7 @@ aclrtStream npu_new_stream(struct npu *npu) {
 }
 
 void npu_destroy_stream(struct npu *npu, aclrtStream *stream) {
-    if (*stream && !npu->broken)
+    if (*stream && !npu->notes.broken)
         npu->cann.aclrtDestroyStream(*stream);
     else if (*stream && npu->cann.aclrtDestroyStreamForce)
         npu->cann.aclrtDestroyStreamForce(*stream);
@@ -107,7 +107,7 @@ struct view npu_temporary(struct npu *npu, aclDataType type, struct shape shape)
 }
 
 static void transfer(struct npu *npu, void *to, const void *from, size_t bytes, aclrtMemcpyKind kind) {
-    if (npu->capturing) npu_refuse(npu, "a graph cannot hold a transfer");
+    if (npu->capturing) work_refuse(&npu->notes, "a graph cannot hold a transfer");
     if (bytes > 0) (void)CALL(npu, aclrtMemcpyAsync, to, bytes, from, bytes, kind, npu->stream);
 }
 
@@ -147,14 +147,14 @@ void npu_zero(struct npu *npu, struct view view) {
 static void await(struct npu *npu, const struct awaitable *work) {
     enum { FOR_EVER = -1 };
     int code = npu->cann.aclrtSetCurrentContext(npu->context);
-    if (npu->broken) return;
+    if (npu->notes.broken) return;
     if (code == 0) code = npu->peers ? peers_await(npu, work) : work->synchronize(work->handle, FOR_EVER);
-    if (code == 0 || npu->broken) return;
-    npu->broken = true;
-    cann_explain(&npu->cann, work->call, code, UD_ERR_INTERNAL, &npu->failure);
-    npu->failure.status = UD_ERR_DEVICE;
-    error_prefix(&npu->failure, "card %d has faulted, and serves nothing more until Updraft is restarted",
-                 npu->card);
+    if (code == 0 || npu->notes.broken) return;
+    npu->notes.broken = true;
+    cann_explain(&npu->cann, work->call, code, UD_ERR_INTERNAL, &npu->notes.failure);
+    npu->notes.failure.status = UD_ERR_DEVICE;
+    error_prefix(&npu->notes.failure,
+                 "card %d has faulted, and serves nothing more until Updraft is restarted", npu->card);
     if (npu->peers) peers_abandon_if_failed(npu);
 }
 

@@ -28,10 +28,10 @@ static void allocate(struct npu *npu, struct device_matrix *matrix, const struct
     const bool widened = format->codes == CODES_E2M1 && (matrix->use == MATRIX_EXPERTS || !dense_fits);
     const aclDataType type = format->codes == CODES_E2M1 && !widened ? ACL_FLOAT4_E2M1 : ACL_FLOAT8_E4M3FN;
     if (widened)
-        npu_detour(npu, "FP4 %s are widened to FP8, for the product with FP8 rows",
-                   matrix->use == MATRIX_EXPERTS ? "experts" : "weights");
+        work_detour(&npu->notes, "FP4 %s are widened to FP8, for the product with FP8 rows",
+                    matrix->use == MATRIX_EXPERTS ? "experts" : "weights");
     if (format->input != INPUT_MXFP8)
-        npu_detour(npu, "rows are rounded to MXFP8, which the MX product takes");
+        work_detour(&npu->notes, "rows are rounded to MXFP8, which the MX product takes");
     matrix->arrays[ARRAY_WEIGHTS] =
         npu_allocate(npu, type, SHAPE(matrix->groups, matrix->outputs, matrix->depth));
     matrix->arrays[ARRAY_SCALES] =

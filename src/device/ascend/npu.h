@@ -1,11 +1,8 @@
-/* The Ascend device's state, its memory, and how operators are launched.
- *
- * The first failure sticks and makes all later work do nothing, so that an operation reads as a plain list of
- * launches. The next read takes it, and reports it. */
+/* The Ascend device's state, its memory, and how operators are launched. */
 #pragma once
 
 #include "device/ascend/view.h"
-#include "device/device.h"
+#include "device/work_notes.h"
 
 enum { PAGE_SIZE_TOKENS = 128, MAX_DESCRIPTORS = 24, STAGING_TURNS = 3 };
 
@@ -38,12 +35,8 @@ struct npu {
     enum dtype dtype; /* of activations, float weights and the cache */
     aclDataType type; /* the same */
 
-    ud_error failure;
-    bool broken; /* a fault on the card, after which nothing there can be trusted */
-
+    struct work_notes notes;
     bool avoided[OPERATOR_COUNT], used[OPERATOR_COUNT];
-    char detour[sizeof((struct work_report *)0)->detour];
-    double matrix_bytes;
 
     struct owned {
         enum owned_kind kind;
@@ -89,7 +82,11 @@ static inline struct npu *npu_of(struct device *device) {
 }
 
 static inline bool npu_failed(const struct npu *npu) {
-    return npu->failure.status != UD_OK;
+    return work_failed(&npu->notes);
+}
+
+static inline bool npu_take_failure(struct npu *npu, ud_error *error) {
+    return work_take_failure(&npu->notes, error);
 }
 
 /* ---- launch.c ---- */
@@ -100,12 +97,6 @@ bool npu_ready(struct npu *npu);
 bool npu_check(struct npu *npu, const char *call, int code);
 #define CALL(npu, name, ...) (npu_ready(npu) && npu_check(npu, #name, (npu)->cann.name(__VA_ARGS__)))
 
-void npu_refuse(struct npu *npu, const char *format, ...) PRINTF_LIKE(2, 3);
-/* False if there was one, which is then forgotten unless the card is broken. */
-bool npu_take_failure(struct npu *npu, ud_error *error);
-
-/* Notes, for start-up's list, something that is not done in the direct way. */
-void npu_detour(struct npu *npu, const char *format, ...) PRINTF_LIKE(2, 3);
 bool npu_has(const struct npu *npu, enum cann_operator which);
 /* The same, and if not, notes why and what is done `instead`. */
 bool npu_prefers(struct npu *npu, enum cann_operator which, const char *instead);

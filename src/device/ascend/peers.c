@@ -9,8 +9,8 @@
 #define HCCL_HINT "see ~/ascend/log; between hosts, check HCCL_SOCKET_IFNAME and the cards' network"
 
 static void break_card(struct npu *npu) {
-    npu->broken = true;
-    npu->failure.status = UD_ERR_DEVICE;
+    npu->notes.broken = true;
+    npu->notes.failure.status = UD_ERR_DEVICE;
 }
 
 static bool all_have_hccl(struct npu *npu, struct comm_group *group, ud_error *error) {
@@ -24,7 +24,7 @@ static bool all_have_hccl(struct npu *npu, struct comm_group *group, ud_error *e
 }
 
 static void open_side_lane(struct npu *npu) {
-    struct side_lane *side = npu->side = allocate_zeroed(1, sizeof *side, "a stream", &npu->failure);
+    struct side_lane *side = npu->side = allocate_zeroed(1, sizeof *side, "a stream", &npu->notes.failure);
     if (!side) return;
     side->stream = npu_new_stream(npu);
     (void)CALL(npu, aclrtCreateEventWithFlag, &side->packed, ACL_EVENT_SYNC);
@@ -98,7 +98,7 @@ bool peers_agree(struct npu *npu, struct device_peers *peers, int64_t value) {
     int64_t *values = (int64_t *)peers->spans;
     ud_error reason;
     if (!comm_all_gather_even(peers->group, &value, values, sizeof value, &reason)) {
-        if (!npu->broken) npu->failure = reason;
+        if (!npu->notes.broken) npu->notes.failure = reason;
         break_card(npu);
         return false;
     }
@@ -109,10 +109,10 @@ bool peers_agree(struct npu *npu, struct device_peers *peers, int64_t value) {
 
 void peers_abandon_if_failed(struct npu *npu) {
     if (!npu_failed(npu)) return;
-    if (!npu->broken)
-        error_prefix(&npu->failure, "card %d has failed where other ranks wait for it", npu->card);
+    if (!npu->notes.broken)
+        error_prefix(&npu->notes.failure, "card %d has failed where other ranks wait for it", npu->card);
     break_card(npu);
-    comm_fail(comm_world_of(npu->peers->group), &npu->failure);
+    comm_fail(comm_world_of(npu->peers->group), &npu->notes.failure);
 }
 
 static bool peers_may_yet_come(struct npu *npu, double waited) {
@@ -126,7 +126,7 @@ static bool peers_may_yet_come(struct npu *npu, double waited) {
         comm_fail(world, &reason);
     }
     if (comm_poll(world, &reason)) return true;
-    npu->failure = reason;
+    npu->notes.failure = reason;
     break_card(npu);
     return false;
 }

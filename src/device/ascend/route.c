@@ -79,7 +79,7 @@ static bool route_fused(struct npu *npu, const struct route_job *job) {
                grouped ? routing->kept_groups : 1, groups, routing->group_top == 2, 0, SCORING_BY_SIGMOID,
                false, routing->scale, WEIGHT_EPSILON, T(job->weights), T(job->experts), T(scores));
     } else {
-        npu_detour(npu, COMPOSED ", as CANN has no operator for this rule");
+        work_detour(&npu->notes, COMPOSED ", as CANN has no operator for this rule");
         return false;
     }
     return true;

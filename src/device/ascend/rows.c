@@ -7,7 +7,7 @@
 static struct view store_as(struct npu *npu, const struct tensor *tensor, enum dtype dtype, float *room) {
     const struct view view = npu_allocate(npu, type_of_dtype(dtype), SHAPE((int64_t)tensor->columns));
     if (!npu_failed(npu) &&
-        tensor_read_finite(tensor, 0, 1, dtype, room, room + tensor->columns, &npu->failure))
+        tensor_read_finite(tensor, 0, 1, dtype, room, room + tensor->columns, &npu->notes.failure))
         npu_store(npu, view, room);
     return view;
 }

@@ -51,7 +51,7 @@ static void rotate_composed(struct npu *npu, struct turn turn, struct view in, s
 /* Of heads that are as wide as the turn. */
 static void rotate(struct npu *npu, struct turn turn, struct view in, struct view out) {
     const bool fits = turn.size <= MAX_FUSED_ROTARY_SIZE && in.shape.sizes[1] <= MAX_FUSED_ROTARY_HEADS;
-    if (!fits) npu_detour(npu, "the rotation is composed, as its heads are too wide or too many");
+    if (!fits) work_detour(&npu->notes, "the rotation is composed, as its heads are too wide or too many");
     if (!fits || !npu_prefers(npu, OPERATOR_RotaryPositionEmbedding, "the rotation is composed")) {
         rotate_composed(npu, turn, in, out);
         return;

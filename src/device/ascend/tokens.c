@@ -80,8 +80,8 @@ bool npu_read_picks(struct device *device, struct device_picks *picks, int32_t *
     struct npu *npu = npu_of(device);
     if (picks->failure.status == UD_OK) npu_await_event(npu, picks->arrived);
     npu->staging[picks->turn].in_flight = false;
-    if (npu->broken || picks->failure.status != UD_OK) {
-        *error = npu->broken ? npu->failure : picks->failure;
+    if (npu->notes.broken || picks->failure.status != UD_OK) {
+        *error = npu->notes.broken ? npu->notes.failure : picks->failure;
         return false;
     }
     for (int i = 0; i < picks->count; i++)

@@ -126,8 +126,8 @@ static void attention(struct device *device, const struct batch *batch, const st
         .grid_width = op->grid_width,
     };
     if (call.keys.dtype != gpu->dtype)
-        gpu_detour(gpu, "the cache's %s is converted to %s as it is read", dtype_name(call.keys.dtype),
-                   dtype_name(gpu->dtype));
+        work_detour(&gpu->notes, "the cache's %s is converted to %s as it is read",
+                    dtype_name(call.keys.dtype), dtype_name(gpu->dtype));
     gpu_plan_attention(gpu, &call, 0);
     LAUNCH(gpu, attention, &call);
 }

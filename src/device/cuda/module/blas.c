@@ -6,7 +6,7 @@ enum { WORKSPACE_BYTES = 32 << 20 }; /* what NVIDIA recommends from Hopper on */
 static bool check(struct gpu *gpu, const char *call, cublasStatus_t code) {
     if (code == CUBLAS_STATUS_SUCCESS) return true;
     /* A fault on the card shows at the next wait, and then takes this one's place. */
-    error_set(&gpu->failure, code == CUBLAS_STATUS_ALLOC_FAILED ? UD_ERR_MEMORY : UD_ERR_UNSUPPORTED,
+    error_set(&gpu->notes.failure, code == CUBLAS_STATUS_ALLOC_FAILED ? UD_ERR_MEMORY : UD_ERR_UNSUPPORTED,
               "%s failed on card %d: %s", call, gpu->card, cublasLtGetStatusString(code));
     return false;
 }
@@ -54,7 +54,8 @@ void blas_multiply(struct gpu *gpu, int rows, struct card_rows in, struct card_r
         BLAS(gpu, cublasLtMatmulAlgoGetHeuristic, gpu->blas, &product, &a, &b, &c, &c, &wishes, 1, &best,
              &found);
     if (planned && !found)
-        gpu_refuse(gpu, "cuBLASLt has no product of %d rows by %d x %d", rows, out.width, weights.width);
+        work_refuse(&gpu->notes, "cuBLASLt has no product of %d rows by %d x %d", rows, out.width,
+                    weights.width);
     (void)BLAS(gpu, cublasLtMatmul, gpu->blas, &product, &one, weights.data, &a, in.data, &b, &zero, out.data,
                &c, out.data, &c, &best.algo, gpu->blas_workspace, workspace_bytes, gpu->launcher.stream);
 }

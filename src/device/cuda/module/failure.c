@@ -1,7 +1,4 @@
 /* What the runtime's errors mean for a request, and for the card. */
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "device/cuda/module/gpu.h"
 
 static ud_status status_of(cudaError_t code) {
@@ -21,9 +18,9 @@ bool gpu_check(struct gpu *gpu, const char *call, cudaError_t code) {
     if (code == cudaSuccess) return true;
     cudaGetLastError(); /* or cuBLAS would take it for its own */
     const ud_status status = status_of(code);
-    if (gpu->broken || (gpu_failed(gpu) && status != UD_ERR_DEVICE)) return false;
-    gpu->broken = status == UD_ERR_DEVICE;
-    error_set(&gpu->failure, status, "%s failed on card %d: %s (%s)%s", call, gpu->card,
+    if (gpu->notes.broken || (gpu_failed(gpu) && status != UD_ERR_DEVICE)) return false;
+    gpu->notes.broken = status == UD_ERR_DEVICE;
+    error_set(&gpu->notes.failure, status, "%s failed on card %d: %s (%s)%s", call, gpu->card,
               cudaGetErrorString(code), cudaGetErrorName(code),
               status == UD_ERR_MEMORY ? "; lower --mem-fraction-static, or stop the card's other programs"
                                       : "");
@@ -32,29 +29,6 @@ bool gpu_check(struct gpu *gpu, const char *call, cudaError_t code) {
 
 bool gpu_ready(struct gpu *gpu) {
     return !gpu_failed(gpu) && gpu_check(gpu, "cudaSetDevice", cudaSetDevice(gpu->card));
-}
-
-void gpu_refuse(struct gpu *gpu, const char *format, ...) {
-    char text[sizeof gpu->failure.message];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    if (!gpu_failed(gpu)) error_set(&gpu->failure, UD_ERR_UNSUPPORTED, "%s", text);
-}
-
-void gpu_detour(struct gpu *gpu, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    if (!*gpu->detour) vsnprintf(gpu->detour, sizeof gpu->detour, format, arguments);
-    va_end(arguments);
-}
-
-bool gpu_take_failure(struct gpu *gpu, ud_error *error) {
-    if (!gpu_failed(gpu)) return true;
-    *error = gpu->failure;
-    if (!gpu->broken) gpu->failure.status = UD_OK;
-    return false;
 }
 
 void *gpu_made(struct gpu *gpu, void *thing, ud_error *error) {

@@ -71,7 +71,8 @@ const int32_t *form_choose(struct gpu *gpu, const struct matrix_source *source,
     for (int part = 0; !any && part < MAX_MATRIX_PARTS && source->weights[part]; part++)
         any = source->weights[part]->quantization;
     const char *obstacle = any ? find_common_form(source, matrix) : NULL;
-    if (obstacle) gpu_detour(gpu, "the weights are expanded to %s, as %s", dtype_name(gpu->dtype), obstacle);
+    if (obstacle)
+        work_detour(&gpu->notes, "the weights are expanded to %s, as %s", dtype_name(gpu->dtype), obstacle);
     if (obstacle || !any) {
         matrix->form = FORM_FLOATS;
         return NULL;
@@ -79,9 +80,11 @@ const int32_t *form_choose(struct gpu *gpu, const struct matrix_source *source,
     if (matrix->form == FORM_INT8 && shares_static_rounding(source))
         matrix->rounding = (struct int8_rounding){any->input_scale, any->input_zero};
     else if (matrix->form == FORM_INT8 && any->format.input == INPUT_INT8_STATIC)
-        gpu_detour(gpu, "each row of inputs takes a scale of its own, as its parts or experts store several");
+        work_detour(&gpu->notes,
+                    "each row of inputs takes a scale of its own, as its parts or experts store several");
     if (matrix->form != FORM_INT8 && any->format.input != INPUT_ANY)
-        gpu_detour(gpu, "inputs stay in %s, which is more exact than the scheme", dtype_name(gpu->dtype));
+        work_detour(&gpu->notes, "inputs stay in %s, which is more exact than the scheme",
+                    dtype_name(gpu->dtype));
     return any->column_order;
 }
 

@@ -18,9 +18,7 @@ static void clear(struct device *device) {
     gpu->captures_failed = false;
     if (gpu->launcher.stream) gpu_release_all(gpu);
     buffer_free(&gpu->packing);
-    gpu->matrix_bytes = 0;
-    gpu->detour[0] = '\0';
-    gpu_take_failure(gpu, &(ud_error){0});
+    work_clear(&gpu->notes);
 }
 
 static void close_device(struct device *device) {
@@ -53,9 +51,7 @@ static bool reserve(struct device *device, int max_rows, struct head_shape wides
 }
 
 static void report_work(const struct device *device, struct work_report *report) {
-    const struct gpu *gpu = (const struct gpu *)device;
-    *report = (struct work_report){.matrix_bytes = gpu->matrix_bytes};
-    memcpy(report->detour, gpu->detour, sizeof report->detour);
+    *report = work_report_of(&((const struct gpu *)device)->notes);
 }
 
 static void fill_table(struct device_ops *ops) {

@@ -1,14 +1,11 @@
-/* A card's state, its memory, and how work is queued on it.
- *
- * The first failure sticks and makes all later work do nothing, so that an operation reads as a plain list of
- * launches. The next read takes it, and reports it. */
+/* A card's state, its memory, and how work is queued on it. */
 #pragma once
 
 #include <cublasLt.h>
 
 #include "base/arena.h"
 #include "device/cuda/kernels/kernels.h"
-#include "device/device.h"
+#include "device/work_notes.h"
 
 enum { STAGING_BYTES = 32 << 20 };
 
@@ -29,10 +26,7 @@ struct gpu {
     const struct logger *logger;
     enum dtype dtype; /* of activations and float weights */
 
-    ud_error failure;
-    bool broken; /* a fault on the card, after which the process cannot use it again */
-    char detour[sizeof((struct work_report *)0)->detour];
-    double matrix_bytes;
+    struct work_notes notes;
 
     struct arena handles;
     struct owned *owned;
@@ -74,7 +68,11 @@ static inline struct gpu *gpu_of(struct device *device) {
 }
 
 static inline bool gpu_failed(const struct gpu *gpu) {
-    return gpu->failure.status != UD_OK;
+    return work_failed(&gpu->notes);
+}
+
+static inline bool gpu_take_failure(struct gpu *gpu, ud_error *error) {
+    return work_take_failure(&gpu->notes, error);
 }
 
 /* No buffer gives rows with no data. */
@@ -104,11 +102,6 @@ bool gpu_check(struct gpu *gpu, const char *call, cudaError_t code);
 #define LAUNCH(gpu, name, ...)                                                                               \
     (void)(gpu_ready(gpu) && gpu_check(gpu, #name, launch_##name(&(gpu)->launcher, __VA_ARGS__)))
 
-void gpu_refuse(struct gpu *gpu, const char *format, ...) PRINTF_LIKE(2, 3);
-/* Notes, for start-up's list, something that is not done in the direct way. */
-void gpu_detour(struct gpu *gpu, const char *format, ...) PRINTF_LIKE(2, 3);
-/* False if there was one, which is then forgotten unless the card is broken. */
-bool gpu_take_failure(struct gpu *gpu, ud_error *error);
 /* `thing`, or NULL and the failure. */
 void *gpu_made(struct gpu *gpu, void *thing, ud_error *error);
 

@@ -40,7 +40,7 @@ static bool begin_repeat(struct device *device, const struct batch *batch) {
 static void stop_capturing(struct gpu *gpu) {
     ud_error reason;
     gpu_take_failure(gpu, &reason);
-    if (!gpu->broken)
+    if (!gpu->notes.broken)
         log_line(gpu->logger, LOG_WARNING, "%s: no more decode steps are captured as graphs: %s",
                  gpu->base.name, reason.message);
     gpu->captures_failed = true;

@@ -39,7 +39,7 @@ static bool measure_limits(struct device *device, enum dtype weights, struct dev
     if (!gpu_take_failure(gpu, error)) return false;
     const double seconds = seconds_for(gpu, PROBE_INTEGERS, memory);
     limits->int8_operations = gpu_take_failure(gpu, error) ? operations / seconds : 0;
-    return !gpu->broken;
+    return !gpu->notes.broken;
 }
 
 void gpu_add_limits(struct device_ops *ops) {

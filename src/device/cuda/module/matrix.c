@@ -25,7 +25,8 @@ static int panel_outputs(const struct packed_matrix *matrix) {
 
 static struct device_matrix *new_matrix(struct gpu *gpu, const struct matrix_source *source) {
     const bool gated = source->activation.kind != ACTIVATION_NONE;
-    if (source->precise && part_count(source) > 1) gpu_refuse(gpu, "a product in float32 has several parts");
+    if (source->precise && part_count(source) > 1)
+        work_refuse(&gpu->notes, "a product in float32 has several parts");
     struct device_matrix *matrix = gpu_allocate_handle(gpu, sizeof *matrix);
     if (!matrix) return NULL;
     *matrix = (struct device_matrix){
@@ -46,7 +47,7 @@ static struct device_matrix *new_matrix(struct gpu *gpu, const struct matrix_sou
     if (packed->form != FORM_FLOATS) packed->scales = gpu_allocate(gpu, panels * panel_scale_bytes(packed));
     if (order && (matrix->order = gpu_allocate(gpu, matrix->depth * sizeof *order)))
         gpu_upload(gpu, matrix->order, order, matrix->depth * sizeof *order);
-    gpu->matrix_bytes += (double)(panels * (panel_weight_bytes(packed) + panel_scale_bytes(packed)));
+    gpu->notes.matrix_bytes += (double)(panels * (panel_weight_bytes(packed) + panel_scale_bytes(packed)));
     return matrix;
 }
 
@@ -136,7 +137,7 @@ static bool reserve_scratch(struct gpu *gpu, struct pack_job *job) {
     const bool reserved = buffer_reserve(&gpu->packing, job->scratch_bytes * thread_pool_size(gpu->pool));
     if (!reserved) buffer_free(&gpu->packing);
     job->scratch = gpu->packing.data;
-    return reserved || FAIL_MEMORY(&gpu->failure, "packing a matrix");
+    return reserved || FAIL_MEMORY(&gpu->notes.failure, "packing a matrix");
 }
 
 static void load_weights(struct gpu *gpu, const struct device_matrix *matrix,
@@ -144,7 +145,7 @@ static void load_weights(struct gpu *gpu, const struct device_matrix *matrix,
     const struct packed_matrix *packed = &matrix->packed;
     const size_t weight_bytes = panel_weight_bytes(packed), scale_bytes = panel_scale_bytes(packed);
     struct pack_job job = {matrix, source, *packed, .task_panels = TASK_OUTPUTS / panel_outputs(packed),
-                           .error = &gpu->failure};
+                           .error = &gpu->notes.failure};
     const int tasks_at_once = (int)MAX(STAGING_BYTES / (job.task_panels * (weight_bytes + scale_bytes)), 1);
     if (!reserve_scratch(gpu, &job)) return;
     for (; job.first_panel < packed->panels; job.first_panel += job.staged.panels) {
@@ -170,7 +171,7 @@ static void load_bias(struct gpu *gpu, struct device_matrix *matrix, const struc
     float *stored = (float *)memset(staged, 0, rows * sizeof *staged) + rows;
     for (int part = 0, start = 0; part < part_count(source); start += (int)source->weights[part++]->rows) {
         if (!source->biases[part]) continue;
-        if (!tensor_read_floats(source->biases[part], stored, &gpu->failure)) return;
+        if (!tensor_read_floats(source->biases[part], stored, &gpu->notes.failure)) return;
         for (int row = 0; row < (int)source->weights[part]->rows; row++)
             staged[packed_row(packed, part, start, row)] = stored[row];
     }

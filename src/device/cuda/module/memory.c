@@ -9,7 +9,8 @@ struct owned {
 };
 
 void *gpu_allocate_handle(struct gpu *gpu, size_t bytes) {
-    return gpu_failed(gpu) ? NULL : arena_alloc(&gpu->handles, 1, bytes, "the card's books", &gpu->failure);
+    return gpu_failed(gpu) ? NULL
+                           : arena_alloc(&gpu->handles, 1, bytes, "the card's books", &gpu->notes.failure);
 }
 
 static struct owned *new_owned(struct gpu *gpu) {
@@ -24,7 +25,7 @@ static bool take_from_card(struct gpu *gpu, void **memory, size_t bytes) {
     const cudaError_t code = cudaMalloc(memory, MAX(bytes, 1));
     size_t free_bytes, all_bytes;
     if (code == cudaErrorMemoryAllocation && cudaMemGetInfo(&free_bytes, &all_bytes) == cudaSuccess)
-        error_set(&gpu->failure, UD_ERR_MEMORY,
+        error_set(&gpu->notes.failure, UD_ERR_MEMORY,
                   "out of memory on card %d: %.2f GB more is needed, but %.2f of its %.2f GB is free; lower "
                   "--mem-fraction-static or --max-total-tokens, or stop the card's other programs",
                   gpu->card, (double)bytes / 1e9, (double)free_bytes / 1e9, (double)all_bytes / 1e9);
@@ -68,7 +69,7 @@ void gpu_release_all(struct gpu *gpu) {
 void *gpu_room_in(struct gpu *gpu, struct region *region, size_t bytes) {
     enum { LEAST_BYTES = 1 << 20 };
     if (bytes <= region->size) return region->memory;
-    if (gpu->capturing) gpu_refuse(gpu, "the step needs more memory than it had");
+    if (gpu->capturing) work_refuse(&gpu->notes, "the step needs more memory than it had");
     if (gpu_failed(gpu)) return NULL;
     const size_t size = MAX(bytes + bytes / 4, (size_t)LEAST_BYTES);
     gpu_await(gpu);
@@ -80,9 +81,10 @@ void *gpu_room_in(struct gpu *gpu, struct region *region, size_t bytes) {
 
 void *gpu_stage(struct gpu *gpu, size_t bytes) {
     bytes = ROUND_UP(bytes, CACHE_LINE);
-    if (gpu->capturing) gpu_refuse(gpu, "the step holds a transfer");
+    if (gpu->capturing) work_refuse(&gpu->notes, "the step holds a transfer");
     if (bytes > STAGING_BYTES)
-        gpu_refuse(gpu, "a transfer of %zu bytes is more than the %d that go at once", bytes, STAGING_BYTES);
+        work_refuse(&gpu->notes, "a transfer of %zu bytes is more than the %d that go at once", bytes,
+                    STAGING_BYTES);
     if (gpu->staged_bytes + bytes > STAGING_BYTES &&
         CALL(gpu, cudaEventRecord, gpu->half_copied[gpu->half], gpu->launcher.stream) &&
         CALL(gpu, cudaEventSynchronize, gpu->half_copied[!gpu->half])) {
@@ -115,7 +117,7 @@ const void *gpu_fetch(struct gpu *gpu, const void *from, size_t bytes) {
 
 void gpu_await(struct gpu *gpu) {
     if (gpu->capturing)
-        gpu_refuse(gpu, "the step holds a wait");
+        work_refuse(&gpu->notes, "the step holds a wait");
     else if (gpu->launcher.stream && gpu_check(gpu, "cudaSetDevice", cudaSetDevice(gpu->card)))
         gpu_check(gpu, "a kernel", cudaStreamSynchronize(gpu->launcher.stream));
 }

@@ -9,7 +9,7 @@ static struct device_vector *load_vector(struct device *device, const struct ten
     struct device_vector *vector = gpu_allocate_handle(gpu, sizeof *vector);
     if (vector) vector->values = gpu_allocate(gpu, ROUND_UP(count, ROW_MULTIPLE) * sizeof(float));
     float *staged = gpu_stage(gpu, count * sizeof(float));
-    if (vector && staged && tensor_read_floats(tensor, staged, &gpu->failure))
+    if (vector && staged && tensor_read_floats(tensor, staged, &gpu->notes.failure))
         gpu_send(gpu, vector->values, staged, count * sizeof(float));
     return gpu_made(gpu, vector, error);
 }

@@ -66,7 +66,7 @@ static void begin_step(struct device *device, const struct batch *batch) {
     write_inputs(gpu, batch, written);
     if (written->failed) {
         buffer_free(written);
-        error_set_memory(&gpu->failure, "a step's inputs");
+        error_set_memory(&gpu->notes.failure, "a step's inputs");
         return;
     }
     if (!(step->picks = gpu_room_in(gpu, &gpu->inputs, written->length))) return;
@@ -117,8 +117,8 @@ static void send_picks(struct device *device, struct device_picks *picks, int co
 static bool read_picks(struct device *device, struct device_picks *picks, int32_t *tokens, ud_error *error) {
     struct gpu *gpu = gpu_of(device);
     if (picks->failure.status == UD_OK) gpu_check(gpu, "a kernel", cudaEventSynchronize(picks->arrived));
-    if (gpu->broken || picks->failure.status != UD_OK) {
-        *error = gpu->broken ? gpu->failure : picks->failure;
+    if (gpu->notes.broken || picks->failure.status != UD_OK) {
+        *error = gpu->notes.broken ? gpu->notes.failure : picks->failure;
         return false;
     }
     memcpy(tokens, picks->host_tokens, picks->count * sizeof *tokens);
