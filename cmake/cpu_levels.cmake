@@ -7,7 +7,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   set_source_files_properties(${cpu}/avx2/kernels.c ${cpu}/avx2/codes.c ${cpu}/avx2/compact.c
                               PROPERTIES COMPILE_OPTIONS "${avx2_flags}")
-  set_source_files_properties(${cpu}/avx512/kernels.c PROPERTIES COMPILE_OPTIONS "${avx512_flags}")
+  set_source_files_properties(${cpu}/avx512/kernels.c ${cpu}/avx512/compact.c
+                              PROPERTIES COMPILE_OPTIONS "${avx512_flags}")
   set_source_files_properties(${cpu}/avx512_vnni/codes.c PROPERTIES COMPILE_OPTIONS "${avx512_flags};-mavx512vnni")
   set_source_files_properties(${cpu}/avx512_bf16/kernels.c PROPERTIES COMPILE_OPTIONS "${avx512_flags};-mavx512bf16")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")

@@ -24,7 +24,8 @@ list(FILTER base_sources EXCLUDE REGEX "json[^/]*$")
 find_path(SIMDE_INCLUDE_DIR simde/x86/avx512/dpbf16.h)
 file(STRINGS /proc/cpuinfo has_avx2 REGEX " avx2 " LIMIT_COUNT 1)
 if(SIMDE_INCLUDE_DIR AND has_avx2)
-  set(emulated_sources ${cpu}/avx512/kernels.c ${cpu}/avx512_vnni/codes.c ${cpu}/avx512_bf16/kernels.c)
+  set(emulated_sources ${cpu}/avx512/kernels.c ${cpu}/avx512/compact.c ${cpu}/avx512_vnni/codes.c
+                       ${cpu}/avx512_bf16/kernels.c)
   add_executable(checker_avx512 ${checker_sources} ${emulated_sources} ${cpu}/levels.c)
   set_source_files_properties(${emulated_sources} PROPERTIES
     COMPILE_OPTIONS "${avx2_flags};-O1;-g0;-Wno-psabi;-I${CMAKE_CURRENT_SOURCE_DIR}/simde")

@@ -38,7 +38,7 @@ void check_compact_panels(struct trial *trial) {
     struct device_matrix *narrow, *wide;
     load_group(trial, &(struct matrix_source){{tensor}, .dtype = DTYPE_BF16, .group_count = 1}, &narrow);
     const bool must_save =
-        strcmp(trial->level, "avx2") == 0 && rarity > 60 && depth >= 256 && outputs % 16 == 0;
+        strncmp(trial->level, "avx", 3) == 0 && rarity > 60 && depth >= 256 && outputs % 32 == 0;
     trial_report(trial, must_save && trial->device->weight_saving < 0.2, 0, 0);
     load_group(trial, &(struct matrix_source){{tensor}, .dtype = DTYPE_F32, .group_count = 1}, &wide);
 

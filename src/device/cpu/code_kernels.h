@@ -77,7 +77,8 @@ struct code_kernel {
     /* Makes a byte of each code or, for the float carrier, a float that is E4M3_SHRINK times too small. */
     void (*unpack)(const struct tile *tile, void *out);
 
-    /* The first takes unpacked chunks. The second takes packed ones, and at most `packed_rows` rows. */
+    /* The first takes unpacked chunks. The second takes packed ones, and is the faster for up to
+     * `packed_rows` rows in all. */
     tile_function *multiply, *multiply_packed;
     int packed_rows;
 };

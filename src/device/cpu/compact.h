@@ -14,9 +14,9 @@ struct byte_range {
 };
 
 struct compact_kernel {
-    /* Takes a panel's weights as [columns][depth]. Returns a part of `scratch`, which has a plain panel's
-     * size, or nothing if too little would be saved. */
-    struct byte_range (*pack)(const uint16_t *weights, int depth, char *scratch);
+    /* Returns a part of `scratch`, which has the plain panel's size, or nothing if too little would be saved.
+     */
+    struct byte_range (*pack)(const void *plain, int depth, char *scratch);
 
     /* It also writes the plain panel to the tile's `expanded`, if there is one, and may then take no rows. */
     tile_function *multiply;

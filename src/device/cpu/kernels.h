@@ -177,6 +177,7 @@ void kernels_add_avx2(struct cpu_kernels *kernels);
 void kernels_add_avx2_codes(struct cpu_kernels *kernels);
 void kernels_add_avx2_compact(struct cpu_kernels *kernels);
 void kernels_add_avx512(struct cpu_kernels *kernels);
+void kernels_add_avx512_compact(struct cpu_kernels *kernels);
 void kernels_add_avx512_vnni(struct cpu_kernels *kernels);
 void kernels_add_avx512_bf16(struct cpu_kernels *kernels);
 void kernels_add_neon(struct cpu_kernels *kernels);

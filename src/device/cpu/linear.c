@@ -163,7 +163,7 @@ static void aim_prefetch(const struct matrix_part *part, const struct byte_range
         return;
     }
     tile->ahead = (uintptr_t)panel->start + part->codes.scale_bytes + STREAM_AHEAD;
-    tile->ahead_step = is_compact(part, panel) ? CACHE_LINE * 3 / 4 : CACHE_LINE;
+    tile->ahead_step = CACHE_LINE / 8 * (!part->floats ? part->codes.bits : is_compact(part, panel) ? 6 : 8);
     if ((uintptr_t)next->start - (uintptr_t)panel->start < panel->size + STREAM_AHEAD / 2) return;
     for (size_t at = 0; at < MIN(next->size, STREAM_AHEAD); at += CACHE_LINE)
         prefetch((uintptr_t)next->start + at);

@@ -54,21 +54,25 @@ static void pack_pairs(const struct matmul_kernel *kernel, void *panel, const fl
     panel_pack(&kernel->layout, panel, scratch, words);
 }
 
-static struct byte_range try_compact(const struct pack_task *task, int depth) {
+/* Its size is known only once it is made. The plain panel passes through the spare room. */
+static bool store_compact(const struct pack_task *task, struct byte_range *out, ud_error *error) {
     const struct matmul_kernel *kernel = task->part->floats;
-    if (!kernel || !kernel->compact.pack) return (struct byte_range){0};
-    return kernel->compact.pack((const uint16_t *)task->rows, depth, task->spare);
+    const int depth = task->job->matrix->depth;
+    panel_pack(&kernel->layout, task->spare, task->rows, depth);
+    struct byte_range made = kernel->compact.pack(task->spare, depth, task->rows);
+    if (!made.start) made = (struct byte_range){task->spare, task->part->panel_bytes};
+    if (!(out->start = arena_alloc(task->arena, 1, made.size, task->tensor->name, error))) return false;
+    memcpy(out->start, made.start, out->size = made.size);
+    return true;
 }
 
 static bool store_panel(const struct pack_task *task, struct byte_range *out, ud_error *error) {
     const struct matrix_part *part = task->part;
     const int depth = task->job->matrix->depth;
-    const struct byte_range compact = try_compact(task, depth);
-    out->size = compact.start ? compact.size : part->panel_bytes;
+    if (part->floats && part->floats->compact.pack) return store_compact(task, out, error);
+    out->size = part->panel_bytes;
     if (!(out->start = arena_alloc(task->arena, 1, out->size, task->tensor->name, error))) return false;
-    if (compact.start)
-        memcpy(out->start, compact.start, compact.size);
-    else if (part->floats && part->floats->layout.pair_runs)
+    if (part->floats && part->floats->layout.pair_runs)
         pack_pairs(part->floats, out->start, (const float *)task->rows, depth, (uint32_t *)task->spare);
     else if (part->floats)
         panel_pack(&part->floats->layout, out->start, task->rows, depth);

@@ -1,7 +1,7 @@
 /* bf16 weights times inputs rounded to bf16, two depths at a time, summed in floats. */
-#include "device/cpu/avx512/vec.h"
+#include "device/cpu/avx512/bytes.h"
 
-#include "device/cpu/simd/matmul.h"
+#include "device/cpu/simd/compact_panel.h"
 
 enum { PAIR_BYTES = 2 * sizeof(uint16_t) };
 
@@ -18,6 +18,23 @@ static void prepare(const float *row, int depth, void *out) {
     rounded[depth] = 0; /* the last pair of an odd depth, or of the last head, reaches it */
 }
 
+ALWAYS_INLINE void add_pairs(int rows, struct vec_pair sums[], struct row_cursor *input, __m512i low,
+                             __m512i high) {
+    UNROLLED for (int row = 0; row < rows; row++) {
+        int32_t pair;
+        memcpy(&pair, cursor_row(input, row), PAIR_BYTES);
+        sums[row].low = add_products(sums[row].low, low, _mm512_set1_epi32(pair));
+        sums[row].high = add_products(sums[row].high, high, _mm512_set1_epi32(pair));
+    }
+    cursor_advance(rows, input, PAIR_BYTES);
+}
+
+ALWAYS_INLINE void add_two_depths(int rows, struct vec_pair sums[], struct row_cursor *input,
+                                  struct reader *reader, bool expands, int k) {
+    const bytevec highs = read_highs(reader, k > 0), low = read_vector(reader, expands, highs, k);
+    add_pairs(rows, sums, input, low, read_vector(reader, expands, highs, k + 1));
+}
+
 ALWAYS_INLINE void multiply_pairs(int rows, const struct tile *tile) {
     const __m512i *panel = tile->panel;
     uintptr_t ahead = tile->ahead;
@@ -29,14 +46,7 @@ ALWAYS_INLINE void multiply_pairs(int rows, const struct tile *tile) {
     for (int left = DIV_UP(tile->depth, 2); left > 0; left--, panel += 2, ahead += 2 * tile->ahead_step) {
         prefetch(ahead);
         prefetch(ahead + tile->ahead_step);
-        __m512i low = _mm512_loadu_si512(panel), high = _mm512_loadu_si512(panel + 1);
-        UNROLLED for (int row = 0; row < rows; row++) {
-            int32_t pair;
-            memcpy(&pair, cursor_row(&input, row), PAIR_BYTES);
-            sums[row].low = add_products(sums[row].low, low, _mm512_set1_epi32(pair));
-            sums[row].high = add_products(sums[row].high, high, _mm512_set1_epi32(pair));
-        }
-        cursor_advance(rows, &input, PAIR_BYTES);
+        add_pairs(rows, sums, &input, _mm512_loadu_si512(panel), _mm512_loadu_si512(panel + 1));
     }
     tile_store(rows, sums, tile->out, tile->out_stride, true);
 }
@@ -63,6 +73,7 @@ void kernels_add_avx512_bf16(struct cpu_kernels *kernels) {
         .layout = {.dtype = DTYPE_BF16, .columns = PANEL_COLUMNS, .depth_group = 2},
         .tile_rows = TILE_ROWS,
         .multiply = multiply_bf16,
+        .compact = {pack_compact, multiply_compact},
         .prepare = prepare,
         .run_at_peak = run_pairs_at_peak,
     };

@@ -194,10 +194,6 @@ ALWAYS_INLINE ints load_codes(struct packing packing, ints table, const uint8_t 
     return packing.looks_up ? ints_look_up(table, codes) : codes;
 }
 
-ALWAYS_INLINE void prefetch_for_chunk(uintptr_t *ahead, size_t step) {
-    UNROLLED for (int line = 0; line < CHUNK_LINES; line++, *ahead += step) prefetch(*ahead);
-}
-
 ALWAYS_INLINE void unpack_chunks(struct packing packing, bool floats, const struct tile *tile,
                                  char *restrict out) {
     const ints table = ints_load_table(tile->layout->table);

@@ -1,10 +1,11 @@
 /* Every kernel for quantized weights, for the level whose ints.h was included before this. A run's sums are
- * held in registers, and the totals of the runs so far in memory. */
+ * held in registers, and then added to the totals of the runs so far. */
 #pragma once
 
 #include "device/cpu/simd/code_stages.h"
 
-enum { CODE_TILE_ROWS = 6, PACKED_ROWS = 4 };
+/* With twice the registers, the totals stay in them too, and a full tile can unpack as it goes. */
+enum { CODE_TILE_ROWS = 6, HAS_ROOM = TILE_ROWS >= 2 * CODE_TILE_ROWS, PACKED_ROWS = HAS_ROOM ? 6 : 4 };
 
 struct ints_pair {
     ints low, high;
@@ -83,15 +84,15 @@ ALWAYS_INLINE void keep_in_memory(const void *totals) {
 /* `input` has reached the run's tail. */
 ALWAYS_INLINE void add_run(int rows, enum carrier carrier, bool has_offsets, const struct ints_pair exact[],
                            const struct vec_pair sums[], const float *scales, const char *const input[],
-                           float totals[][CODE_COLUMNS]) {
+                           struct vec_pair totals[]) {
     UNROLLED for (int row = 0; row < rows; row++) {
         const struct run_tail *tail = (const struct run_tail *)input[row];
-        if (rows > 2) keep_in_memory(totals);
+        if (rows > 2 && !HAS_ROOM) keep_in_memory(totals);
         struct vec_pair total =
             pair_fma(carrier == CARRIER_FLOAT ? sums[row] : sums_as_floats(carrier, exact[row]),
-                     pair_mul(pair_load(scales), pair_set(tail->scale)), pair_load(totals[row]));
+                     pair_mul(pair_load(scales), pair_set(tail->scale)), totals[row]);
         if (has_offsets) total = pair_fma(pair_load(scales + CODE_COLUMNS), pair_set(tail->total), total);
-        pair_store(totals[row], total);
+        totals[row] = total;
     }
 }
 
@@ -111,16 +112,17 @@ ALWAYS_INLINE void multiply_runs(int rows, enum carrier carrier, struct packing 
     const struct code_layout *layout = tile->layout;
     const ints table = ints_load_table(layout->table);
     const size_t chunk_bytes = packing.bits * VECTOR_BYTES, run_bytes = layout->run / CHUNK * chunk_bytes;
-    const size_t step = tile->ahead_step, packed_bytes = packing.bits < 8 ? chunk_bytes : 0;
+    const int lines = MIN((int)DIV_UP(chunk_bytes, CACHE_LINE), CHUNK_LINES);
+    const size_t step = tile->ahead_step, line_step = CHUNK_LINES * step / lines;
     const bool has_offsets = layout->has_offsets;
     const uint8_t *chunk = tile->panel, *end = chunk + layout->runs * run_bytes;
     const float *scales = tile->scales;
     uintptr_t ahead = tile->ahead;
     const char *input[CODE_TILE_ROWS];
-    _Alignas(CACHE_LINE) float totals[CODE_TILE_ROWS][CODE_COLUMNS];
+    struct vec_pair totals[CODE_TILE_ROWS];
     UNROLLED for (int row = 0; row < rows; row++) {
         input[row] = (const char *)tile->input + row * tile->input_stride + RUN_HEAD_BYTES;
-        pair_store(totals[row], tile->bias ? pair_load(tile->bias) : pair_set(0));
+        totals[row] = tile->bias ? pair_load(tile->bias) : pair_set(0);
     }
 
     do {
@@ -137,9 +139,8 @@ ALWAYS_INLINE void multiply_runs(int rows, enum carrier carrier, struct packing 
             UNROLLED for (int row = 0; row < rows; row++) input[row] += CHUNK * carrier_size(carrier);
         }
         for (const uint8_t *run_end = chunk + run_bytes; !fixed_run;) {
-            if (packing.bits >= 8) prefetch_for_chunk(&ahead, step);
-            UNROLLED for (size_t at = 0; at < packed_bytes; at += CACHE_LINE)
-                prefetch((uintptr_t)chunk + at + STREAM_AHEAD);
+            UNROLLED for (int line = 0; line < lines; line++) prefetch(ahead + line * line_step);
+            ahead += CHUNK_LINES * step;
             add_chunk(rows, carrier, packing, table, chunk, input, exact, sums);
             advance_rows(rows, input, CHUNK * carrier_size(carrier));
             if ((chunk += chunk_bytes) == run_end) break;
@@ -152,8 +153,7 @@ ALWAYS_INLINE void multiply_runs(int rows, enum carrier carrier, struct packing 
         scales += has_offsets ? 2 * CODE_COLUMNS : CODE_COLUMNS;
         advance_rows(rows, input, sizeof(struct run_tail) + RUN_HEAD_BYTES);
     } while (chunk != end);
-    UNROLLED for (int row = 0; row < rows; row++)
-        pair_store(tile->out + row * tile->out_stride, pair_load(totals[row]));
+    UNROLLED for (int row = 0; row < rows; row++) pair_store(tile->out + row * tile->out_stride, totals[row]);
 }
 
 /* A prefill is nearly all full tiles, whose short runs are worth unrolling. */
@@ -235,7 +235,7 @@ static void add_code_kernels(struct cpu_kernels *kernels) {
     kernel->encode = encode_int8;
     kernel->multiply = multiply_int8;
     kernel->multiply_packed = multiply_packed;
-    kernel->packed_rows = PACKED_ROWS;
+    kernel->packed_rows = HAS_ROOM ? 4 * PACKED_ROWS : PACKED_ROWS;
 
     kernel = &kernels->codes[CARRIER_FLOAT];
     *kernel = code_kernel_of(2, false);

@@ -1,0 +1,7 @@
+#include "device/cpu/avx512/bytes.h"
+
+#include "device/cpu/simd/compact_floats.h"
+
+void kernels_add_avx512_compact(struct cpu_kernels *kernels) {
+    kernels->matmul[DTYPE_BF16].compact = (struct compact_kernel){pack_compact, multiply_compact};
+}
