@@ -9,6 +9,10 @@ static inline uint64_t token_rank(float weight, int32_t token) {
     return (uint64_t)f32_to_bits(weight) << 32 | (uint32_t)~token;
 }
 
+static inline float rank_weight(uint64_t rank) {
+    return f32_from_bits((uint32_t)(rank >> 32));
+}
+
 /* The lowest rank that all three filters keep; the likeliest token always stays. As in SGLang on a CPU, top-p
  * looks at the whole distribution, and keeps a token if the mass before it is at most top_p.
  * `scratch` has room for a rank for each token. */

@@ -90,10 +90,8 @@ static void fill_scores(const struct softmax *softmax, const ud_request *request
         scores->listed_logprobs[i] = softmax_logprob(softmax, request->token_ids_logprob[i]);
 }
 
-static int32_t first_with_logit(const float *logits, float logit) {
-    int32_t token = 0;
-    while (logits[token] != logit) token++;
-    return token;
+static int32_t likeliest(const struct softmax *softmax) {
+    return next_at_least(softmax->logits, 0, softmax->size, softmax->max);
 }
 
 /* Walks the tokens that the filters keep, by id, to where their running weight passes a fraction of it all.
@@ -101,17 +99,18 @@ static int32_t first_with_logit(const float *logits, float logit) {
 static int32_t pick(const struct sampler *sampler, const struct softmax *softmax,
                     const struct draw_rule *rule) {
     uint64_t cutoff = cutoff_rank(softmax, rule->top_k, rule->top_p, rule->min_p, sampler->ranks);
-    const float *weights = softmax->weights;
+    const float *weights = softmax->weights, least = rank_weight(cutoff);
+    const int32_t size = softmax->size;
     double total = softmax->total;
     if (cutoff > 0) {
         total = 0;
-        for (int32_t token = 0; token < softmax->size; token++)
+        for (int32_t token = 0; (token = next_at_least(weights, token, size, least)) < size; token++)
             if (token_rank(weights[token], token) >= cutoff) total += weights[token];
     }
     double left = rule->fraction * total;
-    for (int32_t token = 0; token < softmax->size; token++)
+    for (int32_t token = 0; (token = next_at_least(weights, token, size, least)) < size; token++)
         if (token_rank(weights[token], token) >= cutoff && (left -= weights[token]) < 0) return token;
-    return first_with_logit(softmax->logits, softmax->max); /* what rounding left over */
+    return likeliest(softmax); /* what rounding left over */
 }
 
 static struct softmax begin_softmax(const struct sampler *sampler, const float *logits, float temperature) {
@@ -127,7 +126,7 @@ static struct softmax begin_softmax(const struct sampler *sampler, const float *
 int32_t sampler_apply_rule(const struct sampler *sampler, const struct draw_rule *rule, const float *logits) {
     struct softmax softmax = begin_softmax(sampler, logits, rule->temperature > 0 ? rule->temperature : 1);
     if (!isfinite(softmax.max)) return -1;
-    if (rule->temperature == 0) return first_with_logit(logits, softmax.max);
+    if (rule->temperature == 0) return likeliest(&softmax);
     softmax_compute(&softmax);
     return pick(sampler, &softmax, rule);
 }
@@ -142,7 +141,7 @@ bool sampler_choose(const struct sampler *sampler, const struct sample_position 
 
     struct draw_rule rule;
     sampler_plain_rule(request, position->sample, position->generated_count, &rule);
-    *token = greedy ? first_with_logit(logits, softmax.max) : pick(sampler, &softmax, &rule);
+    *token = greedy ? likeliest(&softmax) : pick(sampler, &softmax, &rule);
     if (scores) fill_scores(&softmax, request, *token, scores);
     return true;
 }

@@ -6,10 +6,18 @@
 #include "base/macros.h"
 #include "updraft/updraft.h"
 
-/* Loops over this many independent lanes compile to the baseline vector instructions of any processor. */
+/* Loops over this many independent lanes compile to vector instructions, with the same bits at any width. */
 enum { LANES = 16, VALUES_PER_SUM = 32 * LANES };
 
-float logits_max(const float *logits, int size) {
+/* The loader picks a version, before a sanitizer would be ready. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) &&    \
+    !defined(__SANITIZE_THREAD__)
+#define WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define WIDEST_VECTORS
+#endif
+
+WIDEST_VECTORS float logits_max(const float *logits, int size) {
     float lanes[LANES], max = -INFINITY;
     int nans[LANES] = {0};
     for (int lane = 0; lane < LANES; lane++) lanes[lane] = -INFINITY;
@@ -31,6 +39,17 @@ float logits_max(const float *logits, int size) {
     return max;
 }
 
+WIDEST_VECTORS int32_t skip_smaller(const float *values, int32_t from, int32_t size, float least) {
+    for (; from + 2 * LANES <= size; from += 2 * LANES) {
+        int smaller = 0;
+#pragma GCC unroll 8
+        for (int lane = 0; lane < 2 * LANES; lane++) smaller += values[from + lane] < least;
+        if (smaller < 2 * LANES) break;
+    }
+    while (from < size && values[from] < least) from++;
+    return from;
+}
+
 /* exp(x) for x <= 0, in a form that vectorizes, unlike expf. It is exactly 1 at 0, and 0 below about -87.7.
  */
 ALWAYS_INLINE float exp_of_negative(float x) {
@@ -44,8 +63,8 @@ ALWAYS_INLINE float exp_of_negative(float x) {
     return ((series + 1) * rest + 1) * f32_from_bits(f32_to_bits(shifted) << 23);
 }
 
-static double exponentiate(const float *restrict logits, float *restrict weights, int count, float max,
-                           float factor) {
+WIDEST_VECTORS static double exponentiate(const float *restrict logits, float *restrict weights, int count,
+                                          float max, float factor) {
     float lanes[LANES] = {0};
     double sum = 0;
     int i = 0;
@@ -73,6 +92,7 @@ float softmax_logprob(const struct softmax *softmax, int32_t token) {
 void softmax_top(const struct softmax *softmax, int count, int32_t *tokens) {
     const float *logits = softmax->logits;
     for (int32_t token = 0, kept = 0; count > 0 && token < softmax->size; token++) {
+        if (kept == count) token = next_at_least(logits, token, softmax->size - 1, logits[tokens[count - 1]]);
         if (kept == count && !(logits[token] > logits[tokens[count - 1]])) continue;
         int at = kept < count ? kept++ : count - 1;
         for (; at > 0 && logits[token] > logits[tokens[at - 1]]; at--) tokens[at] = tokens[at - 1];

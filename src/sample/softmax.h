@@ -15,6 +15,14 @@ struct softmax {
 /* Not finite if no token is possible, or if any logit is NaN. */
 float logits_max(const float *logits, int size);
 
+int32_t skip_smaller(const float *values, int32_t from, int32_t size, float least);
+
+/* The first place from `from` on whose value is not below `least`, or else `size`. Most walks over a
+ * vocabulary care for a few tokens, and this passes the others in vectors. */
+static inline int32_t next_at_least(const float *values, int32_t from, int32_t size, float least) {
+    return from < size && values[from] < least ? skip_smaller(values, from, size, least) : from;
+}
+
 /* Fills in the weights and their total from the fields before them. */
 void softmax_compute(struct softmax *softmax);
 
