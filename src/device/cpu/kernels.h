@@ -184,7 +184,7 @@ void kernels_add_neon(struct cpu_kernels *kernels);
 void kernels_add_neon_dot(struct cpu_kernels *kernels);
 
 /* How far ahead of a single stream of reads to prefetch, in bytes. */
-enum { STREAM_AHEAD = 2048 };
+enum { STREAM_AHEAD = 4096 };
 
 /* Vector kernels widen an E4M3 as if it were a float16, which has a larger bias, and make up for it later. */
 enum { E4M3_SHRINK = 256 };
