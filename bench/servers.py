@@ -60,7 +60,7 @@ class Server:
             return response.read()
 
     def complete(self, prompt: Sequence[int], tokens: int) -> Reply:
-        """Generates exactly `tokens` greedily. Both servers get the same request."""
+        """Generates exactly `tokens` greedily. Every server gets the same request."""
         body = {
             "prompt": prompt,
             "max_tokens": tokens,

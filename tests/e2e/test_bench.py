@@ -1,8 +1,10 @@
 """The benchmarks run, and count work as the shape of a model gives it. No speed is asserted."""
 
 import json
+import shlex
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 from harness import ROOT, UPDRAFT, failure, run
@@ -69,11 +71,26 @@ def test_work_that_cannot_run_is_refused(mixtral):
     assert "--batch-size 3" in failure(run("bench", *mixtral, *flags))
 
 
-def test_the_comparison_script_prints_its_table(mixtral, smollm2):
-    overrides = json.dumps({"vocab_size": 49152, "max_position_embeddings": 1024})
-    flags = f"--load-format dummy --tokenizer-path '{smollm2}' --json-model-override-args '{overrides}'"
-    command = [sys.executable, ROOT / "bench/compare.py", "--updraft", UPDRAFT, "--model", mixtral[0]]
-    command += [f"--updraft-args={flags}", "--rounds", "1", "--only", "users"]
-    table = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=300).stdout
-    assert "| 16 users, total tokens/s |" in table
-    assert "replies changed by the others | 0 |" in table
+def test_the_comparison_prints_its_tables_and_draws_its_chart(tmp_path, monkeypatch):
+    """A tiny model stands for a real one, and a second Updraft for the peer."""
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    import random_models
+
+    random_models.write(tmp_path / "smollm2-Q8_0.gguf", random_models.Shape(1, 32, 1, 1, 32, 512), "Q8_0")
+    peer = tmp_path / "build/bin/llama-server"
+    peer.parent.mkdir(parents=True)
+    peer.write_text(f'#!/bin/sh\nmodel=$4\nshift 8\nexec {shlex.quote(str(UPDRAFT))} serve "$model" "$@"\n')
+    peer.chmod(0o755)
+    results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
+    command = [sys.executable, ROOT / "bench/compare.py", "--build", UPDRAFT.parent, "--models", tmp_path]
+    command += ["--llama-cpp", tmp_path, "--cases", "smollm2-Q8_0", "--rounds", "1", "--results", results]
+    subprocess.run([*command, "--only", "one"], check=True, timeout=600)
+    command += ["--only", "users", "--chart", chart]
+    tables = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=600).stdout
+
+    figures = json.loads(results.read_text())["SmolLM2 Q8_0"]
+    for figure, table in zip(["prefill", "decode", "users"], tables.split("\n\n"), strict=True):
+        (ours,), (theirs,) = figures[figure]["Updraft"], figures[figure]["llama.cpp"]
+        heading, _, row = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
+        assert float(row[heading.index("Times llama.cpp")]) == pytest.approx(ours / theirs, abs=0.06)
+        assert f"{ours:,.0f}" in [element.text for element in ElementTree.parse(chart).iter()]
