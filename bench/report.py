@@ -26,10 +26,17 @@ TABLES = [
     Table(
         "Prefill of 512, tokens/s",
         "prefill",
-        {"prefill share": "% of the limit", "arithmetic": "Limit, GOP/s"},
+        {"prefill share": "% of the limit"},
     ),
     Table(
-        "Decode after it, tokens/s", "decode", {"decode share": "% of the limit", "bandwidth": "Limit, GB/s"}
+        "Decode after it, tokens/s",
+        "decode",
+        {"decode share": "% of the best reading", "sustained share": "% of the sustained"},
+    ),
+    Table(
+        "Limits",
+        None,
+        {"flops": "GOP/s", "bytes_per_second": "Best GB/s", "sustained_bytes_per_second": "Sustained GB/s"},
     ),
     Table("16 users, tokens/s in all", "users", {}),
     Table("Prefill of 8,000, tokens/s", "long prefill", {}),

@@ -102,11 +102,14 @@ def one_user(trial: Trial) -> None:
                 trial.record("prefill", name, PROMPT_TOKENS / seconds)
                 trial.record("decode", name, reply.decode_rate)
                 if limits:
-                    bandwidth, arithmetic = limits["bytes_per_second"], limits["flops"]
-                    trial.record("prefill share", name, 100 * work["prefill"]["flops"] / seconds / arithmetic)
-                    trial.record("decode share", name, 100 * decode_bytes * reply.decode_rate / bandwidth)
-                    trial.record("bandwidth", name, bandwidth / 1e9)
-                    trial.record("arithmetic", name, arithmetic / 1e9)
+                    operations, reading = work["prefill"]["flops"] / seconds, decode_bytes * reply.decode_rate
+                    trial.record("prefill share", name, 100 * operations / limits["flops"])
+                    trial.record("decode share", name, 100 * reading / limits["bytes_per_second"])
+                    trial.record(
+                        "sustained share", name, 100 * reading / limits["sustained_bytes_per_second"]
+                    )
+                    for figure in ("flops", "bytes_per_second", "sustained_bytes_per_second"):
+                        trial.record(figure, name, limits[figure] / 1e9)
 
 
 def total_rate(replies: list[Reply]) -> float:

@@ -59,7 +59,7 @@ static bool measure(struct bench *bench, ud_error *error) {
               allocate_zeroed(LOGIT_SLICE_ROWS, info->vocab_size * sizeof(float), "logits", error)))
         return false;
     for (int i = 0; i < length; i++) bench->ascending[i] = i;
-    struct engine_work limits;
+    struct engine_limits limits;
     if (!engine_measure_limits(bench->engine, &limits, error) || !fill_context(bench, error)) return false;
 
     for (int round = 0; round < bench->rounds; round++) {

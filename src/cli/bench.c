@@ -170,7 +170,7 @@ static int compare_rates(const void *a, const void *b) {
 }
 
 /* A step takes at least as long as its reads, and as its arithmetic. */
-static void print_phase(const struct bench_options *options, struct engine_work per_second,
+static void print_phase(const struct bench_options *options, struct engine_limits per_second,
                         struct phase *phase) {
     const size_t runs = options->runs;
     qsort(phase->rates, runs, sizeof *phase->rates, compare_rates);
@@ -184,19 +184,20 @@ static void print_phase(const struct bench_options *options, struct engine_work 
     if (options->json) printf(", \"bytes\": %.0f, \"flops\": %.0f}", phase->work.bytes, phase->work.flops);
 }
 
-static void print_report(const struct bench *bench, struct engine_work per_second, struct phase phases[2]) {
+static void print_report(const struct bench *bench, struct engine_limits per_second, struct phase phases[2]) {
     const struct bench_options *options = &bench->options;
     const struct engine_info *info = engine_info(bench->engine);
     if (options->json) {
         const double growth =
             engine_step_work(bench->engine, 1, 1, 1).bytes - engine_step_work(bench->engine, 1, 0, 1).bytes;
         printf("{\"device\": \"%s (%s)\", \"bytes_per_second\": %.0f, \"flops\": %.0f, "
-               "\"kv_bytes_per_token\": %.0f",
-               info->device, info->device_details, per_second.bytes, per_second.flops, growth);
+               "\"sustained_bytes_per_second\": %.0f, \"kv_bytes_per_token\": %.0f",
+               info->device, info->device_details, per_second.bytes, per_second.flops,
+               per_second.sustained_bytes, growth);
     } else {
         printf("%s in %s, on %s (%s)\n", info->architecture, info->dtype, info->device, info->device_details);
-        printf("limits: %.1f GB/s of reading, %.0f GOP/s of arithmetic\n", per_second.bytes / 1e9,
-               per_second.flops / 1e9);
+        printf("limits: %.1f GB/s of reading (%.1f sustained), %.0f GOP/s of arithmetic\n",
+               per_second.bytes / 1e9, per_second.sustained_bytes / 1e9, per_second.flops / 1e9);
         printf("%d x (%d tokens in, %d out), %d runs\n\n", (int)options->batch_size, (int)options->input_len,
                (int)options->output_len, (int)options->runs);
         printf("%-8s %9s %9s %9s %9s %9s\n", "tokens/s", "median", "min", "max", "limit", "share");
@@ -234,7 +235,7 @@ static bool measure(struct bench *bench, ud_error *error) {
          engine_step_work(bench->engine, batch, input_len + (int)options->output_len / 2 - 1, 1),
          {0}},
     };
-    struct engine_work per_second;
+    struct engine_limits per_second;
     bench->prompt = allocate_zeroed(input_len, sizeof *bench->prompt, "the prompt", error);
     bool ran = bench->prompt && engine_measure_limits(bench->engine, &per_second, error) &&
                time_prefill(bench, MIN(input_len, WARM_UP_TOKENS), phases[0].rates, error);

@@ -163,6 +163,7 @@ struct combine_op {
 /* What the hardware can do at best, as measured. */
 struct device_limits {
     double bytes_per_second; /* of reading memory */
+    double sustained_bytes;  /* the same, but over all the runs and not the best; 0 if it was not measured */
     double flops;            /* of the instructions that multiply weights of one type */
     double int8_operations;  /* a second, of exact products of bytes; 0 if they were not measured */
 };

@@ -78,9 +78,14 @@ bool engine_would_compile(ud_engine *engine, const ud_request *request);
  */
 bool engine_flush_cache(ud_engine *engine);
 
+struct engine_limits {
+    double bytes, flops;
+    double sustained_bytes; /* less than `bytes` where others share the memory */
+};
+
 /* The most that the hardware does in a second. It takes a second or two, during which no request may run.
  * Only the first rank is measured, and the others count as its like. */
-bool engine_measure_limits(ud_engine *engine, struct engine_work *per_second, ud_error *error);
+bool engine_measure_limits(ud_engine *engine, struct engine_limits *per_second, ud_error *error);
 
 /* The model's nominal work for one step, in which each sequence runs `rows` rows from index `first`. */
 struct engine_work engine_step_work(const ud_engine *engine, int sequences, int first, int rows);

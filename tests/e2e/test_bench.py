@@ -89,7 +89,8 @@ def test_the_comparison_prints_its_tables_and_draws_its_chart(tmp_path, monkeypa
     tables = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=600).stdout
 
     figures = json.loads(results.read_text())["SmolLM2 Q8_0"]
-    for figure, table in zip(["prefill", "decode", "users"], tables.split("\n\n"), strict=True):
+    compared = [table for table in tables.split("\n\n") if "llama.cpp" in table]
+    for figure, table in zip(["prefill", "decode", "users"], compared, strict=True):
         (ours,), (theirs,) = figures[figure]["Updraft"], figures[figure]["llama.cpp"]
         heading, _, row = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
         assert float(row[heading.index("Times llama.cpp")]) == pytest.approx(ours / theirs, abs=0.06)

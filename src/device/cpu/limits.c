@@ -5,7 +5,7 @@
 #include "base/machine.h"
 #include "device/cpu/internal.h"
 
-enum { RUNS = 7, TASKS_PER_THREAD = 64, PEAK_ITERATIONS = 200000 };
+enum { RUNS = 15, TASKS_PER_THREAD = 64, PEAK_ITERATIONS = 50000 };
 
 /* Far more than any last-level cache holds. */
 static const size_t BYTES_PER_THREAD = (size_t)512 << 20, MAX_BYTES = (size_t)8 << 30;
@@ -37,16 +37,23 @@ static void multiply(void *context, int task, int thread) {
     atomic_fetch_add(&probe->amount, (uint64_t)probe->run_at_peak(PEAK_ITERATIONS));
 }
 
-static double best_rate(struct thread_pool *pool, int tasks, task_function *function, struct probe *probe) {
-    double best = 0;
+struct rates {
+    double best, mean;
+};
+
+static struct rates measure(struct thread_pool *pool, int tasks, task_function *function,
+                            struct probe *probe) {
+    double best = 0, all_seconds = 0, all_amount = 0;
     for (int run = 0; run < RUNS; run++) {
         atomic_store(&probe->amount, 0);
-        double start = clock_seconds();
+        const double start = clock_seconds();
         thread_pool_run(pool, tasks, function, probe);
-        double rate = (double)atomic_load(&probe->amount) / (clock_seconds() - start);
-        best = MAX(best, rate);
+        const double seconds = clock_seconds() - start, amount = (double)atomic_load(&probe->amount);
+        best = MAX(best, amount / seconds);
+        all_seconds += seconds;
+        all_amount += amount;
     }
-    return best;
+    return (struct rates){best, all_amount / all_seconds};
 }
 
 bool cpu_measure_limits(struct device *device, enum dtype weights, struct device_limits *limits,
@@ -62,10 +69,12 @@ bool cpu_measure_limits(struct device *device, enum dtype weights, struct device
     probe.memory = arena_alloc(&arena, tasks, probe.task_bytes, "the bandwidth measurement", error);
     if (!probe.memory) return false;
     thread_pool_run(cpu->pool, tasks, touch, &probe);
-    limits->bytes_per_second = best_rate(cpu->pool, tasks, read_memory, &probe);
-    limits->flops = best_rate(cpu->pool, tasks, multiply, &probe);
+    const struct rates reading = measure(cpu->pool, tasks, read_memory, &probe);
+    limits->bytes_per_second = reading.best;
+    limits->sustained_bytes = reading.mean;
+    limits->flops = measure(cpu->pool, tasks, multiply, &probe).best;
     probe.run_at_peak = cpu->kernels.run_int8_at_peak;
-    limits->int8_operations = best_rate(cpu->pool, tasks, multiply, &probe);
+    limits->int8_operations = measure(cpu->pool, tasks, multiply, &probe).best;
     arena_free(&arena);
     return true;
 }

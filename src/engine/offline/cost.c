@@ -3,15 +3,18 @@
 
 #include "engine/internal.h"
 
-bool engine_measure_limits(ud_engine *engine, struct engine_work *per_second, ud_error *error) {
+bool engine_measure_limits(ud_engine *engine, struct engine_limits *per_second, ud_error *error) {
     struct device_limits limits = {0};
     if (!engine->device->ops->measure_limits(engine->device, model_facts(engine->model)->dtype, &limits,
                                              error))
         return false;
     const bool integers = model_facts(engine->model)->mostly_integers && limits.int8_operations > 0;
     const int ranks = engine->info.ranks;
-    *per_second = (struct engine_work){ranks * limits.bytes_per_second,
-                                       ranks * (integers ? limits.int8_operations : limits.flops)};
+    *per_second = (struct engine_limits){
+        .bytes = ranks * limits.bytes_per_second,
+        .sustained_bytes =
+            ranks * (limits.sustained_bytes > 0 ? limits.sustained_bytes : limits.bytes_per_second),
+        .flops = ranks * (integers ? limits.int8_operations : limits.flops)};
     return true;
 }
 
