@@ -10,7 +10,7 @@
 #include "base/thread.h"
 
 /* Spinning covers the gaps inside a step, and yielding the gap between two steps. */
-enum { SPINS_BEFORE_YIELDING = 512, MAX_NODES = 64 };
+enum { SPINS_BEFORE_YIELDING = 512, TAKEN_SHARE = 4, MAX_NODES = 64 };
 static const double SECONDS_BEFORE_SLEEPING = 0.002;
 
 struct member {
@@ -55,12 +55,15 @@ static void wait_a_moment(int spins) {
 #endif
 }
 
-static int take_own(struct member *self) {
+/* Several at a time while many are left, since an atomic operation waits for the last task's stores. */
+static bool take_own(struct member *self, int *first, int *end) {
     uint64_t range = atomic_load_explicit(&self->tasks, memory_order_relaxed);
-    while (range >> 32 < (uint32_t)range)
-        if (atomic_compare_exchange_weak(&self->tasks, &range, range + task_range(1, 0)))
-            return (int)(range >> 32);
-    return -1;
+    while ((*first = (int)(range >> 32)) < (int)(uint32_t)range) {
+        const int count = DIV_UP((int)(uint32_t)range - *first, TAKEN_SHARE);
+        *end = *first + count;
+        if (atomic_compare_exchange_weak(&self->tasks, &range, range + task_range(count, 0))) return true;
+    }
+    return false;
 }
 
 static bool steal_from(struct member *victim, struct member *thief) {
@@ -106,8 +109,8 @@ static void stop_timing(struct thread_pool *pool, int thread, double start) {
 static void work(struct thread_pool *pool, int thread) {
     const double start = start_timing(pool);
     do {
-        for (int task; (task = take_own(&pool->members[thread])) >= 0;)
-            pool->function(pool->context, task, thread);
+        for (int task, end; take_own(&pool->members[thread], &task, &end);)
+            for (; task < end; task++) pool->function(pool->context, task, thread);
     } while (steal(pool, thread));
     stop_timing(pool, thread, start);
 }

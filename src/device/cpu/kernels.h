@@ -198,6 +198,15 @@ static inline void prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address);
 }
 
+/* Takes a line from whichever core read it last. Compilers leave x86's instruction out unless told of it. */
+static inline void prefetch_to_write(const void *address) {
+#if defined(__x86_64__)
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /* The size of share `index` when `total` is split evenly into `shares`: 8 rows run as 4 + 4, not 6 + 2. */
 static inline int even_share(int total, int shares, int index) {
     return total / shares + (index < total % shares);

@@ -202,6 +202,7 @@ static void multiply_panel(const struct band_task *task, const struct matrix_par
         lent_multiply(job->cpu, part, block->group, panel, tile, block->rows, task->thread);
         return;
     }
+    prefetch((uintptr_t)stored + 2 * CACHE_LINE);
     const bool unpacks = !part->floats && code_panel_unpacks(&part->codes, block->rows);
     aim_prefetch(part, stored, next, tiles, tiles == 1 && !unpacks, &tile);
     tile_function *multiply =
@@ -210,7 +211,8 @@ static void multiply_panel(const struct band_task *task, const struct matrix_par
     for (int i = 0; i < tiles; i++) {
         const int tile_rows = even_share(block->rows, tiles, tiles - 1 - i); /* the first has more to do */
         for (int row = 0; out_stride > BAND && row < tile_rows; row++)
-            prefetch((uintptr_t)(tile.out + row * out_stride));
+            for (int column = 0; column < part->columns; column += CACHE_LINE / sizeof(float))
+                prefetch_to_write(tile.out + row * out_stride + column);
         multiply(&tile, tile_rows);
         tile.input = (const char *)tile.input + tile_rows * tile.input_stride;
         tile.out += tile_rows * out_stride;
