@@ -101,10 +101,20 @@ static float padding_of(struct rounding rounding) {
     return -rounding.zero * rounding.scale;
 }
 
+static bool takes_halves(const struct matrix_part *part) {
+    return part->floats->prepare && !part->floats->layout.pair_runs;
+}
+
+/* The last pair of an odd depth, or of the last head, reaches past the row. */
+static void end_halves(char *row, int width) {
+    ((uint16_t *)row)[width] = 0;
+}
+
 void input_prepare(const struct matrix_part *part, const struct part_input *input, const float *row,
                    int width, float *scratch, char *out) {
     if (part->floats) {
         part->floats->prepare(row, width, out);
+        if (takes_halves(part)) end_halves(out, width);
         return;
     }
     const struct code_layout *layout = &part->codes;
@@ -132,13 +142,21 @@ void input_prepare(const struct matrix_part *part, const struct part_input *inpu
 }
 
 bool input_takes_bands(const struct matrix_part *part, const struct part_input *input) {
-    return !part->floats && !input->sources && part->codes.format.input != INPUT_INT8;
+    if (part->floats) return takes_halves(part);
+    return !input->sources && part->codes.format.input != INPUT_INT8;
 }
 
 void input_prepare_bands(const struct matrix_part *part, const struct part_input *input, float (*bands)[BAND],
-                         int rows, int first, char *out, size_t out_stride) {
+                         int rows, int first, int count, char *out, size_t out_stride) {
+    if (part->floats) {
+        for (int row = 0; row < rows; row++, out += out_stride) {
+            part->floats->prepare(bands[row], count, out + first * sizeof(uint16_t));
+            if (count < BAND) end_halves(out, first + count);
+        }
+        return;
+    }
     const struct code_layout *layout = &part->codes;
-    const int count = MIN(layout->depth - first, BAND), runs = DIV_UP(count, layout->run);
+    const int runs = DIV_UP(count, layout->run);
     out += first / layout->run * encoded_run_bytes(layout);
     for (int row = 0; row < rows; row++, out += out_stride) {
         for (int i = count; i < BAND; i++) bands[row][i] = padding_of(input->rounding);

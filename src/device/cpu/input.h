@@ -19,6 +19,6 @@ void input_prepare(const struct matrix_part *part, const struct part_input *inpu
 /* Whether each band of a row can be prepared without the others. */
 bool input_takes_bands(const struct matrix_part *part, const struct part_input *input);
 
-/* Prepares the band that starts at column `first` of several rows, and spoils `bands`. */
+/* Prepares `count` columns from `first`, in several rows, and spoils `bands`. */
 void input_prepare_bands(const struct matrix_part *part, const struct part_input *input, float (*bands)[BAND],
-                         int rows, int first, char *out, size_t out_stride);
+                         int rows, int first, int count, char *out, size_t out_stride);

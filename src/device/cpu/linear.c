@@ -252,6 +252,7 @@ static void activate_band(const struct linear_job *job, struct row_block *block,
     const struct device_matrix *matrix = job->matrix;
     const struct linear_job *next = job->next;
     const struct matrix_part *down = next && next->matrix->part_count == 1 ? next->matrix->parts : NULL;
+    const int count = MIN(BAND, matrix->parts->rows - first);
     const bool alone = down && input_takes_bands(down, &down->inputs[block->group]);
     job->cpu->kernels.gate[matrix->activation.kind](&(struct gate_block){
         .activation = matrix->activation,
@@ -260,10 +261,10 @@ static void activate_band(const struct linear_job *job, struct row_block *block,
         .rows = block->rows,
         .out = alone ? gates[0] : block_output(job, block, first),
         .out_stride = alone ? BAND : job->out->stride,
-        .count = MIN(BAND, matrix->parts->rows - first),
+        .count = count,
     });
     if (alone)
-        input_prepare_bands(down, &down->inputs[block->group], gates, block->rows, first,
+        input_prepare_bands(down, &down->inputs[block->group], gates, block->rows, first, count,
                             next->inputs->first + block->first_row * next->inputs->stride,
                             next->inputs->stride);
     else if (next && atomic_fetch_add(&block->bands_done, 1) == matrix->band_count - 1)

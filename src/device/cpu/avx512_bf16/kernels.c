@@ -15,7 +15,6 @@ static void prepare(const float *row, int depth, void *out) {
     for (; k + LANES <= depth; k += LANES)
         _mm256_storeu_si256((__m256i *)(rounded + k), (__m256i)_mm512_cvtneps_pbh(vec_load(row + k)));
     for (; k < depth; k++) rounded[k] = f32_to_bf16(row[k]);
-    rounded[depth] = 0; /* the last pair of an odd depth, or of the last head, reaches it */
 }
 
 ALWAYS_INLINE void add_pairs(int rows, struct vec_pair sums[], struct row_cursor *input, __m512i low,

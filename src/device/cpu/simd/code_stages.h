@@ -13,15 +13,6 @@ enum {
 
 /* ---- Inputs ---- */
 
-ALWAYS_INLINE float run_scale(enum carrier carrier, const float *values, int run) {
-    vec largest = vec_set(FLT_MIN * carrier_limit(carrier));
-    for (int i = 0; i < run; i += LANES) {
-        const vec value = vec_load(values + i);
-        largest = vec_max(largest, vec_max(value, vec_sub(vec_set(0), value)));
-    }
-    return vec_largest(largest) / carrier_limit(carrier);
-}
-
 ALWAYS_INLINE void store_inputs(enum carrier carrier, char *out, vec values) {
     if (carrier == CARRIER_FLOAT) vec_store((float *)out, values);
     if (carrier == CARRIER_INT8) vec_store_int8(out, values);
@@ -30,38 +21,71 @@ ALWAYS_INLINE void store_inputs(enum carrier carrier, char *out, vec values) {
 #endif
 }
 
-ALWAYS_INLINE int32_t starting_sums(enum carrier carrier, vec inputs, int excess) {
+/* Writes what goes before and after a run's values, from their sums by lane. Returns the run's end. */
+ALWAYS_INLINE char *close_run(enum carrier carrier, int run, int excess, vec sums, float scale, char *out) {
+    const float sum = vec_sum(sums), total = sum * scale;
+    int32_t start = carrier == CARRIER_FLOAT || isnan(sum) ? 0 : -excess * (int32_t)sum;
 #if NARROW_SUMS
-    if (carrier == CARRIER_INT8) return dots_of_constant(inputs, -excess);
+    if (carrier == CARRIER_INT8) start = dots_of_constant(sums, -excess);
 #endif
-    return carrier == CARRIER_FLOAT ? 0 : -excess * (int32_t)vec_sum(inputs);
+    *(int32_t *)out = start;
+    struct run_tail *tail = (struct run_tail *)(out + RUN_HEAD_BYTES + run * carrier_size(carrier));
+    *tail = (struct run_tail){isnan(total) ? total : scale, total};
+    return (char *)(tail + 1);
+}
+
+#define ROUNDING_MAGIC 0x1.8p23f
+
+/* Nothing can pass the carrier's limit, and a value that is not finite makes the sums NaN by itself. */
+ALWAYS_INLINE void encode_finest(enum carrier carrier, int run, int excess, const float *values, int runs,
+                                 char *out) {
+    const vec magic = vec_set(ROUNDING_MAGIC);
+    for (; runs > 0; runs--, values += run) {
+        vec magnitudes = vec_set(FLT_MIN * carrier_limit(carrier)), sums = vec_set(0);
+        UNROLLED for (int i = 0; i < run; i += LANES) {
+            const vec value = vec_load(values + i);
+            magnitudes = vec_max(magnitudes, vec_max(value, vec_sub(vec_set(0), value)));
+        }
+        const float largest = vec_largest(magnitudes);
+        const vec factor = vec_set(carrier_limit(carrier) / largest);
+        UNROLLED for (int i = 0; i < run; i += LANES) {
+            const vec rounded = vec_sub(vec_fma(vec_load(values + i), factor, magic), magic);
+            store_inputs(carrier, out + RUN_HEAD_BYTES + i * carrier_size(carrier), rounded);
+            sums = vec_add(sums, rounded);
+        }
+        out = close_run(carrier, run, excess, sums, largest / carrier_limit(carrier), out);
+    }
+}
+
+/* By a scheme's own rounding or, for floats without one, as they are. */
+ALWAYS_INLINE void encode_as_given(enum carrier carrier, int run, int excess, struct rounding rounding,
+                                   const float *values, int runs, char *out) {
+    const vec most = vec_set(INT8_MAX), least = vec_set(INT8_MIN), magic = vec_set(ROUNDING_MAGIC);
+    for (; runs > 0; runs--, values += run) {
+        vec sums = vec_set(0), poison = vec_set(0);
+        for (int i = 0; i < run; i += LANES) {
+            vec value = vec_load(values + i);
+            poison = vec_fma(value, vec_set(0), poison);
+            if (rounding.scale != 0) {
+                value = vec_add(vec_div(value, vec_set(rounding.scale)), vec_set(rounding.zero));
+                value = vec_sub(vec_add(vec_max(vec_min(value, most), least), magic), magic);
+            }
+            store_inputs(carrier, out + RUN_HEAD_BYTES + i * carrier_size(carrier), value);
+            sums = vec_add(sums, value);
+        }
+        out = close_run(carrier, run, excess, vec_add(sums, poison), rounding.scale != 0 ? rounding.scale : 1,
+                        out);
+    }
 }
 
 ALWAYS_INLINE void encode(enum carrier carrier, const struct code_layout *layout, struct rounding rounding,
                           const float *values, int runs, char *out) {
-    const bool given = rounding.scale != 0, rounds = given || carrier != CARRIER_FLOAT;
-    const float limit = given ? INT8_MAX : carrier_limit(carrier);
-    const vec most = vec_set(limit), least = vec_set(-limit - 1), magic = vec_set(0x1.8p23f);
-    const int run = layout->run, excess = layout->excess;
-    for (; runs > 0; runs--, values += run) {
-        const float scale = given ? rounding.scale : rounds ? run_scale(carrier, values, run) : 1;
-        vec sum = vec_set(0), poison = vec_set(0);
-        char *cursor = out + RUN_HEAD_BYTES;
-        for (int i = 0; i < run; i += LANES, cursor += LANES * carrier_size(carrier)) {
-            vec value = vec_load(values + i);
-            poison = vec_fma(value, vec_set(0), poison);
-            if (rounds) {
-                value = vec_add(vec_div(value, vec_set(scale)), vec_set(rounding.zero));
-                value = vec_sub(vec_add(vec_max(vec_min(value, most), least), magic), magic);
-            }
-            store_inputs(carrier, cursor, value);
-            sum = vec_add(sum, value);
-        }
-        const float total = vec_sum(vec_add(sum, poison)) * scale;
-        *(int32_t *)out = starting_sums(carrier, sum, excess);
-        *(struct run_tail *)cursor = (struct run_tail){isnan(total) ? total : scale, total};
-        out = cursor + sizeof(struct run_tail);
-    }
+    if (rounding.scale != 0 || carrier == CARRIER_FLOAT)
+        encode_as_given(carrier, layout->run, layout->excess, rounding, values, runs, out);
+    else if (layout->run == BAND)
+        encode_finest(carrier, BAND, layout->excess, values, runs, out);
+    else
+        encode_finest(carrier, layout->run, layout->excess, values, runs, out);
 }
 
 /* ---- Scales ---- */
