@@ -81,7 +81,7 @@ struct matmul_kernel {
 };
 
 /* For weights that are not packed: a tile's `panel` is the addresses of this many rows of them. The sums have
- * the bits of every vector level's matmul_kernel that reads floats. */
+ * the bits of the level's matmul_kernel. Where that has a `prepare`, they take its input and tile_rows. */
 enum { UNPACKED_COLUMNS = 16 };
 
 struct unpacked_kernel {

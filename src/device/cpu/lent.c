@@ -94,7 +94,7 @@ void lent_multiply(const struct cpu_device *cpu, const struct matrix_part *part,
     tile.bias = arrays->bias ? bias : NULL;
 
     const struct unpacked_kernel *unpacked = &cpu->kernels.unpacked;
-    if (part->floats && !part->floats->prepare && rows <= unpacked->tile_rows) {
+    if (part->floats && rows <= (part->floats->prepare ? part->tile_rows : unpacked->tile_rows)) {
         multiply_unpacked(unpacked->multiply[part->floats->layout.dtype], weights, row_bytes, tile, rows);
         return;
     }

@@ -54,6 +54,65 @@ static void multiply_bf16(const struct tile *tile, int rows) {
     WITH_CONSTANT_ROWS(rows, multiply_pairs, tile)
 }
 
+/* ---- Weights that are not packed: a line of each row is transposed in registers ---- */
+
+_Static_assert((int)UNPACKED_COLUMNS == LANES, "a tile is one vector wide");
+
+/* Four perfect shuffles. */
+ALWAYS_INLINE void transpose_words(__m512i words[LANES]) {
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(LANES / 2));
+    UNROLLED for (int width = 1; width < LANES; width *= 2) {
+        __m512i zipped[LANES];
+        UNROLLED for (size_t i = 0; i < LANES / 2; i++) {
+            zipped[2 * i] = _mm512_permutex2var_epi32(words[i], low, words[i + LANES / 2]);
+            zipped[2 * i + 1] = _mm512_permutex2var_epi32(words[i], high, words[i + LANES / 2]);
+        }
+        UNROLLED for (int i = 0; i < LANES; i++) words[i] = zipped[i];
+    }
+}
+
+ALWAYS_INLINE void add_pair(int rows, struct row_cursor *input, __m512i weights, vec sums[]) {
+    UNROLLED for (int row = 0; row < rows; row++) {
+        int32_t pair;
+        memcpy(&pair, cursor_row(input, row), PAIR_BYTES);
+        sums[row] = add_products(sums[row], weights, _mm512_set1_epi32(pair));
+    }
+    cursor_advance(rows, input, PAIR_BYTES);
+}
+
+ALWAYS_INLINE void multiply_unpacked_pairs(int rows, const struct tile *tile) {
+    const char *const *lanes = tile->panel;
+    const size_t bytes = tile->depth * sizeof(uint16_t);
+    uintptr_t ahead = tile->ahead;
+    vec sums[TILE_ROWS];
+    struct row_cursor input;
+    UNROLLED for (int row = 0; row < rows; row++) sums[row] = tile->bias ? vec_load(tile->bias) : vec_set(0);
+    cursor_start(rows, &input, tile->input, tile->input_stride);
+
+    size_t at = 0;
+    for (; at + CACHE_LINE <= bytes; at += CACHE_LINE) {
+        __m512i words[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++) words[i] = _mm512_loadu_si512(lanes[i] + at);
+        transpose_words(words);
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            prefetch(ahead);
+            ahead += tile->ahead_step;
+            add_pair(rows, &input, words[i], sums);
+        }
+    }
+    for (; at < bytes; at += PAIR_BYTES) {
+        uint32_t words[LANES] = {0};
+        for (int i = 0; i < LANES; i++) memcpy(&words[i], lanes[i] + at, MIN((size_t)PAIR_BYTES, bytes - at));
+        add_pair(rows, &input, _mm512_loadu_si512(words), sums);
+    }
+    UNROLLED for (int row = 0; row < rows; row++) vec_store(tile->out + row * tile->out_stride, sums[row]);
+}
+
+static void multiply_unpacked_bf16(const struct tile *tile, int rows) {
+    WITH_CONSTANT_ROWS(rows, multiply_unpacked_pairs, tile)
+}
+
 static double run_pairs_at_peak(int iterations) {
     __m512i factor = _mm512_set1_epi16((short)f32_to_bf16(1 / (float)iterations));
     vec sums[2 * TILE_ROWS];
@@ -76,4 +135,5 @@ void kernels_add_avx512_bf16(struct cpu_kernels *kernels) {
         .prepare = prepare,
         .run_at_peak = run_pairs_at_peak,
     };
+    kernels->unpacked.multiply[DTYPE_BF16] = multiply_unpacked_bf16;
 }
