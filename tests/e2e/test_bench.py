@@ -34,19 +34,9 @@ def mixtral(tmp_path):
 
 def test_limits_follow_from_the_models_shape(mixtral):
     batch, prompt = 3, 20
-    result = run(
-        "bench",
-        *mixtral,
-        "--json",
-        "--runs",
-        2,
-        "--batch-size",
-        batch,
-        "--input-len",
-        prompt,
-        "--output-len",
-        8,
-    )
+    flags = ("--runs", 2, "--batch-size", batch, "--input-len", prompt, "--output-len", 8)
+    # At this level no panel is compact, so the bytes do not depend on the weights' values.
+    result = run("bench", *mixtral, "--json", *flags, "--cpu-level", "portable")
     report = json.loads(result.stdout)
     attention, router, head = 2 * HIDDEN * (HIDDEN + HEAD), EXPERTS * HIDDEN, VOCABULARY * HIDDEN
     expert, pair = 3 * HIDDEN * INNER, 2 * HEADS * HEAD
