@@ -122,20 +122,18 @@ static void add_relative_bias(const struct attention_op *op, int row, int head, 
  */
 static void weigh_scores(const struct attention_call *call, const struct query_tile *tile, int block,
                          struct span all, float *scores, struct softmax_sum *softmax) {
+    const int first = all.begin / STRIP * STRIP, end = ROUND_UP(all.end, STRIP);
+    float *query = scores;
     for (int row = tile->first_row; row < tile->first_row + tile->row_count; row++) {
-        struct span span = span_in_block(call, tile, row, block);
-        int first = span.begin / STRIP * STRIP, end = ROUND_UP(span.end, STRIP);
-        for (int head = 0; head < call->group; head++, scores += BLOCK, softmax++) {
+        const struct span span = span_in_block(call, tile, row, block);
+        for (int head = 0; head < call->group; head++, query += BLOCK) {
             if (call->op->relative_bias)
-                add_relative_bias(call->op, row, tile->kv_head * call->group + head, block, span, scores);
-            for (int i = all.begin; i < first; i++) scores[i] = 0;
-            for (int i = first; i < span.begin; i++) scores[i] = -INFINITY;
-            for (int i = span.end; i < end; i++) scores[i] = -INFINITY;
-            for (int i = end; i < all.end; i++) scores[i] = 0;
-            *softmax =
-                end ? call->kernels->exponentiate(scores + first, end - first) : (struct softmax_sum){0};
+                add_relative_bias(call->op, row, tile->kv_head * call->group + head, block, span, query);
+            for (int i = first; i < span.begin; i++) query[i] = -INFINITY;
+            for (int i = MAX(span.end, first); i < end; i++) query[i] = -INFINITY;
         }
     }
+    call->kernels->exponentiate(scores + first, tile->row_count * call->group, end - first, softmax);
 }
 
 /* For rows that see the same keys wherever they see any. `first_query` is their place in the loaded tile. */

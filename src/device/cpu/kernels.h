@@ -153,8 +153,9 @@ struct cpu_kernels {
     void (*rotate_halves)(float *head, const float *cosines, const float *sines, int pairs);
     void (*rotate_neighbours)(float *head, const float *cosines, const float *sines, int pairs);
 
-    /* Replaces scores, a whole number of strips with at least one finite, by exp(score - max). */
-    struct softmax_sum (*exponentiate)(float *scores, int count);
+    /* Replaces the first `count` of scores[queries][BLOCK], whole strips, by exp(score - max). A query whose
+     * scores are all minus infinity gets a sum of 0. */
+    void (*exponentiate)(float *scores, int queries, int count, struct softmax_sum *sums);
 
     /* total = total * total_scale + part * part_scale, over a multiple of 16 values */
     void (*blend)(float *total, float total_scale, const float *part, float part_scale, int count);

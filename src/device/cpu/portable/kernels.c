@@ -1,6 +1,7 @@
 /* Plain C for every kernel: what runs on any processor, and what the other levels are checked against. */
 #include "device/cpu/kernels.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { COLUMNS = 16, TILE_ROWS = 4 };
@@ -132,14 +133,15 @@ static void rotate_neighbours(float *head, const float *cosines, const float *si
     for (int i = 0; i < pairs; i++) rotate_pair(&head[2 * i], &head[2 * i + 1], cosines[i], sines[i]);
 }
 
-static struct softmax_sum exponentiate(float *scores, int count) {
-    struct softmax_sum result = {-INFINITY, 0};
-    for (int i = 0; i < count; i++) result.max = MAX(result.max, scores[i]);
-    for (int i = 0; i < count; i++) {
-        scores[i] = expf(scores[i] - result.max);
-        result.sum += scores[i];
+static void exponentiate(float *scores, int queries, int count, struct softmax_sum *sums) {
+    for (struct softmax_sum *query = sums; query < sums + queries; query++, scores += BLOCK) {
+        *query = (struct softmax_sum){-FLT_MAX, 0};
+        for (int i = 0; i < count; i++) query->max = MAX(query->max, scores[i]);
+        for (int i = 0; i < count; i++) {
+            scores[i] = expf(scores[i] - query->max);
+            query->sum += scores[i];
+        }
     }
-    return result;
 }
 
 static void blend(float *total, float total_scale, const float *part, float part_scale, int count) {

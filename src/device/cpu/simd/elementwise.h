@@ -1,6 +1,7 @@
 /* Norms, rotations and softmax. */
 #pragma once
 
+#include <float.h>
 #include <math.h>
 
 #include "device/cpu/simd/exp.h"
@@ -47,16 +48,24 @@ static void rotate_halves(float *head, const float *cosines, const float *sines,
     }
 }
 
-static struct softmax_sum exponentiate(float *scores, int count) {
-    vec largest = vec_load(scores), sum = vec_set(0);
-    for (int i = LANES; i < count; i += LANES) largest = vec_max(vec_load(scores + i), largest);
-    float max = vec_largest(largest);
-    for (int i = 0; i < count; i += LANES) {
-        vec weight = vec_exp(vec_sub(vec_load(scores + i), vec_set(max)));
-        vec_store(scores + i, weight);
-        sum = vec_add(sum, weight);
+/* All the maximums come first, so that no exponential waits for one. */
+static void exponentiate(float *scores, int queries, int count, struct softmax_sum *sums) {
+    for (int query = 0; query < queries; query++) {
+        vec largest = vec_set(-FLT_MAX);
+        for (int i = 0; i < count; i += LANES)
+            largest = vec_max(vec_load(scores + query * BLOCK + i), largest);
+        sums[query].max = vec_largest(largest);
     }
-    return (struct softmax_sum){max, vec_sum(sum)};
+    for (int query = 0; query < queries; query++, scores += BLOCK) {
+        const vec max = vec_set(sums[query].max);
+        vec sum = vec_set(0);
+        for (int i = 0; i < count; i += LANES) {
+            const vec weight = vec_exp(vec_sub(vec_load(scores + i), max));
+            vec_store(scores + i, weight);
+            sum = vec_add(sum, weight);
+        }
+        sums[query].sum = vec_sum(sum);
+    }
 }
 
 static void blend(float *total, float total_scale, const float *part, float part_scale, int count) {
