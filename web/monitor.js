@@ -104,7 +104,9 @@ async function describeServer() {
     };
     const pairOf = ([name, value]) => value ? [element("dt", {}, name), element("dd", {}, value)] : [];
     byId("facts").replaceChildren(...Object.entries(facts).flatMap(pairOf));
-    byId("model").textContent = byId("model").title = model.served_model_name;
+    const [, owner, name] = model.served_model_name.match(/^(.*\/(?=[^/]))?(.*)$/s);
+    byId("model").replaceChildren(element("span", {class: "owner"}, owner ?? ""), name);
+    byId("model").title = model.served_model_name;
     document.title = `${model.served_model_name} · Updraft`;
     allowImages(model.has_image_understanding);
     showDevices(operations);

@@ -442,6 +442,7 @@ def test_a_phone_has_no_sideways_scroll(visit, server):
     too_wide = """() => [...document.querySelectorAll("html, header, #scroller, #monitor, dialog")]
         .filter(node => node.scrollWidth > Math.min(node.clientWidth, 320))
         .map(node => node.id || node.tagName)"""
+    expect(page.locator("#model")).to_have_text("i>", use_inner_text=True)  # its name after the last slash
     ask(page, "w" * 200 + "r")
     expect(page.locator("#throughput")).to_be_hidden()
     assert page.evaluate(too_wide) == []
