@@ -202,8 +202,8 @@ static struct grammar *answer(struct grammars *grammars, struct entry *entry, ud
     struct grammar *grammar = entry->grammar ? grammar_retain(entry->grammar) : NULL;
     if (!grammar) *error = entry->error;
     grammars->totals.refusals += !grammar;
-    trim(grammars, MAX_CACHED_GRAMMARS, MAX_CACHED_GRAMMAR_BYTES);
     if (--entry->askers == 0 && !grammar && error->status == UD_ERR_MEMORY) forget(grammars, entry);
+    trim(grammars, MAX_CACHED_GRAMMARS, MAX_CACHED_GRAMMAR_BYTES);
     return grammar;
 }
 
