@@ -102,6 +102,17 @@ def test_every_sample_fits(server, field):
         check(reply["text"])
 
 
+@pytest.mark.parametrize("filters", [{}, {"top_p": 0.8}, {"top_k": 20, "min_p": 0.1}, {"temperature": 0}])
+def test_logprobs_change_no_token(server, filters):
+    """Without them the sampler sees only the parts of a row that the mask leaves."""
+    sampling = {"json_schema": ORDER, "n": 3, "max_new_tokens": 80, "sampling_seed": 3, **filters}
+    packed, whole = (
+        server.call("/generate", {"text": "Hi", "sampling_params": sampling, "return_logprob": wanted})
+        for wanted in (False, True)
+    )
+    assert [reply["output_ids"] for reply in packed] == [reply["output_ids"] for reply in whole]
+
+
 @pytest.mark.parametrize(
     ("fields", "check"),
     [

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "sample/grammar/masked_logits.h"
 #include "sample/softmax.h"
 
 struct constraint {
@@ -80,23 +81,6 @@ static bool take(struct constraint *constraint, int32_t token) {
     return grammar_keep_only(constraint->matcher, &constraint->state, &constraint->error);
 }
 
-/* With a table in place of shifts, this compiles to any processor's baseline vector instructions. */
-static void apply_mask(const uint32_t *mask, float *logits, int size) {
-    uint32_t bits[32];
-    for (int bit = 0; bit < 32; bit++) bits[bit] = 1u << bit;
-    int first = 0;
-    for (; first + 32 <= size; first += 32) {
-        const uint32_t word = mask[first / 32];
-        if (word == UINT32_MAX) continue;
-        for (int bit = 0; bit < 32; bit++) {
-            const float logit = logits[first + bit];
-            logits[first + bit] = word & bits[bit] ? logit : -INFINITY;
-        }
-    }
-    for (int token = first; token < size; token++)
-        if (!(mask[token / 32] & bits[token % 32])) logits[token] = -INFINITY;
-}
-
 static bool mask_logits(struct constraint *constraint, const struct sampler *sampler, float *logits) {
     if (!constraint_holds(constraint)) {
         for (int32_t token = 0; token < sampler->vocab_size; token++) {
@@ -107,7 +91,7 @@ static bool mask_logits(struct constraint *constraint, const struct sampler *sam
     }
     if (!grammar_mask(constraint->matcher, constraint->state, sampler->mask, &constraint->error))
         return false;
-    apply_mask(sampler->mask, logits, sampler->vocab_size);
+    logits_mask(sampler->mask, logits, sampler->vocab_size);
     return true;
 }
 
@@ -122,27 +106,47 @@ static void ban_unless_all(const struct sampler *sampler, const struct sample_po
     }
 }
 
-/* The likeliest of all tokens, if it is allowed, is the likeliest of those allowed. Checking that one token
- * costs far less than a mask. */
-static bool may_skip_mask(const struct sample_position *position, const struct token_scores *scores) {
-    return !scores && sampler_is_greedy(position->request) && !sampler_has_ban(position, BAN_ENDINGS) &&
-           !sampler_has_ban(position, BAN_REPEATS);
+static bool note_no_token(struct constraint *constraint, const float *logits, int size) {
+    if (logits_max(logits, size) == -INFINITY)
+        error_set(&constraint->error, UD_ERR_INVALID,
+                  "no token can continue it; note that stop_token_ids may only end it");
+    return false;
+}
+
+/* Outside strings few tokens are allowed, so the sampler is spared most of the row. */
+static bool draw_packed(struct constraint *constraint, const struct sampler *sampler,
+                        const struct sample_position *position, float *logits, int32_t *token) {
+    if (constraint_failure(constraint) ||
+        !grammar_mask(constraint->matcher, constraint->state, sampler->mask, &constraint->error))
+        return false;
+    struct sampler packed = *sampler;
+    packed.vocab_size = logits_mask_and_pack(sampler->mask, logits, sampler->vocab_size);
+    int32_t index;
+    if (!sampler_choose(&packed, position, logits, &index, NULL))
+        return note_no_token(constraint, logits, packed.vocab_size);
+    *token = token_of_packed(sampler->mask, sampler->vocab_size, index);
+    return take(constraint, *token);
 }
 
 bool constraint_draw(struct constraint *constraint, const struct sampler *sampler,
                      const struct sample_position *position, float *logits, int32_t *token,
                      struct token_scores *scores) {
     const bool reasons = !constraint_holds(constraint);
+    const bool needs_whole_row =
+        scores || sampler_has_ban(position, BAN_ENDINGS) || sampler_has_ban(position, BAN_REPEATS);
     sampler_reweigh(sampler, position, logits);
     if (reasons) ban_unless_all(sampler, position, logits);
-    if ((reasons || may_skip_mask(position, scores)) &&
+
+    /* The likeliest of all tokens, if it is allowed, is the likeliest of those allowed. Checking that one
+     * token costs far less than a mask. */
+    if ((reasons || (!needs_whole_row && sampler_is_greedy(position->request))) &&
         sampler_choose(sampler, position, logits, token, scores) && take(constraint, *token))
         return true;
+    if (!reasons && !needs_whole_row) return draw_packed(constraint, sampler, position, logits, token);
+
     if (constraint_failure(constraint) || !mask_logits(constraint, sampler, logits)) return false;
     if (!reasons) ban_unless_all(sampler, position, logits);
-    if (sampler_choose(sampler, position, logits, token, scores)) return take(constraint, *token);
-    if (logits_max(logits, sampler->vocab_size) == -INFINITY)
-        error_set(&constraint->error, UD_ERR_INVALID,
-                  "no token can continue it; note that stop_token_ids may only end it");
-    return false;
+    return sampler_choose(sampler, position, logits, token, scores)
+               ? take(constraint, *token)
+               : note_no_token(constraint, logits, sampler->vocab_size);
 }
