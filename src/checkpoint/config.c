@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/json_file.h"
+#include "checkpoint/config_keys.h"
 #include "checkpoint/vision/readers.h"
 
 enum { MAX_VOCABULARY = 1 << 24 };

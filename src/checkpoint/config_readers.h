@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "checkpoint/config_tables.h"
+#include "checkpoint/config_classes.h"
 
 /* Far above any real model, and low enough that a sum of a few widths fits an int. */
 enum { MAX_WIDTH = 1 << 20, MAX_LAYERS = 1 << 12, MAX_HEAD_SIZE = 1 << 12 };

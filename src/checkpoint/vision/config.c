@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "base/json_text.h"
+#include "checkpoint/config_keys.h"
 #include "checkpoint/vision/readers.h"
 
 enum { MAX_TOWER_WIDTH = 1 << 14, MAX_PATCH_SIZE = 64 };

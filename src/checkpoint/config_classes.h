@@ -1,5 +1,4 @@
-/* What Updraft knows of config.json beyond how to read it: the architectures, and the keys that it sets
- * aside. docs/models.md lists the same. */
+/* The architectures, each with its defaults and the keys that it reads. docs/models.md lists the same. */
 #pragma once
 
 #include "checkpoint/config.h"
@@ -41,13 +40,3 @@ extern const char *const expert_count_keys[], *const top_k_keys[], *const spare_
 
 /* The first supported entry of "architectures" or, without that key, the one that "model_type" names. */
 const struct config_class *config_find_class(struct config_fields *top, ud_error *error);
-
-/* Fails on a key for mathematics that Updraft does not have. */
-bool config_refuse_features(struct config_fields *top, ud_error *error);
-
-/* Marks as read the keys that transformers may write into any config, and others that change nothing. */
-void config_screen_inert(struct config_fields *fields);
-
-/* After the class has read its keys: fails on one for mathematics that only other classes have, and marks the
- * inert keys as read. */
-bool config_screen_rest(struct config_fields *top, ud_error *error);
