@@ -26,6 +26,16 @@ def tool(name):
     return BUILD / "tests" / name
 
 
+def ask_tool(name, requests):
+    """The replies of a tool that answers each line of JSON with another."""
+    lines = "".join(json.dumps(request) + "\n" for request in requests)
+    result = subprocess.run(tool(name), input=lines.encode(), capture_output=True, timeout=300)
+    assert result.returncode == 0, result.stderr.decode(errors="replace")
+    replies = [json.loads(line) for line in result.stdout.splitlines()]
+    assert len(replies) == len(requests)
+    return replies
+
+
 def run(*arguments, env=None, **options):
     """Runs `updraft ARGUMENTS` to its end. `env` adds to the environment."""
     return subprocess.run(

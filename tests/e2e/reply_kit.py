@@ -1,9 +1,8 @@
 """Each family's way of writing calls, spelled out apart from Updraft's table, and the parser's driver."""
 
 import json
-import subprocess
 
-from harness import tool
+from harness import ask_tool
 
 
 def dumps(value):
@@ -79,10 +78,4 @@ FORMS = {
 
 
 def ask(requests):
-    """The replies of tests/tools/parse_reply.c."""
-    lines = "".join(json.dumps(request) + "\n" for request in requests)
-    result = subprocess.run(tool("parse_reply"), input=lines.encode(), capture_output=True, timeout=300)
-    assert result.returncode == 0, result.stderr.decode(errors="replace")
-    replies = [json.loads(line) for line in result.stdout.splitlines()]
-    assert len(replies) == len(requests)
-    return replies
+    return ask_tool("parse_reply", requests)

@@ -4,14 +4,13 @@ assert acceptance too, with drafts that are right only if they are wired correct
 import json
 import re
 
-import gguf
 import pytest
-import tokenizers
 from ascend_kit import on_npu
 from card_kit import GREEDY, assert_all_on_the_device
 from harness import failure, run, serve
 from serving import stream
 from tiny_drafts import ACCURATE, HEADS
+from tiny_models import byte_tokenizer
 from tiny_register import continuation
 
 FIXED = "--speculative-fixed-tree"
@@ -42,11 +41,7 @@ def write(folder, algorithm):
 
 
 def write_byte_tokenizer(folder):
-    vocab = {character: byte for byte, character in gguf.vocab.bytes_to_unicode().items()}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, []))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer.json").write_text(json.dumps(byte_tokenizer()))
 
 
 def prompt_for(algorithm, seed=SEED, count=150):
