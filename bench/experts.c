@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "engine/experts.h"
+#include "engine/kernels/experts.h"
 
 enum { MAX_TOKENS = 512, MAX_CHOICES = 8, MOST_EXPERTS = 128, LAYERS = 4 };
 

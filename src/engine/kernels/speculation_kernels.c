@@ -1,7 +1,7 @@
 /* The public speculation kernels: checks on the callers' structs, sizes and pointers. */
 #include <stdlib.h>
 
-#include "engine/arguments.h"
+#include "engine/kernels/arguments.h"
 #include "engine/options.h"
 #include "speculate/linked_trees.h"
 #include "speculate/probs.h"

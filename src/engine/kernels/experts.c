@@ -1,5 +1,5 @@
 /* The public compute threads, their workspaces, and packing. */
-#include "engine/experts.h"
+#include "engine/kernels/experts.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* Runs a caller's tokens through a layer of experts, a slice at a time. */
-#include "engine/arguments.h"
-#include "engine/experts.h"
+#include "engine/kernels/arguments.h"
+#include "engine/kernels/experts.h"
 #include "engine/options.h"
 
 /* A task has about this many values, so that a few tokens wake no thread. */

@@ -1,4 +1,4 @@
-#include "engine/arguments.h"
+#include "engine/kernels/arguments.h"
 
 static bool overlap(const struct array *a, const struct array *b) {
     const uintptr_t a_start = (uintptr_t)a->data, b_start = (uintptr_t)b->data;

@@ -1,7 +1,7 @@
 /* The public split_qkv: checks on the caller's struct, sizes and pointers. */
 #include "device/host_qkv.h"
-#include "engine/arguments.h"
-#include "engine/experts.h"
+#include "engine/kernels/arguments.h"
+#include "engine/kernels/experts.h"
 #include "engine/options.h"
 
 static bool check_sizes(const ud_qkv *qkv, ud_error *error) {

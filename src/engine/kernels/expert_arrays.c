@@ -1,8 +1,8 @@
 /* Checks a caller's description of a layer of experts, and gives its arrays to a device. */
 #include <stdlib.h>
 
-#include "engine/arguments.h"
-#include "engine/experts.h"
+#include "engine/kernels/arguments.h"
+#include "engine/kernels/experts.h"
 #include "engine/options.h"
 
 static float silu(float x) {
