@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/credentials.h"
 #include "base/utf8.h"
 
 static void format_message(ud_error *error, const char *suffix, const char *format, va_list arguments) {
@@ -14,6 +15,7 @@ static void format_message(ud_error *error, const char *suffix, const char *form
     size_t length = strlen(head);
     if (*suffix) snprintf(head + length, sizeof head - length, ": %s", suffix);
     utf8_make_printable(head);
+    credentials_hide(head);
     memcpy(error->message, head, strlen(head) + 1);
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "base/credentials.h"
 #include "base/utf8.h"
 
 bool log_enabled(const struct logger *logger, enum log_level level) {
@@ -20,6 +21,7 @@ void log_line(const struct logger *logger, enum log_level level, const char *for
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     utf8_make_printable(text);
+    credentials_hide(text);
 
     char stamp[32];
     struct tm local;

@@ -50,17 +50,19 @@ static bool read_flag(struct parser *parser, const char *name, ud_error *error) 
 }
 
 static bool fail_stray(const struct flag *previous, const char *text, ud_error *error) {
+    /* What follows an equals sign may be a key that missed its flag. */
+    const int shown = (int)MIN(strcspn(text, "=") + 1, (size_t)200);
     if (!previous)
-        return FAIL(error, UD_ERR_INVALID, "unexpected argument '%.200s': the model is named already", text);
+        return FAIL(error, UD_ERR_INVALID, "unexpected argument '%.*s': the model is named already", shown,
+                    text);
     if (previous->secret)
         return FAIL(error, UD_ERR_INVALID, "--%s takes one value; quote one that holds spaces",
                     previous->name);
     if (previous->type == FLAG_SWITCH)
-        return FAIL(error, UD_ERR_INVALID,
-                    "unexpected argument '%.200s': --%s is a switch and takes no value", text,
-                    previous->name);
+        return FAIL(error, UD_ERR_INVALID, "unexpected argument '%.*s': --%s is a switch and takes no value",
+                    shown, text, previous->name);
     return FAIL(error, UD_ERR_INVALID,
-                "unexpected argument '%.200s': --%s takes one value; quote one that holds spaces", text,
+                "unexpected argument '%.*s': --%s takes one value; quote one that holds spaces", shown, text,
                 previous->name);
 }
 
