@@ -1,8 +1,11 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 bool file_exists(const char *path) {
     struct stat info;
@@ -12,6 +15,49 @@ bool file_exists(const char *path) {
 bool folder_exists(const char *path) {
     struct stat info;
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+static bool explain_broken_link(const char *path, ud_error *error) {
+    char target[PATH_MAX];
+    const ssize_t length = readlink(path, target, sizeof target);
+    if (length < 0) return false;
+    error_set(error, UD_ERR_IO, "%s is a link to %.*s, which does not exist; restore that or remove the link",
+              path, (int)MIN(length, 300), target);
+    return true;
+}
+
+enum path_kind path_examine(const char *path, ud_error *error) {
+    struct stat info;
+    if (stat(path, &info) == 0) return S_ISDIR(info.st_mode) ? PATH_FOLDER : PATH_FILE;
+    if (errno == ENOENT) return explain_broken_link(path, error) ? PATH_UNKNOWN : PATH_ABSENT;
+    if (errno == ENOTDIR || errno == ENAMETOOLONG) return PATH_ABSENT;
+    error_set_errno(error, errno, "cannot open %.500s", path);
+    return PATH_UNKNOWN;
+}
+
+bool path_is_absent(const char *path) {
+    ud_error ignored;
+    return path_examine(path, &ignored) == PATH_ABSENT;
+}
+
+bool file_fail_to_open(const char *path, ud_error *error) {
+    const int code = errno;
+    if (code != ENOENT || !explain_broken_link(path, error))
+        error_set_errno(error, code, "cannot open %s", path);
+    return false;
+}
+
+bool folder_visit(const char *path, bool (*visit)(void *context, const char *name, ud_error *error),
+                  void *context, ud_error *error) {
+    DIR *listing = opendir(path);
+    if (!listing) return FAIL_ERRNO(error, errno, "cannot list %s", path);
+    bool ok = true;
+    for (const struct dirent *entry; ok && (errno = 0, entry = readdir(listing));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            ok = visit(context, entry->d_name, error);
+    if (ok && errno) ok = FAIL_ERRNO(error, errno, "cannot list %s", path);
+    closedir(listing);
+    return ok;
 }
 
 char *path_join(const char *folder, const char *name) {
@@ -56,7 +102,7 @@ bool stream_read_text(FILE *stream, const char *name, size_t max_bytes, struct b
 
 bool file_read_text(const char *path, size_t max_bytes, struct buffer *text, ud_error *error) {
     FILE *file = fopen(path, "rbe");
-    if (!file) return FAIL_ERRNO(error, errno, "cannot open %s", path);
+    if (!file) return file_fail_to_open(path, error);
     bool read = stream_read_text(file, path, max_bytes, text, error);
     fclose(file);
     return read;
@@ -66,6 +112,7 @@ bool path_make_parents(char *path, ud_error *error) {
     for (char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
         const bool made = folder_exists(path) || mkdir(path, 0777) == 0 ||
+                          (errno == EEXIST && folder_exists(path)) ||
                           FAIL_ERRNO(error, errno, "cannot make the folder %s", path);
         *slash = '/';
         if (!made) return false;

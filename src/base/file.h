@@ -5,9 +5,24 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-/* Both follow symbolic links. */
+/* Both follow symbolic links, and say no when they cannot tell. */
 bool file_exists(const char *path);
 bool folder_exists(const char *path);
+
+enum path_kind { PATH_UNKNOWN, PATH_ABSENT, PATH_FILE, PATH_FOLDER };
+
+/* PATH_UNKNOWN comes with an error: the system would not say, or a link leads nowhere. */
+enum path_kind path_examine(const char *path, ud_error *error);
+
+/* For a file that may be left out. One that is only out of reach must not pass for that. */
+bool path_is_absent(const char *path);
+
+/* After a failed open: errno, or where a broken link leads. Returns false. */
+bool file_fail_to_open(const char *path, ud_error *error);
+
+/* Calls `visit` with each name in a folder but "." and "..", until it returns false. */
+bool folder_visit(const char *path, bool (*visit)(void *context, const char *name, ud_error *error),
+                  void *context, ud_error *error);
 
 /* "FOLDER/NAME" as a new string, or NULL when out of memory. */
 char *path_join(const char *folder, const char *name);

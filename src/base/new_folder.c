@@ -1,6 +1,5 @@
 #include "base/new_folder.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -16,10 +15,9 @@
 
 enum { OPEN_FOLDERS = 8 };
 
-static bool is_empty(DIR *listing) {
-    for (const struct dirent *entry; (entry = readdir(listing));)
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0) return false;
-    return true;
+static bool refuse_contents(void *path, const char *name, ud_error *error) {
+    (void)name;
+    return FAIL(error, UD_ERR_INVALID, "%s exists, and is not empty; " NAME_ANOTHER, (const char *)path);
 }
 
 /* A mount cannot be renamed over, and a shell would be left in a folder that is gone. */
@@ -31,14 +29,11 @@ static bool is_held(const char *path) {
              current.stx_dev_major == info.stx_dev_major && current.stx_dev_minor == info.stx_dev_minor));
 }
 
-static bool check_replaceable(const char *path, ud_error *error) {
-    DIR *listing = opendir(path);
-    if (!listing && (errno == ENOTDIR || errno == ENOENT))
+static bool check_replaceable(char *path, ud_error *error) {
+    struct stat info;
+    if (stat(path, &info) == 0 ? !S_ISDIR(info.st_mode) : errno == ENOENT)
         return FAIL(error, UD_ERR_INVALID, "%s exists, and is not a folder; " NAME_ANOTHER, path);
-    if (!listing) return FAIL_ERRNO(error, errno, "cannot open the folder %s", path);
-    const bool empty = is_empty(listing);
-    closedir(listing);
-    if (!empty) return FAIL(error, UD_ERR_INVALID, "%s exists, and is not empty; " NAME_ANOTHER, path);
+    if (!folder_visit(path, refuse_contents, path, error)) return false;
     return !is_held(path) ||
            FAIL(error, UD_ERR_INVALID,
                 "%s is a mount point or the current folder; name a new folder inside it", path);
@@ -145,7 +140,7 @@ bool new_folder_put(const struct new_folder *folder, const char *name, const voi
 
 bool new_folder_copy(const struct new_folder *folder, const char *name, const char *source, ud_error *error) {
     FILE *in = fopen(source, "rbe");
-    if (!in) return FAIL_ERRNO(error, errno, "cannot open %s", source);
+    if (!in) return file_fail_to_open(source, error);
     struct new_file file;
     char chunk[1 << 16];
     bool written = new_file_open(&file, folder, name, error);

@@ -1,7 +1,5 @@
 #include "checkpoint/shards.h"
 
-#include <dirent.h>
-#include <errno.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,25 +44,17 @@ bool name_ends_with(const char *name, const char *ending) {
 
 /* Wildcards match neither hidden files, such as macOS's ._NAME, nor files in subfolders. */
 static bool matches(const char *name, const char *pattern) {
-    return fnmatch(pattern, name, FNM_PERIOD | FNM_PATHNAME) == 0;
+    return fnmatch(pattern, name, FNM_PERIOD | FNM_PATHNAME | FNM_CASEFOLD) == 0;
 }
 
-static bool add_name(json_t *set, const char *name, ud_error *error) {
+static bool add_name(void *set, const char *name, ud_error *error) {
     return json_object_set_new_nocheck(set, name, json_true()) == 0 || FAIL_MEMORY(error, "a list of files");
 }
 
 json_t *shards_list_folder(const char *folder, ud_error *error) {
-    DIR *directory = opendir(folder);
-    if (!directory) {
-        error_set_errno(error, errno, "cannot list %s", folder);
-        return NULL;
-    }
     json_t *names = json_object();
-    bool ok = names || FAIL_MEMORY(error, "a list of files");
-    for (struct dirent *entry; ok && (entry = readdir(directory));)
-        ok = add_name(names, entry->d_name, error);
-    closedir(directory);
-    if (ok) return names;
+    if (names ? folder_visit(folder, add_name, names, error) : FAIL_MEMORY(error, "a list of files"))
+        return names;
     json_decref(names);
     return NULL;
 }

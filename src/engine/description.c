@@ -71,8 +71,8 @@ static json_t *rank_weights(const struct engine_info *info) {
 static json_t *internal_state(const struct engine_info *info, int dp_rank, const struct engine_load *load) {
     const double accept_length = totals_tokens_per_round(&load->totals);
     (void)info, (void)dp_rank;
-    return json_pack("{sfso*}", "last_gen_throughput", load->tokens_per_second, "avg_spec_accept_length",
-                     accept_length ? json_real(accept_length) : NULL);
+    return json_pack(accept_length ? "{sfsf}" : "{sf}", "last_gen_throughput", load->tokens_per_second,
+                     "avg_spec_accept_length", accept_length);
 }
 
 json_t *describe_server(ud_engine *engine) {

@@ -1,5 +1,6 @@
 #include "image/decode.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,6 +43,16 @@ bool image_format_is_known(ud_text bytes) {
     return format && format->codec;
 }
 
+/* libpng and libwebp report a failed allocation as they do a damaged file, so errno must tell them apart.
+ * Without `raster` it is the trial. */
+static bool run_codec(const struct image_format *format, ud_text bytes, struct raster *raster,
+                      struct image_notes *notes, uint8_t *pixels, ud_error *error) {
+    errno = 0;
+    const bool read =
+        raster ? format->codec(bytes, raster, notes, pixels, error) : format->trial(bytes, error);
+    return read || (errno == ENOMEM && FAIL_MEMORY(error, "the decoder"));
+}
+
 static bool blame_file(ud_text bytes, ud_error *error) {
     return FAIL_IN(error, "cannot decode the %s file", format_of(bytes)->name);
 }
@@ -56,7 +67,7 @@ bool image_file_open(struct image_file *file, ud_text bytes, int64_t max_pixels,
 
     struct raster raster = {0};
     struct image_notes notes = {0};
-    const bool read = format->codec(bytes, &raster, &notes, NULL, error);
+    const bool read = run_codec(format, bytes, &raster, &notes, NULL, error);
     if ((int64_t)raster.width * raster.height > max_pixels)
         return FAIL(
             error, UD_ERR_INVALID,
@@ -94,11 +105,11 @@ bool image_file_decode(const struct image_file *file, struct image *image, ud_er
     const struct image_format *format = file->format;
     *image = (struct image){0};
     if ((int64_t)raster.width * raster.height > MAX_UNTRIED_PIXELS && format->trial &&
-        !format->trial(file->bytes, error))
+        !run_codec(format, file->bytes, NULL, NULL, NULL, error))
         return blame_file(file->bytes, error);
     *image = (struct image){raster.width, raster.height,
                             allocate_zeroed(raster.height, raster_row_bytes(&raster), "an image", error)};
-    if (!image->pixels || !format->codec(file->bytes, &raster, &notes, image->pixels, error)) {
+    if (!image->pixels || !run_codec(format, file->bytes, &raster, &notes, image->pixels, error)) {
         image_free(image);
         return blame_file(file->bytes, error);
     }

@@ -7,6 +7,7 @@
  */
 #include "server/server.h"
 
+#include <errno.h>
 #include <event2/thread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -65,7 +66,8 @@ static bool service_init(struct service *service, const struct settings *setting
     TAILQ_INIT(&service->errands);
     if (!service->model_name || !service->ids_in_flight) return FAIL_MEMORY(error, "the server");
     if (evthread_use_pthreads() != 0 || !(service->base = new_event_base()))
-        return FAIL(error, UD_ERR_IO, "cannot create the server's event loop; check the limit on open files");
+        return FAIL(error, UD_ERR_IO,
+                    "cannot create the server's event loop; check the limits on open files and memory");
     return true;
 }
 
@@ -135,7 +137,7 @@ static bool catch_signals(struct server *server, ud_error *error) {
         server->signal_events[i] =
             evsignal_new(server->service.base, stop_signals[i], on_stop_signal, server);
         if (!server->signal_events[i] || event_add(server->signal_events[i], NULL) != 0)
-            return FAIL(error, UD_ERR_INTERNAL, "cannot catch signal %d", stop_signals[i]);
+            return FAIL_ERRNO(error, errno, "cannot catch signal %d", stop_signals[i]);
     }
     return true;
 }

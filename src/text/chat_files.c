@@ -1,7 +1,6 @@
 #include "text/chat_files.h"
 
-#include <dirent.h>
-#include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,7 +59,7 @@ static char *path_in(const char *folder, const char *name, ud_error *error) {
 json_t *chat_files_read_json(const char *folder, const char *name, ud_error *error) {
     if (!folder) return new_object(error);
     char *path = path_in(folder, name, error);
-    json_t *root = !path ? NULL : file_exists(path) ? json_file_load(path, error) : new_object(error);
+    json_t *root = !path ? NULL : path_is_absent(path) ? new_object(error) : json_file_load(path, error);
     free(path);
     return root;
 }
@@ -78,24 +77,30 @@ static bool add_file(json_t *templates, const char *name, const char *path, ud_e
 static bool add_file_if_present(json_t *templates, const char *name, const char *folder, const char *file,
                                 ud_error *error) {
     char *path = path_in(folder, file, error);
-    bool ok = path && (!file_exists(path) || add_file(templates, name, path, error));
+    bool ok = path && (path_is_absent(path) || add_file(templates, name, path, error));
     free(path);
     return ok;
 }
 
+struct named_files {
+    json_t *templates;
+    const char *folder;
+};
+
+static bool add_named_file(void *context, const char *file, ud_error *error) {
+    const struct named_files *files = context;
+    if (!ends_with(file, TEMPLATE_SUFFIX)) return true;
+    char name[NAME_MAX + 1];
+    snprintf(name, sizeof name, "%.*s", (int)(strlen(file) - strlen(TEMPLATE_SUFFIX)), file);
+    return add_file_if_present(files->templates, name, files->folder, file, error);
+}
+
 static bool add_named_files(json_t *templates, const char *model_folder, ud_error *error) {
     char *folder = path_in(model_folder, "additional_chat_templates", error);
-    DIR *listing = folder ? opendir(folder) : NULL;
-    bool ok =
-        folder && (listing || !folder_exists(folder) || FAIL_ERRNO(error, errno, "cannot list %s", folder));
-    for (const struct dirent *entry; ok && listing && (entry = readdir(listing));) {
-        if (!ends_with(entry->d_name, TEMPLATE_SUFFIX)) continue;
-        char name[sizeof entry->d_name];
-        snprintf(name, sizeof name, "%.*s", (int)(strlen(entry->d_name) - strlen(TEMPLATE_SUFFIX)),
-                 entry->d_name);
-        ok = add_file_if_present(templates, name, folder, entry->d_name, error);
-    }
-    if (listing) closedir(listing);
+    const enum path_kind kind = folder ? path_examine(folder, error) : PATH_UNKNOWN;
+    const bool ok = kind == PATH_FOLDER ? folder_visit(folder, add_named_file,
+                                                       &(struct named_files){templates, folder}, error)
+                                        : kind != PATH_UNKNOWN;
     free(folder);
     return ok;
 }
@@ -143,7 +148,8 @@ static bool add_model_templates(json_t *templates, const char *folder, const jso
 }
 
 static bool add_chosen_file(json_t *templates, const char *path, ud_error *error) {
-    if (!ends_with(path, ".json")) return add_file(templates, "default", path, error);
+    const char *extension = strrchr(path, '.');
+    if (!extension || strcasecmp(extension, ".json") != 0) return add_file(templates, "default", path, error);
     json_t *root = json_file_load(path, error);
     bool ok = root && add_field(templates, root, path, error);
     json_decref(root);
@@ -184,7 +190,9 @@ json_t *chat_files_read_templates(const char *folder, const json_t *config, cons
                                   ud_error *error) {
     json_t *templates = new_object(error);
     if (!templates) return NULL;
-    if (choice && file_exists(choice)) return keep_if(add_chosen_file(templates, choice, error), templates);
+    const enum path_kind kind = choice ? path_examine(choice, error) : PATH_ABSENT;
+    if (kind == PATH_UNKNOWN) return keep_if(false, templates);
+    if (kind == PATH_FILE) return keep_if(add_chosen_file(templates, choice, error), templates);
     if (!add_model_templates(templates, folder, config, error)) return keep_if(false, templates);
     if (choice) return keep_if(choose_by_name(templates, choice, error), templates);
     return keep_if(json_object_get(templates, "default") || fail_choice(templates, NULL, error), templates);

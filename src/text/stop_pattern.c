@@ -69,6 +69,7 @@ static bool compile(struct stop_pattern *pattern, ud_error *error) {
     int status;
     PCRE2_SIZE offset;
     pattern->code = pcre2_compile((PCRE2_SPTR)text, pattern->text.length, options, &status, &offset, NULL);
+    if (!pattern->code && status == PCRE2_ERROR_HEAP_FAILED) return FAIL_MEMORY(error, "a pattern");
     if (!pattern->code) {
         PCRE2_UCHAR reason[256];
         pcre2_get_error_message(status, reason, sizeof reason);

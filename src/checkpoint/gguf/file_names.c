@@ -26,7 +26,6 @@ bool gguf_has_extension(const char *name) {
 }
 
 bool gguf_is_file(const char *path) {
-    if (!file_exists(path)) return false;
     if (gguf_has_extension(path)) return true;
     char magic[4] = {0};
     const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -63,12 +62,13 @@ static bool add_name(json_t *set, const char *name, ud_error *error) {
            FAIL_MEMORY(error, "a list of files");
 }
 
-/* What cannot be listed, as a file cannot, adds nothing. */
+/* A file adds nothing, nor does a folder that is not ours to read, such as lost+found. */
 static bool add_subfolder(json_t *names, const char *folder, const char *subfolder, ud_error *error) {
-    ud_error ignored;
     char *path = path_join(folder, subfolder);
-    json_t *inner = path ? shards_list_folder(path, &ignored) : NULL, *value;
-    bool ok = path || FAIL_MEMORY(error, "a list of files");
+    if (!path) return FAIL_MEMORY(error, "a list of files");
+    const bool listable = !file_exists(path) && access(path, R_OK | X_OK) == 0;
+    json_t *inner = listable ? shards_list_folder(path, error) : NULL, *value;
+    bool ok = inner || !listable || file_exists(path);
     const char *name;
     json_object_foreach(inner, name, value) {
         char *joined = path_join(subfolder, name);

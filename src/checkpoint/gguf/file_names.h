@@ -9,7 +9,7 @@
 /* In any case. */
 bool gguf_has_extension(const char *name);
 
-/* Whether it is a file that has the extension, or else starts as a GGUF file does. */
+/* Whether a file has the extension, or else starts as a GGUF file does. */
 bool gguf_is_file(const char *path);
 
 /* How many splits the name says that there are; 1 if it is not a split's. */

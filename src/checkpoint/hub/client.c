@@ -1,6 +1,7 @@
 #include "checkpoint/hub/client.h"
 
 #include <curl/curl.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -99,9 +100,11 @@ static bool prepare(struct client *client, const struct repo *repo, ud_error *er
     const struct hub_settings *settings = repo->settings;
     client->repo = repo;
     client->endpoint = settings->endpoint ? settings->endpoint : "https://huggingface.co";
+    errno = 0;
     if (!url_origin(client->endpoint, &client->origin))
-        return FAIL(error, UD_ERR_INVALID,
-                    "HF_ENDPOINT must be an address that starts with https:// or http://");
+        return errno == ENOMEM ? FAIL_MEMORY(error, "a download")
+                               : FAIL(error, UD_ERR_INVALID,
+                                      "HF_ENDPOINT must be an address that starts with https:// or http://");
     return prepare_curl(client, settings, error) && prepare_token(client, settings->token, error);
 }
 

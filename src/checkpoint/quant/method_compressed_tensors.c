@@ -167,7 +167,8 @@ static bool read_group(struct method_config *config, int index, struct config_fi
     if (!add_targets(&config->rules, fields, "targets", index, error)) return false;
     if (targets_class_of_experts(config_value(fields, "targets"))) config->stack_group = index;
     ud_error refusal;
-    return read_recipe(group, fields, top, &refusal) || (group->refusal = strdup(refusal.message)) ||
+    return read_recipe(group, fields, top, &refusal) ||
+           (refusal.status != UD_ERR_MEMORY && (group->refusal = strdup(refusal.message))) ||
            FAIL_MEMORY(error, "the quantization config");
 }
 

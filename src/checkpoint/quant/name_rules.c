@@ -32,6 +32,7 @@ bool name_rules_add_pattern(struct name_rules *rules, const char *pattern, int v
     PCRE2_SIZE offset;
     pcre2_code *code =
         pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, PCRE2_ANCHORED, &problem, &offset, NULL);
+    if (!code && problem == PCRE2_ERROR_HEAP_FAILED) return FAIL_MEMORY(error, RULES);
     if (!code) {
         PCRE2_UCHAR reason[128];
         pcre2_get_error_message(problem, reason, sizeof reason);
@@ -72,6 +73,8 @@ bool name_rules_match(const struct name_rules *rules, const char *name, int *val
             pcre2_match(pattern->code, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0, data, context);
         if (result >= 0)
             *value = pattern->value;
+        else if (result == PCRE2_ERROR_NOMEMORY)
+            ok = FAIL_MEMORY(error, RULES);
         else if (result != PCRE2_ERROR_NOMATCH)
             ok = FAIL(error, UD_ERR_INVALID,
                       "the pattern \"%.200s\" takes over %d steps to match; simplify it", pattern->text,

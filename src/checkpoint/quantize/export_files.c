@@ -30,7 +30,7 @@ static bool copy_file(const struct export_job *job, const char *folder, const ch
                       ud_error *error) {
     char *source = path_join(folder, name), *target = string_printf("%s%s", prefix, name);
     const bool copied = source && target
-                            ? !file_exists(source) || new_folder_copy(job->folder, target, source, error)
+                            ? folder_exists(source) || new_folder_copy(job->folder, target, source, error)
                             : FAIL_MEMORY(error, name);
     free(source);
     free(target);
@@ -39,7 +39,8 @@ static bool copy_file(const struct export_job *job, const char *folder, const ch
 
 static bool copy_files(const struct export_job *job, const char *folder, const char *prefix,
                        const char *const *patterns, ud_error *error) {
-    if (!folder_exists(folder)) return true;
+    const enum path_kind kind = path_examine(folder, error);
+    if (kind != PATH_FOLDER) return kind != PATH_UNKNOWN;
     json_t *present = shards_list_folder(folder, error), *value;
     bool copied = present != NULL;
     const char *name;
@@ -56,13 +57,15 @@ static bool copy_files(const struct export_job *job, const char *folder, const c
 static json_t *describe_values(const struct quant_format *format, bool inputs) {
     const bool microscaled = format->scales == SCALES_E8M0,
                grouped = microscaled || (!inputs && format->block);
+    json_t *group_size = grouped ? json_integer(format->block) : NULL;
+    if (grouped && !group_size) return NULL;
     return json_pack("{si ss sb ss so* sb ss*}", "num_bits", inputs ? 8 : format->bits, "type",
                      microscaled ? "float" : "int", "symmetric", true, "strategy",
                      grouped  ? "group"
                      : inputs ? "token"
                               : "channel",
-                     "group_size", grouped ? json_integer(format->block) : NULL, "dynamic", inputs,
-                     "scale_dtype", microscaled ? "torch.uint8" : NULL);
+                     "group_size", group_size, "dynamic", inputs, "scale_dtype",
+                     microscaled ? "torch.uint8" : NULL);
 }
 
 static bool list_module(json_t *names, const char *weight) {

@@ -37,7 +37,7 @@ static bool open_head(struct draft_files *draft, const struct logger *logger, ud
     draft->files = (struct model_files){.settings = settings, .logger = logger};
     char *folder = hub_locate(settings->model_path, HUB_CONFIG, &settings->hub, logger, error);
     if (!folder) return false;
-    const bool is_folder = folder_exists(folder) && strcmp(settings->load_format, "gguf") != 0;
+    const bool is_folder = !file_exists(folder) && strcmp(settings->load_format, "gguf") != 0;
     draft->head_path = path_join(folder, "config.json");
     free(folder);
     if (!is_folder)

@@ -29,8 +29,9 @@ bool model_files_open(struct model_files *files, const struct settings *settings
     json_t *overrides = settings->json_model_override_args;
     char *path = locate(files, settings->model_path, HUB_CONFIG | allowed_formats(files), error);
     if (!path) return false;
-    if (folder_exists(path)) {
-        const bool read = model_config_load(config, path, overrides, logger, error);
+    const enum path_kind kind = path_examine(path, error);
+    if (kind != PATH_FILE) {
+        const bool read = kind != PATH_UNKNOWN && model_config_load(config, path, overrides, logger, error);
         free(path);
         return read;
     }
@@ -79,11 +80,14 @@ bool model_files_finish_text(const struct model_files *files, struct model_text 
 
     const bool may_lack_tokenizer = format_is(files, "dummy") && !settings->tokenizer_path &&
                                     text->tokenizer_error.status == UD_ERR_NOT_FOUND;
-    const ud_error *fatal = !text->tokenizer && !may_lack_tokenizer      ? &text->tokenizer_error
-                            : !text->template && settings->chat_template ? &text->template_error
-                                                                         : NULL;
+    /* A model serves without chat if its template is at fault, but not if the machine is. */
+    const ud_status cause = text->template_error.status;
+    const bool needs_template = settings->chat_template || cause == UD_ERR_MEMORY || cause == UD_ERR_IO;
+    const ud_error *fatal = !text->tokenizer && !may_lack_tokenizer ? &text->tokenizer_error
+                            : !text->template && needs_template     ? &text->template_error
+                                                                    : NULL;
     if (fatal) *error = *fatal;
-    if (!fatal && !text->template && text->template_error.status != UD_ERR_NOT_FOUND)
+    if (!fatal && !text->template && cause != UD_ERR_NOT_FOUND)
         log_line(files->logger, LOG_WARNING, "chat requests will be refused: %s",
                  text->template_error.message);
     return !fatal;

@@ -24,7 +24,8 @@ static void load_files(struct model_text *text) {
 
 static void *load(void *argument) {
     struct model_text *text = argument;
-    (folder_exists(text->path) ? load_files : load_embedded)(text);
+    const enum path_kind kind = path_examine(text->path, &text->tokenizer_error);
+    if (kind != PATH_UNKNOWN) (kind == PATH_FOLDER ? load_files : load_embedded)(text);
     return NULL;
 }
 

@@ -77,7 +77,7 @@ static bool save(ud_engine *engine, const struct save_request *request, ud_error
         source.checkpoint && (engine->model = model_plan(&source, error)) &&
         model_files_start_text(&engine->files, &engine->text, error) &&
         model_files_finish_text(&engine->files, &engine->text, error) &&
-        (folder_exists(engine->text.path) ||
+        (!file_exists(engine->text.path) ||
          FAIL(error, UD_ERR_UNSUPPORTED,
               "--tokenizer-path is a GGUF model; give a folder, whose files can be carried over")) &&
         quantizing_prepare(engine, source.checkpoint, request->calibrating, error) &&

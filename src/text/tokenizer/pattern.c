@@ -31,6 +31,7 @@ static bool compile(const struct buffer *regex, pcre2_code **code, ud_error *err
     *code = pcre2_compile((PCRE2_SPTR)regex->data, regex->length, PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE,
                           &status, &offset, context);
     pcre2_compile_context_free(context);
+    if (!*code && status == PCRE2_ERROR_HEAP_FAILED) return FAIL_MEMORY(error, "a pattern");
     if (!*code) {
         PCRE2_UCHAR reason[256];
         pcre2_get_error_message(status, reason, sizeof reason);
