@@ -25,7 +25,9 @@ static bool read_input(json_t *root, struct chat_input *input, ud_error *error) 
     if (json_unpack_ex(root, &problem, JSON_STRICT, "{so s?o s?o s?b s?b}", "messages", &input->messages,
                        "tools", &input->tools, "chat_template_kwargs", &input->variables,
                        "add_generation_prompt", &add_prompt, "continue_final_message", &continue_final) != 0)
-        return FAIL(error, UD_ERR_INVALID, "the conversation has a wrong field: %s", problem.text);
+        return json_lacked_memory(&problem)
+                   ? FAIL_MEMORY(error, "the conversation")
+                   : FAIL(error, UD_ERR_INVALID, "the conversation has a wrong field: %s", problem.text);
     if (input->tools && !json_is_array(input->tools))
         return FAIL(error, UD_ERR_INVALID, "tools must be a list");
     if (input->variables && !json_is_object(input->variables))

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_build.h"
 #include "base/json_text.h"
 #include "base/utf8.h"
 #include "engine/internal.h"
@@ -64,7 +65,7 @@ json_t *describe_each_dp_rank(ud_engine *engine, load_describer *describe) {
 static json_t *rank_weights(const struct engine_info *info) {
     json_t *list = json_array();
     for (int rank = 0; rank < info->ranks; rank++)
-        json_array_append_new(list, json_integer((json_int_t)info->rank_weight_bytes[rank]));
+        list = json_appended(list, json_integer((json_int_t)info->rank_weight_bytes[rank]));
     return list;
 }
 

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <math.h>
 
+#include "base/json_build.h"
 #include "base/json_text.h"
 #include "checkpoint/gguf/translation.h"
 
@@ -167,7 +168,7 @@ static bool write_windows(struct translation *t) {
         const json_t *entry = json_array_get(pattern, (size_t)layer);
         const bool slides =
             entry ? json_is_true(entry) || json_integer_value(entry) : !period || layer % period < period - 1;
-        json_array_append_new(types, json_string(slides ? "sliding_attention" : "full_attention"));
+        types = json_appended(types, json_string(slides ? "sliding_attention" : "full_attention"));
     }
     return SET(t, "{si sb so}", "sliding_window", window, "use_sliding_window", true, "layer_types", types);
 }
@@ -187,7 +188,7 @@ static bool write_divisors(struct translation *t) {
     if (!dtype_all_finite(DTYPE_F32, divisors, count))
         return FAIL(t->error, UD_ERR_CORRUPT, "tensor %s holds a NaN or an infinity", tensor->name);
     json_t *list = json_array();
-    for (size_t i = 0; i < count; i++) json_array_append_new(list, json_real(divisors[i]));
+    for (size_t i = 0; i < count; i++) list = json_appended(list, json_real(divisors[i]));
     return SET_SCALING(t, "{so}", "frequency_divisors", list);
 }
 
@@ -247,7 +248,7 @@ static bool write_qwen_layout(struct translation *t) {
         if (routed) widths[0] = (json_int_t)routed->shape[0];
         if (shared) widths[1] = (json_int_t)shared->shape[0];
         if (gguf_find(t->gguf, "blk.%d.ffn_down.weight", layer))
-            json_array_append_new(dense, json_integer(layer));
+            dense = json_appended(dense, json_integer(layer));
     }
     return SET(t, "{so sI}", "mlp_only_layers", dense, "shared_expert_intermediate_size", widths[1]) &&
            (!widths[0] || SET(t, "{sI}", "moe_intermediate_size", widths[0]));

@@ -1,6 +1,8 @@
 /* Each builder takes over the formats that it is given, and gives NULL if any of them is NULL. */
 #include "text/reply/constraint.h"
 
+#include "base/json_build.h"
+
 /* Keeps the array, or frees it if the item cannot be added. */
 static json_t *append(json_t *array, json_t *item) {
     if (json_array_append_new(array, item) == 0) return array;
@@ -49,7 +51,7 @@ static json_t *arguments_schema(const json_t *tool, bool is_enforced) {
     if (!is_enforced) return json_pack("{ss}", "type", "object");
     if (!json_object_size(parameters))
         return json_pack("{ss s{} sb}", "type", "object", "properties", "additionalProperties", false);
-    json_t *schema = json_copy(parameters);
+    json_t *schema = json_object_clone(parameters);
     if (json_object_set_new(schema, "type", json_string("object")) == 0) return schema;
     json_decref(schema);
     return NULL;

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/json_build.h"
 #include "base/random.h"
 #include "text/jinja/jinja.h"
 #include "text/reply/tool_set.h"
@@ -200,7 +201,8 @@ static bool split_turn(json_t *messages, size_t at, json_t *out) {
     bool ok = places != NULL;
     for (size_t i = 0; ok && i < json_array_size(calls); i++) {
         json_t *call = json_array_get(calls, i);
-        json_t *turn = i ? json_pack("{ss ss}", "role", "assistant", "content", "") : json_copy(message);
+        json_t *turn =
+            i ? json_pack("{ss ss}", "role", "assistant", "content", "") : json_object_clone(message);
         ok = json_array_append_new(out, turn) == 0 &&
              json_object_set_new(turn, "tool_calls", json_pack("[O]", call)) == 0;
 
