@@ -20,6 +20,7 @@ foreach(source ${tools})
 endforeach()
 
 add_subdirectory(cann_double)
+add_subdirectory(faults)
 add_subdirectory(fuzz)
 add_subdirectory(kernels)
 

@@ -21,8 +21,21 @@ THOROUGH = os.environ.get("FAULTS") == "all"
 PATIENCE = float(os.environ.get("FAULTS_PATIENCE", 120))  # seconds after which a run counts as hung
 
 # Those whose allocations fail and are counted, beside the program's.
-LIBRARIES = "libjansson libpcre2 libutf8proc libyaml libjpeg libpng libz. libwebp. libwebpdemux".split()
+LIBRARIES = [
+    "libjansson",
+    "libpcre2",
+    "libutf8proc",
+    "libyaml",
+    "libjpeg",
+    "libpng",
+    "libz.",
+    "libwebp.",
+    "libwebpdemux",
+]
 PROGRAM, MODULE_SHIFT = 1, 48
+PLUMBING = re.compile(
+    r"allocate|add_chunk|append_formatted|ar(ena|ray)_|buffer_|json_p|run_parser|string_printf|path_join"
+)
 
 Kind = enum.IntEnum("Kind", "ALLOCATION READ WRITE", start=0)
 Mode = enum.IntEnum("Mode", "IDLE RECORD FAIL_ONCE FAIL_ONWARD KILL", start=0)
@@ -74,7 +87,7 @@ class Result:
 @functools.cache
 def _functions(program):
     listing = subprocess.run(["nm", "-n", "--defined-only", program], capture_output=True, check=True).stdout
-    return [(int(start, 16), name) for start, name in re.findall(rb"(?m)^(\w+) [tT] (\S+)", listing)]
+    return [(int(start, 16), name) for start, name in re.findall(r"(?m)^(\w+) [tT] (\S+)", listing.decode())]
 
 
 @functools.cache
@@ -85,6 +98,13 @@ def _place(program, frame):
     return name, offset - start
 
 
+def _turns(site, mode):
+    """Which of a site's calls to fail. What a write leaves behind depends on those before it."""
+    if site.kind == Kind.WRITE:
+        return range(site.calls) if THOROUGH else {0, site.calls - 1}
+    return {0, site.calls - 1} if THOROUGH and mode == Mode.FAIL_ONCE else {0}
+
+
 _tried = set()  # by all the tests of this process
 
 
@@ -92,7 +112,7 @@ class Subject:
     """A program under the injector, which can be run many times."""
 
     def __init__(self, folder, command, env=None, libraries=LIBRARIES):
-        self.program, self.libraries, self.problems, self.runs = command[0], libraries, [], 0
+        self.program, self.libraries, self.problems, self.runs = command[0], libraries, 0, 0
         self.out_path, self.log_path = folder / "subject.out", folder / "subject.log"
         self.child = None
         self.line, other_end = socket.socketpair()
@@ -132,7 +152,7 @@ class Subject:
         self.process.wait()
         self.line.close()
         print(f"{self.runs} faults")
-        assert kind or not self.problems, f"{len(self.problems)} problems\n\n" + "\n\n".join(self.problems)
+        assert kind or not self.problems, f"{self.problems} problems, which the output lists"
 
     # ---- Running ----
 
@@ -196,28 +216,40 @@ class Subject:
     def _frames(self, index):
         return [frame for frame in self.control.sites[index].frames if frame]
 
-    def _likeness(self, index):
-        """Sites that agree in this are taken for one: the program's last few calls, wherever in a library."""
+    def _places(self, index):
         frames = self._frames(index)
-        own = [_place(self.program, frame) for frame in frames if frame >> MODULE_SHIFT == PROGRAM]
-        foreign = [frame for frame in frames if frame >> MODULE_SHIFT != PROGRAM]
-        if THOROUGH:
-            return *own[:8], *foreign[:3]
-        return tuple(own[:3])
+        return [_place(self.program, frame) for frame in frames if frame >> MODULE_SHIFT == PROGRAM]
 
-    def faults(self, kinds=(Kind.ALLOCATION, Kind.READ), modes=(Mode.FAIL_ONCE,), every_call=False):
-        """For what was last recorded, leaving out what another test has tried unless `every_call` is set."""
+    def _likeness(self, index):
+        """Sites that agree in this are taken for one: the last few calls, plumbing aside."""
+        own = [place for place in self._places(index) if not PLUMBING.match(place[0])]
+        foreign = [frame for frame in self._frames(index) if frame >> MODULE_SHIFT != PROGRAM]
+        return (*own[:6], *foreign[:2]) if THOROUGH else tuple(own[:2])
+
+    def _passes(self, index, functions):
+        return any(re.match(functions, name) for name, _ in self._places(index))
+
+    def faults(
+        self,
+        kinds=(Kind.ALLOCATION, Kind.READ),
+        modes=(Mode.FAIL_ONCE,),
+        inside="",
+        outside="$",
+        onward=THOROUGH,
+    ):
+        """For what was last recorded, leaving out what an earlier test has tried. `inside` and `outside` are
+        patterns for the functions of a stack."""
         assert self.control.site_count, "the injector saw no call"
-        if THOROUGH and Mode.FAIL_ONCE in modes:
+        if onward and Mode.FAIL_ONCE in modes:
             modes = {*modes, Mode.FAIL_ONWARD}
         for index, site in enumerate(self.control.sites[: self.control.site_count]):
-            likeness = site.kind, self._likeness(index)
-            if site.kind not in kinds or (likeness in _tried and not every_call):
+            if site.kind not in kinds or not self._passes(index, inside) or self._passes(index, outside):
                 continue
-            _tried.add(likeness)
             for mode in modes:
-                last = site.calls - 1 if THOROUGH and mode == Mode.FAIL_ONCE else 0
-                for calls_to_pass in range(site.calls) if every_call else {0, last}:
+                if (likeness := (mode, site.kind, self._likeness(index))) in _tried:
+                    continue
+                _tried.add(likeness)
+                for calls_to_pass in _turns(site, mode):
                     self.runs += 1
                     yield Fault(index, Kind(site.kind), mode, calls_to_pass)
 
@@ -226,19 +258,23 @@ class Subject:
         if module != PROGRAM:
             return self.libraries[module - PROGRAM - 1]
         name, offset = _place(self.program, frame)
-        return f"{name.decode()}+{offset:#x}"
+        return f"{name}+{offset:#x}"
+
+    def complain(self, text):
+        self.problems += 1
+        print(text, end="\n\n", flush=True)
 
     def report(self, fault, problem, log=""):
         function = self.control.sites[fault.site].function.decode()
         stack = " < ".join(map(self._describe, self._frames(fault.site)[:12]))
         heading = f"{problem}\n  {fault.mode.name} at call {fault.calls_to_pass + 1} of {function} < {stack}"
-        self.problems.append(f"{heading}\n  {log[-1500:].strip()}")
+        self.complain(f"{heading}\n  {log[-1500:].strip()}")
 
-    def check_ending(self, fault, result, clean, statuses=(0, 1, 2)):
+    def check_ending(self, fault, result, statuses=(0, 1, 2)):
         """Whether it neither hung, crashed nor leaked."""
         if result.status not in statuses:
             self.report(fault, "hung" if result.status is None else f"ended with {result.status}", result.log)
-        elif any(abs(count) > clean.held.get(name, 0) for name, count in result.held.items()):
+        elif result.held:
             self.report(fault, f"leaked {result.held}", result.log)
         else:
             return True

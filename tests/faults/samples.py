@@ -18,7 +18,7 @@ TEMPLATE = """\
 {"name": "{{ call.name }}", "arguments": {{ call.arguments | tojson }}}
 </tool_call>{% endmacro %}
 {%- set seen = namespace(roles=[]) %}
-{%- for tool in tools or [] %}{{ tool.function.name | upper }}{{ tool.function | length }} {% endfor %}
+{%- for tool in tools or [] %}{{ tool.function.name }}{{ tool.type | upper }}{% endfor %}
 {%- for message in messages %}
 {%- set seen.roles = seen.roles + [message.role] %}
 {{- '<' ~ message.role ~ '>' + (message.content or '').split('</think>')[-1].strip() }}
@@ -106,7 +106,7 @@ def _standalone(folder):
 MODELS = {
     "dense": _path(chat_model),
     "experts": _path(tiny_models.MODELS["deepseek_v3-yarn"].write),
-    "gguf": _gguf("qwen3_moe-normed"),
+    "gguf": _gguf("qwen3_moe-fused-step"),
     "quantized": _path(tiny_quantized.MODELS["ct-mixed"].write),
     "ngram": _with(_path(tiny_models.MODELS["llama-tied"].write), speculative_algorithm="NGRAM"),
     "eagle3": _drafted(tiny_drafts.HEADS["eagle3-angelslim-stale"]),
@@ -116,7 +116,7 @@ MORE_MODELS = {
     "deepseek_ocr": _with(_path(tiny_vision.MODELS["deepseek_ocr"].write), image_mode="tiny"),
     "standalone": _standalone,
     "eagle": _drafted(tiny_drafts.HEADS["eagle-speculators"]),
-    "gguf-latent": _gguf("deepseek_v3-yarn"),
+    **{f"gguf-{name}": _gguf(name) for name in ["deepseek_v3-yarn", "llama-llama3-sharded", "gpt_oss-sinks"]},
     "dummy": _with(_path(tiny_models.MODELS["granitemoe-tied"].write), load_format="dummy"),
     "quantized-at-load": _with(_path(tiny_models.MODELS["gpt_oss-sinks"].write), quantization="mxfp8"),
     **{name: _path(tiny_models.MODELS[name].write) for name in ["qwen2_moe-shared", "mixtral-fused-window"]},

@@ -17,7 +17,7 @@ IMAGE_PROMPTS = {"qwen3_vl": QWEN_IMAGE, "deepseek_ocr": OCR_IMAGE}
 
 def judge(subject, fault, result, clean):
     errors = re.findall(r"failed with (\d+): (.*)", result.log)
-    if not subject.check_ending(fault, result, clean, (0,) if fault.mode == Mode.FAIL_ONCE else (0, 1)):
+    if not subject.check_ending(fault, result, (0,) if fault.mode == Mode.FAIL_ONCE else (0, 1)):
         return
     if result.out != (clean.out if result.status == 0 else clean.out[: len(result.out)]):
         subject.report(fault, "answered wrongly", result.log)

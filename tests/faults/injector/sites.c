@@ -12,9 +12,7 @@
 
 enum { OWN_FRAMES = 4, SLOTS = 2 * MAX_SITES };
 
-static struct module {
-    uintptr_t base, end;
-} modules[MAX_MODULES];
+static struct module { uintptr_t base, end; } modules[MAX_MODULES];
 
 static _Thread_local const char *stack_start;
 static _Thread_local bool unwinding;
