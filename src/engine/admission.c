@@ -25,44 +25,36 @@ static bool prefix_is_coming(const struct scheduler *scheduler, const struct seq
     return false;
 }
 
-/* A retracted sequence may still have a token on its way, and later samples reuse the first one's prefill. */
-static bool is_eligible(const struct sequence *sequence) {
-    const ud_generation *generation = sequence->generation;
-    return sequence->steps_in_flight == 0 && (sequence->sample == 0 || generation->prompt_computed) &&
-           (generation->has_features || generation->request.prompt.picture_count == 0);
+/* A retracted sequence may still have a token on its way. */
+static struct sequence *next_eligible(const struct scheduler *scheduler, enum lineup_kind kind,
+                                      const struct sequence *previous) {
+    struct sequence *next = lineup_next(&scheduler->lineups[kind], previous);
+    while (next && next->steps_in_flight > 0) next = lineup_next(&scheduler->lineups[kind], next);
+    return next;
 }
 
-/* Samples that wait for their prompt lie together in the queue, and are passed in one go. */
-static struct sequence *eligible_from(struct sequence *sequence) {
-    for (; sequence && !is_eligible(sequence); sequence = TAILQ_NEXT(sequence, link))
-        if (!sequence->generation->prompt_computed)
-            sequence = &sequence->generation->sequences[sequence_request(sequence)->n - 1];
-    return sequence;
-}
-
-static int64_t merit(const struct scheduler *scheduler, const struct sequence *sequence) {
-    if (scheduler->options.policy == POLICY_PRIORITY) return sequence_request(sequence)->priority;
-    const struct prefix prefix = reusable_prefix(sequence);
-    return kv_pool_match(scheduler->pool, &prefix).tokens;
+static struct sequence *longest_match(const struct scheduler *scheduler, struct sequence *sequence) {
+    struct sequence *best = NULL;
+    int most_tokens = -1;
+    for (int i = 0; sequence && i < LPM_WINDOW;
+         i++, sequence = next_eligible(scheduler, READY_BY_ARRIVAL, sequence)) {
+        if (sequence->retractions > 0) return sequence;
+        const struct prefix prefix = reusable_prefix(sequence);
+        const int tokens = kv_pool_match(scheduler->pool, &prefix).tokens;
+        if (tokens > most_tokens) {
+            best = sequence;
+            most_tokens = tokens;
+        }
+    }
+    return best;
 }
 
 static struct sequence *choose(const struct scheduler *scheduler) {
     const enum schedule_policy policy = scheduler->options.policy;
-    struct sequence *best = NULL;
-    int64_t best_merit = INT64_MIN;
-    int considered = 0;
-    for (struct sequence *sequence = eligible_from(TAILQ_FIRST(&scheduler->waiting)); sequence;
-         sequence = eligible_from(TAILQ_NEXT(sequence, link))) {
-        if (policy == POLICY_FCFS || sequence->retractions > 0 || sequence->overtaken >= MAX_OVERTAKES)
-            return sequence;
-        if (policy == POLICY_LPM && ++considered > LPM_WINDOW) break;
-        int64_t own_merit = merit(scheduler, sequence);
-        if (own_merit > best_merit) {
-            best = sequence;
-            best_merit = own_merit;
-        }
-    }
-    return best;
+    struct sequence *oldest = next_eligible(scheduler, READY_BY_ARRIVAL, NULL);
+    if (!oldest || policy == POLICY_FCFS || oldest->overtaken >= MAX_OVERTAKES) return oldest;
+    return policy == POLICY_LPM ? longest_match(scheduler, oldest)
+                                : next_eligible(scheduler, READY_BY_PRIORITY, NULL);
 }
 
 static int pages_with_headroom(const struct scheduler *scheduler, const struct sequence *sequence) {
@@ -85,7 +77,7 @@ struct sequence *admission_next(struct scheduler *scheduler) {
     struct sequence *chosen = choose(scheduler);
     while (chosen && !encoding_is_complete(scheduler, chosen)) chosen = choose(scheduler);
     if (!chosen || !fits(scheduler, chosen) || prefix_is_coming(scheduler, chosen)) return NULL;
-    struct sequence *oldest = eligible_from(TAILQ_FIRST(&scheduler->waiting));
+    struct sequence *oldest = next_eligible(scheduler, READY_BY_ARRIVAL, NULL);
     oldest->overtaken += oldest != chosen;
     return chosen;
 }

@@ -14,8 +14,3 @@ struct sequence *admission_next(struct scheduler *scheduler);
 static inline struct prefix reusable_prefix(const struct sequence *sequence) {
     return sequence_prefix(sequence, sequence->next_output);
 }
-
-static inline bool arrived_before(const struct sequence *a, const struct sequence *b) {
-    return a->generation == b->generation ? a->sample < b->sample
-                                          : a->generation->arrival < b->generation->arrival;
-}

@@ -7,6 +7,7 @@
 
 #include "cache/kv_pool.h"
 #include "engine/grammars.h"
+#include "engine/lineup.h"
 #include "engine/mailbox.h"
 #include "engine/request.h"
 #include "sample/grammar/constraint.h"
@@ -30,6 +31,7 @@ struct sequence {
 
     /* The scheduler's. */
     TAILQ_ENTRY(sequence) link;
+    struct lineup_place places[LINEUP_KINDS];
     enum sequence_state state;
     int known, length, planned;
     int next_output; /* the first row whose logits are still to be asked for */

@@ -9,6 +9,7 @@ bool scheduler_init(struct scheduler *scheduler, const struct scheduler_options 
     *scheduler = (struct scheduler){.options = *options};
     TAILQ_INIT(&scheduler->waiting);
     TAILQ_INIT(&scheduler->running);
+    for (int kind = 0; kind < LINEUP_KINDS; kind++) scheduler->lineups[kind].kind = kind;
     scheduler->pool = kv_pool_new(options->pages, options->page_size, error);
     return scheduler->pool != NULL;
 }
@@ -18,15 +19,42 @@ void scheduler_free(struct scheduler *scheduler) {
     buffer_free(&scheduler->text);
 }
 
-/* Before `later`, or with NULL at the end. */
-static void enqueue(struct scheduler *scheduler, struct sequence *sequence, struct sequence *later) {
-    if (later)
-        TAILQ_INSERT_BEFORE(later, sequence, link);
-    else
-        TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, link);
+/* Puts a sequence in the line-ups where it now belongs, and takes it out of the others. Later samples reuse
+ * the first one's prefill, so they are in none until that is done. */
+static void line_up(struct scheduler *scheduler, struct sequence *sequence) {
+    const ud_generation *generation = sequence->generation;
+    const bool waits =
+        sequence->state == SEQUENCE_WAITING && (sequence->sample == 0 || generation->prompt_computed);
+    const bool pictured = waits && generation->request.prompt.picture_count > 0;
+    const bool ready = waits && (!pictured || generation->has_features);
+    const bool by_priority = scheduler->options.policy == POLICY_PRIORITY;
+    const int32_t priority = sequence_request(sequence)->priority;
+    const struct {
+        bool belongs;
+        int64_t rank;
+    } rules[LINEUP_KINDS] = {
+        [READY_BY_ARRIVAL] = {ready, 0},
+        [READY_BY_PRIORITY] = {ready && by_priority, sequence->retractions > 0 ? INT64_MAX : priority},
+        [PICTURED_BY_ARRIVAL] = {pictured, 0},
+        [PICTURED_BY_PRIORITY] = {pictured && by_priority, priority},
+    };
+    for (int kind = 0; kind < LINEUP_KINDS; kind++)
+        if (rules[kind].belongs)
+            lineup_add(&scheduler->lineups[kind], sequence, rules[kind].rank);
+        else
+            lineup_remove(&scheduler->lineups[kind], sequence);
+}
+
+static void line_up_samples(struct scheduler *scheduler, ud_generation *generation) {
+    for (int i = 0; i < generation->request.fields.n; i++) line_up(scheduler, &generation->sequences[i]);
+}
+
+static void enqueue(struct scheduler *scheduler, struct sequence *sequence) {
+    TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, link);
     sequence->state = SEQUENCE_WAITING;
     scheduler->waiting_count++;
     scheduler->waiting_tokens += (int64_t)sequence_request(sequence)->prompt_length;
+    line_up(scheduler, sequence);
 }
 
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
@@ -39,7 +67,7 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence) {
             memcpy(generation->scope.digest, unique, sizeof unique);
         }
     }
-    enqueue(scheduler, sequence, NULL);
+    enqueue(scheduler, sequence);
 }
 
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence) {
@@ -53,6 +81,7 @@ void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence) {
     }
     kv_pool_release(scheduler->pool, &sequence->table);
     sequence->state = SEQUENCE_ENDED;
+    line_up(scheduler, sequence);
 }
 
 void scheduler_forget(struct scheduler *scheduler, const ud_generation *generation) {
@@ -62,9 +91,18 @@ void scheduler_forget(struct scheduler *scheduler, const ud_generation *generati
 
 void scheduler_computed(struct scheduler *scheduler, struct sequence *sequence, int length) {
     ud_generation *generation = sequence->generation;
-    generation->prompt_computed |= length >= (int)generation->request.fields.prompt_length;
+    if (!generation->prompt_computed && length >= (int)generation->request.fields.prompt_length) {
+        generation->prompt_computed = true;
+        line_up_samples(scheduler, generation);
+    }
     const struct prefix computed = sequence_prefix(sequence, length);
     if (sequence->state == SEQUENCE_RUNNING) kv_pool_publish(scheduler->pool, &sequence->table, &computed);
+}
+
+void scheduler_set_has_features(struct scheduler *scheduler, ud_generation *generation, bool has_features) {
+    if (generation->has_features == has_features) return;
+    generation->has_features = has_features;
+    line_up_samples(scheduler, generation);
 }
 
 void scheduler_accepted(struct sequence *sequence, int guesses) {
@@ -83,9 +121,7 @@ static void retract(struct scheduler *scheduler, struct sequence *sequence) {
     sequence->planned = 0;
     sequence->retractions++;
     scheduler->totals.retractions++;
-    struct sequence *later = TAILQ_FIRST(&scheduler->waiting);
-    while (later && arrived_before(later, sequence)) later = TAILQ_NEXT(later, link);
-    enqueue(scheduler, sequence, later);
+    enqueue(scheduler, sequence);
 }
 
 /* Rows that the sequence could run now. Its last token needs none, unless it is the prompt's. */

@@ -28,7 +28,8 @@ struct scheduler_options {
 struct scheduler {
     struct scheduler_options options;
     struct kv_pool *pool;
-    struct sequence_list waiting; /* by arrival */
+    struct sequence_list waiting; /* in no order */
+    struct lineup lineups[LINEUP_KINDS];
     struct sequence_list running; /* by admission */
     int waiting_count, running_count;
     int64_t waiting_tokens;
@@ -51,6 +52,9 @@ void scheduler_plan(struct scheduler *scheduler, struct step *step);
 
 /* Records that the KV of a sequence's first `length` tokens is there, and lets others share it. */
 void scheduler_computed(struct scheduler *scheduler, struct sequence *sequence, int length);
+
+/* Records whether a generation has all the features that it needs to start. */
+void scheduler_set_has_features(struct scheduler *scheduler, ud_generation *generation, bool has_features);
 
 /* Records that a round gave this many tokens beyond the one that was planned. */
 void scheduler_accepted(struct sequence *sequence, int guesses);

@@ -229,6 +229,37 @@ static void priority_prefers_the_higher(void **state) {
     expect_order(state, POLICY_PRIORITY, 2, 3, 1);
 }
 
+/* Fewer than MAX_OVERTAKES wait, so only priority and arrival decide. Some leave from the middle. */
+static void priority_orders_a_whole_queue(void **state) {
+    enum { COUNT = MAX_OVERTAKES, LEVELS = 5, ABORTED = 3 };
+    struct rig *rig = RIG(.max_running = 1, .policy = POLICY_PRIORITY);
+    for (int i = 0; i < COUNT; i++) {
+        ud_request request = counting(100 * i, 4, 1);
+        request.priority = i * 7 % LEVELS - 2;
+        submit(rig, request);
+    }
+    for (int i = 0; i < COUNT; i += ABORTED) deliver_abort(&rig->scheduler, rig->clients[i].generation);
+    drain(rig);
+    int step = 0;
+    for (int level = LEVELS - 1; level >= 0; level--)
+        for (int i = 0; i < COUNT; i++)
+            if (i * 7 % LEVELS == level)
+                assert_int_equal(rig->clients[i].first_step, i % ABORTED ? ++step : 0);
+}
+
+static void a_retracted_sample_passes_a_higher_priority(void **state) {
+    struct rig *rig = RIG(.pages = 12, .max_running = 2, .policy = POLICY_PRIORITY);
+    submit(rig, counting(0, 10, 150));
+    const struct client *retracted = submit(rig, counting(1000, 10, 150));
+    while (rig->scheduler.totals.retractions == 0) advance(rig, 1);
+    ud_request pressing = counting(2000, 4, 1);
+    pressing.priority = INT32_MAX;
+    const struct client *urgent = submit(rig, pressing);
+    for (const int rows = retracted->rows; retracted->rows == rows; advance(rig, 1))
+        assert_int_equal(urgent->rows, 0);
+    drain(rig);
+}
+
 /* A favoured request arrives at every step. The backlog moves, and the favoured still go first. */
 static void expect_no_starvation(void **state, enum schedule_policy policy) {
     struct rig *rig = RIG(.max_running = 1, .policy = policy);
@@ -379,6 +410,8 @@ int main(void) {
         TEST(fcfs_goes_by_arrival),
         TEST(lpm_prefers_a_cached_prefix),
         TEST(priority_prefers_the_higher),
+        TEST(priority_orders_a_whole_queue),
+        TEST(a_retracted_sample_passes_a_higher_priority),
         TEST(lpm_starves_nobody),
         TEST(priority_starves_nobody),
         TEST(samples_share_one_prefill),

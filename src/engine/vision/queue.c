@@ -43,9 +43,11 @@ static size_t first_missing(const struct scheduler *scheduler, const struct sequ
     return prompt->picture_count;
 }
 
-bool encoding_is_complete(const struct scheduler *scheduler, const struct sequence *sequence) {
+bool encoding_is_complete(struct scheduler *scheduler, const struct sequence *sequence) {
     ud_generation *generation = sequence->generation;
-    generation->has_features = first_missing(scheduler, sequence) == generation->request.prompt.picture_count;
+    scheduler_set_has_features(scheduler, generation,
+                               first_missing(scheduler, sequence) ==
+                                   generation->request.prompt.picture_count);
     return generation->has_features;
 }
 
@@ -64,7 +66,7 @@ static void begin_views(struct encoding_queue *queue, ud_generation *generation,
     }
 }
 
-static bool want_features(struct encoding_queue *queue, const struct scheduler *scheduler,
+static bool want_features(struct encoding_queue *queue, struct scheduler *scheduler,
                           const struct sequence *sequence, ud_error *error) {
     ud_generation *generation = sequence->generation;
     const struct expanded_prompt *prompt = &generation->request.prompt;
@@ -72,7 +74,7 @@ static bool want_features(struct encoding_queue *queue, const struct scheduler *
         !(generation->features =
               allocate_zeroed(prompt->picture_count, sizeof(struct features *), "the request", error)))
         return false;
-    generation->has_features = true;
+    bool all_done = true;
     for (size_t i = first_missing(scheduler, sequence); i < prompt->picture_count; i++) {
         struct features **features = &generation->features[i];
         if (!*features && !(*features = feature_cache_take(&queue->cache, queue->options.config,
@@ -82,45 +84,31 @@ static bool want_features(struct encoding_queue *queue, const struct scheduler *
             *error = (*features)->failure;
             return false;
         }
-        generation->has_features &= features_are_done(*features);
+        all_done &= features_are_done(*features);
         begin_views(queue, generation, i);
     }
+    scheduler_set_has_features(scheduler, generation, all_done);
     return true;
 }
 
-static bool awaits_pictures(const struct sequence *sequence) {
-    const ud_generation *generation = sequence->generation;
-    return generation->request.prompt.picture_count && (sequence->sample == 0 || generation->prompt_computed);
-}
-
-/* Returns false if it ended a request, which changes the list. */
-static bool want_earliest(struct encoding_queue *queue, struct scheduler *scheduler, int32_t least_priority) {
-    int left = LOOKAHEAD * queue->options.encoders;
-    for (const struct sequence *sequence = TAILQ_FIRST(&scheduler->waiting); sequence && left > 0;
-         sequence = TAILQ_NEXT(sequence, link)) {
-        ud_generation *generation = sequence->generation;
+/* Of the foremost rank only. Returns false if it ended a request, which changes the line-up. */
+static bool want_foremost(struct encoding_queue *queue, struct scheduler *scheduler, enum lineup_kind kind) {
+    const struct lineup *lineup = &scheduler->lineups[kind];
+    const struct sequence *const first = lineup_next(lineup, NULL), *sequence = first;
+    for (int left = LOOKAHEAD * queue->options.encoders;
+         left > 0 && sequence && sequence->places[kind].rank == first->places[kind].rank;
+         left--, sequence = lineup_next(lineup, sequence)) {
         ud_error error;
-        if (!awaits_pictures(sequence) || sequence_request(sequence)->priority < least_priority) continue;
-        left--;
         if (want_features(queue, scheduler, sequence, &error)) continue;
-        deliver_error(scheduler, generation, &error);
+        deliver_error(scheduler, sequence->generation, &error);
         return false;
     }
     return true;
 }
 
-static int32_t highest_priority(const struct scheduler *scheduler) {
-    int32_t highest = INT32_MIN;
-    for (const struct sequence *sequence = TAILQ_FIRST(&scheduler->waiting); sequence;
-         sequence = TAILQ_NEXT(sequence, link))
-        if (awaits_pictures(sequence)) highest = MAX(highest, sequence_request(sequence)->priority);
-    return highest;
-}
-
 static bool look_ahead(struct encoding_queue *queue, struct scheduler *scheduler) {
-    return (scheduler->options.policy != POLICY_PRIORITY ||
-            want_earliest(queue, scheduler, highest_priority(scheduler))) &&
-           want_earliest(queue, scheduler, INT32_MIN);
+    return want_foremost(queue, scheduler, PICTURED_BY_PRIORITY) &&
+           want_foremost(queue, scheduler, PICTURED_BY_ARRIVAL);
 }
 
 void encoding_queue_plan(struct encoding_queue *queue, struct scheduler *schedulers, int parts,

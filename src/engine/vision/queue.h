@@ -35,4 +35,4 @@ const ud_error *encoding_queue_deliver(const struct encoding_queue *queue, const
                                        struct engine_totals *totals);
 
 /* For admission. If the cache has lost a prefix since the step's plan, the request has to wait again. */
-bool encoding_is_complete(const struct scheduler *scheduler, const struct sequence *sequence);
+bool encoding_is_complete(struct scheduler *scheduler, const struct sequence *sequence);
