@@ -21,12 +21,13 @@ import traceback
 import tiny_vision
 from harness import serve
 from serving import descriptor_count, processor_seconds, status_of
-from soak_cases import GENERATE, Case, samples_of
+from soak_cases import GENERATE, Case, cache_filler, samples_of
 from soak_clients import PATIENCE, Client, Crowd
 
 CLIENTS = 64
 POOL_TOKENS = 1024  # about four requests' worth
 MEMORY_SLACK_KIB = 2048
+FILLERS = 1300  # the server keeps 1,024 grammars and as many pictures, and some fillers are alike
 
 MODEL = copy.deepcopy(tiny_vision.MODELS["qwen3_vl"])
 MODEL.config["text_config"] |= {"num_hidden_layers": 2, "intermediate_size": 32, "num_attention_heads": 2}
@@ -69,7 +70,7 @@ def unseen(seen):
 
 
 def memory_levels(memory_kib):
-    """The medians of the middle and last thirds. The first is left for the caches to fill."""
+    """The medians of the middle and last thirds. The first is left for the heap to settle."""
     third = max(len(memory_kib) // 3, 1)
     return statistics.median(memory_kib[-2 * third :][:third]), statistics.median(memory_kib[-third:])
 
@@ -105,6 +106,12 @@ def handle_faults(server, at_rest, patience=PATIENCE):
     while (now := handles(server)) != at_rest and time.monotonic() < deadline:
         time.sleep(0.01)
     return [] if now == at_rest else [f"the server began with {at_rest}, and has {now}"]
+
+
+def fill_caches(server):
+    """Or, on a slow machine, their filling would pass for a leak."""
+    for case in map(cache_filler, range(FILLERS)):
+        server.call(case.path, case.body | {"max_tokens": min(case.body["max_tokens"], 40)})
 
 
 def keep_busy(crowd, number, may_act, done, faults):
@@ -183,6 +190,7 @@ def main():
     options, flags = parser.parse_known_args()
     sys.stdout.reconfigure(line_buffering=True)
     with crowd_of(options.seed, flags) as crowd:
+        fill_caches(crowd.server)
         report = soak(crowd, 60 * options.minutes, cores=options.cores, tell=print)
         for event in EVENTS:
             print(f"{report.seen[event]:12,} {event}")

@@ -106,6 +106,10 @@ def case(number):
     return Case(number, kind, *make(random.Random(number)))
 
 
+def cache_filler(number):
+    return Case(number, "filler", *chat(random.Random(f"filler {number}"), images=1, constrained=True))
+
+
 def long_case(number, tokens, samples, top_logprobs):
     path, body = generate(random.Random(number), images=number % 2)
     fields = {"sampling_seed": number, "max_new_tokens": tokens, "n": samples, "ignore_eos": True}
