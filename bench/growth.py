@@ -97,7 +97,9 @@ def long_reply(tokens: int) -> list[Body]:
 
 
 def queue(count: int) -> list[Body]:
-    return [{"prompt": words(4, i), "max_tokens": 16, "ignore_eos": True, "priority": i % 7} for i in range(count)]
+    return [
+        {"prompt": words(4, i), "max_tokens": 16, "ignore_eos": True, "priority": i % 7} for i in range(count)
+    ]
 
 
 def batch(count: int) -> list[Body]:
@@ -129,16 +131,32 @@ JOBS = [
     Job("Messages", (20, 200, 2000), conversation),
     Job("Optional properties in a schema", (20, 200, 2000), fields),
     Job("Values in an `enum`", (100, 1000, 10_000), choices),
-    Job("Stop strings, over 500 tokens", (3, 30), stops),
+    Job("Stop strings, over 500 tokens", (4, 40, 256), stops),
     Job("Tokens in a streamed reply", (200, 2000, 20_000), long_reply),
     Job("Prompts in a batch", (10, 100, 1000), batch, "vision", EIGHT),
     *(
-        Job(f"Queued requests, `{name}`", (80, 800, 8000), queue, "vision", (*EIGHT, "--schedule-policy", name))
+        Job(
+            f"Queued requests, `{name}`",
+            (80, 800, 8000),
+            queue,
+            "vision",
+            (*EIGHT, "--schedule-policy", name),
+        )
         for name in ("fcfs", "priority", "lpm")
     ),
-    Job("Pixels in a JPEG", (600_000, 6_000_000, 60_000_000), lambda n: chat([image_part(n, "JPEG")]), "vision"),
+    Job(
+        "Pixels in a JPEG",
+        (600_000, 6_000_000, 60_000_000),
+        lambda n: chat([image_part(n, "JPEG")]),
+        "vision",
+    ),
     Job("Pixels in a PNG", (600_000, 6_000_000), lambda n: chat([image_part(n, "PNG")]), "vision"),
-    Job("Small images", (2, 20, 200), lambda n: chat([image_part(20_000, "PNG", i) for i in range(n)]), "vision"),
+    Job(
+        "Small images",
+        (2, 20, 200),
+        lambda n: chat([image_part(20_000, "PNG", i) for i in range(n)]),
+        "vision",
+    ),
 ]
 
 
@@ -185,7 +203,9 @@ def measure(command: list[str], warm_up: list[Body], bodies: list[Body]) -> Cost
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--updraft", default="build/updraft")
     parser.add_argument("--tokenizer", type=pathlib.Path, required=True, help="a chat model's folder")
     parser.add_argument("--rounds", type=int, default=3)

@@ -10,6 +10,7 @@
 #include "server/image_queue.h"
 #include "server/relay.h"
 #include "server/workers.h"
+#include "text/text_stream.h"
 
 /* ---- Ids ---- */
 
@@ -164,10 +165,12 @@ static bool count_in(struct job *job, const ud_request *request, ud_error *error
                           MIN(request->token_ids_logprob_count, (size_t)MAX_LISTED_TOKENS);
     job->entry_count += (size_t)request->n * (length - start) * per_position + request->logit_bias_count +
                         request->stop_token_count + (request->media ? request->n * length : 0);
+    for (size_t i = 0; i < request->stop_count; i++)
+        job->entry_count += MIN(request->stop[i].length, (size_t)MAX_STOP_BYTES);
     return job->entry_count <= MAX_BATCH_ENTRIES ||
            FAIL(error, UD_ERR_INVALID,
-                "prompt logprobs, images, logit_bias and stop_token_ids come to over %d entries for all "
-                "prompts and samples; split the request",
+                "prompt logprobs, images, logit_bias, stop and stop_token_ids come to over %d entries for "
+                "all prompts and samples; split the request",
                 MAX_BATCH_ENTRIES);
 }
 

@@ -4,6 +4,7 @@
 #include "server/bodies.h"
 #include "server/formats.h"
 #include "server/logit_processor.h"
+#include "server/prompt_size.h"
 #include "server/routes.h"
 #include "server/shared_fields.h"
 
@@ -103,6 +104,7 @@ static bool submit_prompts(struct call *call, const struct batch *batch, ud_erro
             !read_sampling(job, own, &request, error) ||
             !read_logprob_fields(job, body, batch, i, &request, error) ||
             !read_processor(job, body, batch, i, per_prompt ? own : params, &request, error) ||
+            !prompt_size_check_text(job->service, batch->name, batch_item(batch, i), error) ||
             !batch_tokens(batch, i, job->service->engine, true, &prompt->tokens, error) ||
             !attachments_pick(&call->attachments, body, batch, i, error))
             return job_blame(job, i, error);

@@ -7,6 +7,7 @@
 #include "server/emit.h"
 #include "server/formats.h"
 #include "server/logit_processor.h"
+#include "server/prompt_size.h"
 #include "server/response_format.h"
 #include "server/shared_fields.h"
 
@@ -121,7 +122,8 @@ bool route_completions(struct call *call, ud_error *error) {
     struct job *job = call->job;
     for (size_t i = 0; i < batch.count; i++) {
         struct prompt *prompt = &job->prompts[i];
-        if (!batch_tokens(&batch, i, call->service->engine, true, &prompt->tokens, error) ||
+        if (!prompt_size_check_text(call->service, batch.name, batch_item(&batch, i), error) ||
+            !batch_tokens(&batch, i, call->service->engine, true, &prompt->tokens, error) ||
             !job_submit(job, prompt, &request, batch.name, completion_spellings, error))
             return job_blame(job, i, error);
         if (completion.echo) render_echo(job, prompt, batch_item(&batch, i));
@@ -164,7 +166,9 @@ bool route_chat(struct call *call, ud_error *error) {
     if (request.top_logprobs_num && !request.return_logprob)
         return FAIL(error, UD_ERR_INVALID, "top_logprobs needs logprobs to be true");
 
-    if (!chat_reply_prepare(call, &request, error)) return false;
+    if (!prompt_size_check_chat(call->service, field_get(call->body, "messages"), error) ||
+        !chat_reply_prepare(call, &request, error))
+        return false;
     request.media = call->attachments.media;
     if (job_submit(call->job, call->job->prompts, &request, batch.name, spellings, error)) return true;
     chat_reply_blame(call->job, error);

@@ -17,15 +17,15 @@ struct stop_regex {
 
 struct stop_set {
     struct stop_string strings[MAX_STOPS];
-    struct stop_regex patterns[MAX_STOPS];
+    struct stop_regex patterns[MAX_STOP_REGEXES];
     size_t string_count, pattern_count;
 };
 
 struct stop_scan {
     const struct stop_set *stops;
     size_t scanned;
-    size_t prefix_lengths[MAX_STOPS]; /* how much of each string the text ends in */
-    size_t open_starts[MAX_STOPS];    /* where each pattern may first match */
+    uint16_t prefix_lengths[MAX_STOPS];   /* how much of each string the text ends in */
+    size_t open_starts[MAX_STOP_REGEXES]; /* where each pattern may first match */
 };
 
 /* A step of Knuth, Morris and Pratt's search. */
@@ -60,14 +60,15 @@ static bool prepare_pattern(struct stop_regex *pattern, ud_text text, ud_error *
     return pattern->compiled != NULL;
 }
 
-static bool check_count(const char *field, size_t count, ud_error *error) {
-    return count <= MAX_STOPS || FAIL(error, UD_ERR_INVALID, "%s has %zu entries, and may have at most %d",
-                                      field, count, MAX_STOPS);
+static bool check_count(const char *field, size_t count, size_t most, ud_error *error) {
+    return count <= most ||
+           FAIL(error, UD_ERR_INVALID, "%s has %zu entries, and may have at most %zu", field, count, most);
 }
 
 struct stop_set *stop_set_new(const ud_text *strings, size_t string_count, const ud_text *patterns,
                               size_t pattern_count, ud_error *error) {
-    if (!check_count("stop", string_count, error) || !check_count("stop_regex", pattern_count, error))
+    if (!check_count("stop", string_count, MAX_STOPS, error) ||
+        !check_count("stop_regex", pattern_count, MAX_STOP_REGEXES, error))
         return NULL;
     struct stop_set *stops = calloc(1, sizeof *stops);
     bool ok = stops || FAIL(error, UD_ERR_MEMORY, "stop: out of memory");
@@ -110,10 +111,8 @@ void stop_scan_free(struct stop_scan *scan) {
 
 void stop_scan_rewind(struct stop_scan *scan, size_t offset) {
     scan->scanned = offset;
-    for (size_t i = 0; i < MAX_STOPS; i++) {
-        scan->prefix_lengths[i] = 0;
-        scan->open_starts[i] = offset;
-    }
+    for (size_t i = 0; i < scan->stops->string_count; i++) scan->prefix_lengths[i] = 0;
+    for (size_t i = 0; i < scan->stops->pattern_count; i++) scan->open_starts[i] = offset;
 }
 
 /* Like stop_scan_advance, for one string. */
@@ -123,7 +122,7 @@ static enum text_status scan_string(struct stop_scan *scan, size_t index, ud_tex
     size_t length = scan->prefix_lengths[index], at = scan->scanned;
     while (at < text.length && length < string->text.length)
         length = extend_prefix(string, length, text.data[at++]);
-    scan->prefix_lengths[index] = length;
+    scan->prefix_lengths[index] = (uint16_t)length;
     *match = (struct stop_match){at - length, at, {string->text.data, string->text.length}};
     return length == string->text.length ? TEXT_STOPPED : TEXT_MORE;
 }

@@ -4,7 +4,7 @@
 
 #include "text/tokenizer.h"
 
-enum { MAX_STOPS = 32, MAX_STOP_BYTES = 4096, MAX_STOP_REGEX_BYTES = 256 };
+enum { MAX_STOPS = 256, MAX_STOP_BYTES = 4096, MAX_STOP_REGEXES = 32, MAX_STOP_REGEX_BYTES = 256 };
 
 /* A request's stop strings and patterns, compiled once and shared by its samples. */
 struct stop_set;

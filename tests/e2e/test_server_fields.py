@@ -44,7 +44,7 @@ BAD_SAMPLING = {
     "presence_penalty": [-3],
     "repetition_penalty": [0],
     "logit_bias": [[1], {"x": 1}, {"-1": 1}, {"1": "up"}, {str(VOCAB_SIZE): 1}, {"4294967297": 1}],
-    "stop": [5, [None], ["a"] * 33],
+    "stop": [5, [None], ["a"] * 257],
     "stop_regex": ["(", "a" * 257],
     "stop_token_ids": [5, [VOCAB_SIZE], [-1], [2**32], ["1"]],
     "ignore_eos": [1, "true"],

@@ -178,7 +178,7 @@ def test_costly_pattern_fails_its_stream(driver, pattern, message):
 @pytest.mark.parametrize(
     ("stops", "message"),
     [
-        ({"stop": ["a"] * 33}, "stop has 33 entries"),
+        ({"stop": ["a"] * 257}, "stop has 257 entries"),
         ({"stop": ["a", ""]}, "stop[1]: it has 0 bytes"),
         ({"stop": ["a" * 4097]}, "stop[0]: it has 4097 bytes"),
         ({"stop_regex": ["a"] * 33}, "stop_regex has 33 entries"),
