@@ -12,10 +12,13 @@ if(NOT MPICH_FOUND)
   return()
 endif()
 
-add_library(updraft_mpi MODULE src/comm/mpi/module.c src/base/error.c src/base/utf8.c)
+add_library(updraft_mpi MODULE src/comm/mpi/module.c src/base/credentials.c src/base/error.c src/base/utf8.c)
 set_target_properties(updraft_mpi PROPERTIES C_VISIBILITY_PRESET hidden)
 target_link_libraries(updraft_mpi PRIVATE PkgConfig::MPICH PkgConfig::LIBRARY_DEPS)
 target_link_options(updraft_mpi PRIVATE -Wl,--as-needed)
+if(NOT UPDRAFT_SANITIZE) # clang leaves a sanitizer's symbols to the program
+  target_link_options(updraft_mpi PRIVATE -Wl,--no-undefined)
+endif()
 target_compile_definitions(updraft_mpi PRIVATE MPICH_PROGRAMS="${MPICH_PREFIX}/bin")
 add_dependencies(updraft updraft_mpi)
 
