@@ -43,6 +43,9 @@ struct panel_layout {
     enum dtype dtype;
     int columns, depth_group;
     bool paired_halves, pair_runs;
+
+    /* Packs whole cache lines of each column faster than panel.c can. It may be NULL. */
+    void (*pack_lines)(const char *const columns[], size_t bytes, char *out);
 };
 
 /* A few rows times one panel. */

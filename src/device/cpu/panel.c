@@ -33,7 +33,9 @@ void panel_pack_rows(const struct panel_layout *layout, void *panel, struct pane
         lanes[column_start(layout, column) / layout->depth_group] =
             rows.first + MIN(column, rows.count - 1) * rows.stride;
 
-    if (item_bytes == 2)
+    if (layout->pack_lines)
+        layout->pack_lines(lanes, whole, panel);
+    else if (item_bytes == 2)
         pack_lines(2, lanes, layout->columns, whole, panel);
     else
         pack_lines(4, lanes, layout->columns, whole, panel);

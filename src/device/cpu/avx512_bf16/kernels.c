@@ -72,6 +72,19 @@ ALWAYS_INLINE void transpose_words(__m512i words[LANES]) {
     }
 }
 
+static void pack_lines(const char *const columns[], size_t bytes, char *out) {
+    for (size_t at = 0; at < bytes; at += CACHE_LINE, out += PANEL_COLUMNS * CACHE_LINE) {
+        for (int half = 0; half < 2; half++) {
+            __m512i words[LANES];
+            UNROLLED for (int i = 0; i < LANES; i++) words[i] =
+                _mm512_loadu_si512(columns[half * LANES + i] + at);
+            transpose_words(words);
+            UNROLLED for (int i = 0; i < LANES; i++)
+                _mm512_storeu_si512(out + (2 * i + half) * CACHE_LINE, words[i]);
+        }
+    }
+}
+
 ALWAYS_INLINE void add_pair(int rows, struct row_cursor *input, __m512i weights, vec sums[]) {
     UNROLLED for (int row = 0; row < rows; row++) {
         int32_t pair;
@@ -128,7 +141,7 @@ static double run_pairs_at_peak(int iterations) {
 
 void kernels_add_avx512_bf16(struct cpu_kernels *kernels) {
     kernels->matmul[DTYPE_BF16] = (struct matmul_kernel){
-        .layout = {.dtype = DTYPE_BF16, .columns = PANEL_COLUMNS, .depth_group = 2},
+        .layout = {.dtype = DTYPE_BF16, .columns = PANEL_COLUMNS, .depth_group = 2, .pack_lines = pack_lines},
         .tile_rows = TILE_ROWS,
         .multiply = multiply_bf16,
         .compact = {pack_compact, multiply_compact},
