@@ -7,7 +7,7 @@
 #include "updraft/updraft.h"
 
 /* Loops over this many independent lanes compile to vector instructions, with the same bits at any width. */
-enum { LANES = 16, VALUES_PER_SUM = 32 * LANES };
+enum { LANES = 16 };
 
 /* The loader picks a version, before a sanitizer would be ready. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) &&    \
@@ -78,9 +78,9 @@ WIDEST_VECTORS static double exponentiate(const float *restrict logits, float *r
 
 void softmax_compute(struct softmax *softmax) {
     softmax->total = 0;
-    for (int first = 0; first < softmax->size; first += VALUES_PER_SUM)
+    for (int first = 0; first < softmax->size; first += SOFTMAX_BLOCK)
         softmax->total += exponentiate(softmax->logits + first, softmax->weights + first,
-                                       MIN(VALUES_PER_SUM, softmax->size - first), softmax->max,
+                                       MIN(SOFTMAX_BLOCK, softmax->size - first), softmax->max,
                                        softmax->inverse_temperature);
 }
 

@@ -4,6 +4,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Weights are summed in blocks of this many, and then the blocks in order. */
+enum { SOFTMAX_BLOCK = 512 };
+
 struct softmax {
     const float *logits;
     int size;

@@ -5,9 +5,10 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "sample/softmax.h"
 
-/* The softmax sums in blocks of this size, so a packed row has the same total as a whole one, bit for bit. */
-enum { BLOCK = 512 };
+/* A packed row then has the same total as a whole one, bit for bit. */
+enum { BLOCK = SOFTMAX_BLOCK };
 
 /* With a table in place of shifts, this compiles to any processor's baseline vector instructions. */
 void logits_mask(const uint32_t *mask, float *logits, int size) {
