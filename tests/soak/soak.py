@@ -17,6 +17,7 @@ import tempfile
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import tiny_vision
 from harness import serve
@@ -109,9 +110,14 @@ def handle_faults(server, at_rest, patience=PATIENCE):
 
 
 def fill_caches(server):
-    """Or, on a slow machine, their filling would pass for a leak."""
-    for case in map(cache_filler, range(FILLERS)):
+    """Or, on a slow machine, their filling would pass for a leak. So would their spreading over the
+    allocator's arenas, if they were filled by one client."""
+
+    def send(case):
         server.call(case.path, case.body | {"max_tokens": min(case.body["max_tokens"], 40)})
+
+    with ThreadPoolExecutor(CLIENTS) as clients:
+        list(clients.map(send, map(cache_filler, range(FILLERS))))
 
 
 def keep_busy(crowd, number, may_act, done, faults):
