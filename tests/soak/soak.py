@@ -143,6 +143,7 @@ def drive(crowd, report, seconds, overtime, cores, tell):
         return time.process_time() + processor_seconds(crowd.server) + processor_seconds(crowd.solo)
 
     start, spent_before, minutes_told = time.monotonic(), spent(), 0
+    interval = min(1, seconds / 12)
     for thread in threads:
         thread.start()
     while not done.is_set() and (elapsed := time.monotonic() - start) < seconds + overtime:
@@ -150,7 +151,7 @@ def drive(crowd, report, seconds, overtime, cores, tell):
             break
         # The clients rest together and come back together, so that even a gentle run crowds the pool.
         (may_act.clear if cores and spent() - spent_before > cores * elapsed else may_act.set)()
-        done.wait(min(1, seconds / 12))
+        done.wait(interval)
         report.memory_kib.append(status_of(crowd.server, "RssAnon"))
         if elapsed // 60 > minutes_told:
             minutes_told = elapsed // 60
@@ -158,8 +159,9 @@ def drive(crowd, report, seconds, overtime, cores, tell):
             tell(f"{minutes_told:3.0f} min: {tokens:,} tokens compared, {report.memory_kib[-1]:,} KiB")
     done.set()
     may_act.set()
-    for thread in threads:
-        thread.join()
+    while any(thread.is_alive() for thread in threads):  # which may be most of a short run
+        time.sleep(interval)
+        report.memory_kib.append(status_of(crowd.server, "RssAnon"))
 
 
 @contextlib.contextmanager

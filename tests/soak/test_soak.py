@@ -6,7 +6,7 @@ from serving import load_of, post, wait_until
 from soak_cases import GENERATE
 
 # In so short a run the caches are still filling. ASan keeps what is freed, and finds leaks by itself.
-SLACK_KIB = (1 << 30) if SANITIZED else 32 << 10
+SLACK_KIB = (1 << 30) if SANITIZED else 16 << 10
 
 
 def test_a_short_soak():
