@@ -197,6 +197,10 @@ void connection_end_reply(struct connection *connection) {
     bufferevent_set_timeouts(connection->socket, &connection->all->timeout, &connection->all->timeout);
 }
 
+void connection_drop(struct connection *connection) {
+    drop(connection->socket);
+}
+
 size_t connection_backlog(const struct connection *connection) {
     return evbuffer_get_length(bufferevent_get_output(connection->socket));
 }

@@ -30,5 +30,8 @@ void connection_begin_reply(struct connection *connection, void (*closed)(void *
 /* The reply has been written, and the wait for the next request begins. */
 void connection_end_reply(struct connection *connection);
 
+/* Closes it at the end of this turn of the loop, as if the client had left. */
+void connection_drop(struct connection *connection);
+
 /* Bytes that wait for the client to read. */
 size_t connection_backlog(const struct connection *connection);

@@ -1,5 +1,6 @@
 #include "server/http.h"
 
+#include <errno.h>
 #include <event2/event.h>
 #include <event2/http_struct.h>
 #include <stdarg.h>
@@ -188,8 +189,18 @@ void exchange_watch(struct exchange *exchange, struct exchange_watcher watcher) 
 
 /* ---- The reply ---- */
 
+/* evhttp goes on without a header or a chunk's frame that it has no memory for, and tells nobody. The client
+ * would wait for ever, or take the reply for a whole one. */
+#define SEND_OR_DROP(exchange, call)                                                                         \
+    do {                                                                                                     \
+        errno = 0;                                                                                           \
+        call;                                                                                                \
+        if (errno == ENOMEM) connection_drop((exchange)->connection);                                        \
+    } while (0)
+
 void exchange_set_header(struct exchange *exchange, const char *name, const char *value) {
-    evhttp_add_header(evhttp_request_get_output_headers(exchange->request), name, value);
+    SEND_OR_DROP(exchange,
+                 evhttp_add_header(evhttp_request_get_output_headers(exchange->request), name, value));
 }
 
 void exchange_skip_log(struct exchange *exchange) {
@@ -211,7 +222,7 @@ void exchange_reply_as(struct exchange *exchange, int status, const char *type, 
     }
     if (exchange->http->draining) exchange_set_header(exchange, "Connection", "close");
     exchange->watcher = (struct exchange_watcher){0};
-    evhttp_send_reply(exchange->request, status, NULL, NULL);
+    SEND_OR_DROP(exchange, evhttp_send_reply(exchange->request, status, NULL, NULL));
 }
 
 static int append_dumped(const char *bytes, size_t length, void *out) {
@@ -266,7 +277,7 @@ static void start_stream(struct exchange *exchange) {
     exchange_set_header(exchange, "Content-Type", "text/event-stream; charset=utf-8");
     exchange_set_header(exchange, "Cache-Control", "no-cache");
     exchange_set_header(exchange, "X-Accel-Buffering", "no"); /* or nginx holds the events back */
-    evhttp_send_reply_start(request, HTTP_OK, NULL);
+    SEND_OR_DROP(exchange, evhttp_send_reply_start(request, HTTP_OK, NULL));
     exchange->streaming = true;
 }
 
@@ -279,7 +290,8 @@ static void on_drained(struct evhttp_connection *connection, void *context) {
 static bool send_chunk(struct exchange *exchange, const char *bytes, size_t length) {
     if (evbuffer_add(exchange->http->chunk, bytes, length) != 0) return false;
     if (!exchange->streaming) start_stream(exchange);
-    evhttp_send_reply_chunk_with_cb(exchange->request, exchange->http->chunk, on_drained, exchange);
+    SEND_OR_DROP(exchange, evhttp_send_reply_chunk_with_cb(exchange->request, exchange->http->chunk,
+                                                           on_drained, exchange));
     return true;
 }
 
@@ -294,7 +306,10 @@ size_t exchange_backlog(const struct exchange *exchange) {
 void exchange_end(struct exchange *exchange) {
     static const char done[] = "data: [DONE]\n\n";
     if (!exchange->streaming) start_stream(exchange);
-    send_chunk(exchange, done, strlen(done));
+    if (!send_chunk(exchange, done, strlen(done))) connection_drop(exchange->connection);
     exchange->watcher = (struct exchange_watcher){0};
-    evhttp_send_reply_end(exchange->request);
+    if (exchange->request->chunked)
+        SEND_OR_DROP(exchange, evhttp_send_reply_end(exchange->request));
+    else
+        evhttp_send_reply_end(exchange->request); /* which may end the exchange at once */
 }
