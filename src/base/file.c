@@ -35,9 +35,10 @@ enum path_kind path_examine(const char *path, ud_error *error) {
     return PATH_UNKNOWN;
 }
 
-bool path_is_absent(const char *path) {
-    ud_error ignored;
-    return path_examine(path, &ignored) == PATH_ABSENT;
+bool path_find(const char *path, bool *found, ud_error *error) {
+    const enum path_kind kind = path_examine(path, error);
+    *found = kind != PATH_ABSENT;
+    return kind != PATH_UNKNOWN;
 }
 
 bool file_fail_to_open(const char *path, ud_error *error) {

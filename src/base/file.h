@@ -14,8 +14,8 @@ enum path_kind { PATH_UNKNOWN, PATH_ABSENT, PATH_FILE, PATH_FOLDER };
 /* PATH_UNKNOWN comes with an error: the system would not say, or a link leads nowhere. */
 enum path_kind path_examine(const char *path, ud_error *error);
 
-/* For a file that may be left out. One that is only out of reach must not pass for that. */
-bool path_is_absent(const char *path);
+/* For a file that may be left out. One that is only out of reach must not pass for that, and is an error. */
+bool path_find(const char *path, bool *found, ud_error *error);
 
 /* After a failed open: errno, or where a broken link leads. Returns false. */
 bool file_fail_to_open(const char *path, ud_error *error);

@@ -10,7 +10,7 @@ json_t *json_parse(const char *text, size_t length, size_t flags, json_error_t *
 json_t *json_parse_string(const char *text, size_t flags, json_error_t *problem);
 json_t *json_parse_stream(json_load_callback_t feed, void *context, size_t flags, json_error_t *problem);
 
-/* Whether a parse or an unpacking that failed did so for want of memory. */
+/* Whether a parse that failed did so for want of memory. */
 static inline bool json_lacked_memory(const json_error_t *problem) {
     return json_error_code(problem) == json_error_out_of_memory;
 }

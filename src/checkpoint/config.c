@@ -227,7 +227,8 @@ static bool read_generation_object(struct model_config *config, json_t *root, co
 /* The file is optional. */
 static bool load_generation_file(struct model_config *config, const char *path, ud_error *error) {
     json_t *root = NULL;
-    if (!path_is_absent(path) && !(root = json_file_load(path, error))) return false;
+    bool found;
+    if (!path_find(path, &found, error) || (found && !(root = json_file_load(path, error)))) return false;
     bool ok = read_generation_object(config, root, path, error);
     json_decref(root);
     return ok;
@@ -248,7 +249,7 @@ bool model_config_load(struct model_config *config, const char *folder, json_t *
     bool ok = false;
     if (!model_path || !generation_path)
         error_set_memory(error, "the model's config");
-    else if (path_is_absent(model_path))
+    else if (path_examine(model_path, error) == PATH_ABSENT)
         error_set(error, UD_ERR_NOT_FOUND,
                   "%s is missing; give --model-path the folder of a model in Hugging Face's format",
                   model_path);

@@ -1,4 +1,5 @@
 /* ud_tokenize_chat. The messages reach the template as they are, as in transformers. */
+#include <errno.h>
 #include <stdlib.h>
 
 #include "base/json_text.h"
@@ -22,10 +23,11 @@ static bool check_messages(const json_t *messages, bool takes_parts, ud_error *e
 static bool read_input(json_t *root, struct chat_input *input, ud_error *error) {
     int add_prompt = true, continue_final = false;
     json_error_t problem;
+    errno = 0; /* when memory runs out, jansson blames a field */
     if (json_unpack_ex(root, &problem, JSON_STRICT, "{so s?o s?o s?b s?b}", "messages", &input->messages,
                        "tools", &input->tools, "chat_template_kwargs", &input->variables,
                        "add_generation_prompt", &add_prompt, "continue_final_message", &continue_final) != 0)
-        return json_lacked_memory(&problem)
+        return errno == ENOMEM
                    ? FAIL_MEMORY(error, "the conversation")
                    : FAIL(error, UD_ERR_INVALID, "the conversation has a wrong field: %s", problem.text);
     if (input->tools && !json_is_array(input->tools))

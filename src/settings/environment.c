@@ -109,7 +109,7 @@ static void read_token_file(const struct settings *settings, char *const *enviro
     ud_error problem;
     if (path.failed) {
         token->failed = true;
-    } else if (path.length && !path_is_absent(path.data)) {
+    } else if (path.length && path_examine(path.data, &problem) != PATH_ABSENT) {
         if (file_read_text(path.data, MAX_TOKEN_FILE_BYTES, &text, &problem))
             append_token(token, buffer_string(&text));
         else

@@ -59,7 +59,10 @@ static char *path_in(const char *folder, const char *name, ud_error *error) {
 json_t *chat_files_read_json(const char *folder, const char *name, ud_error *error) {
     if (!folder) return new_object(error);
     char *path = path_in(folder, name, error);
-    json_t *root = !path ? NULL : path_is_absent(path) ? new_object(error) : json_file_load(path, error);
+    bool found;
+    json_t *root = !path || !path_find(path, &found, error) ? NULL
+                   : found                                  ? json_file_load(path, error)
+                                                            : new_object(error);
     free(path);
     return root;
 }
@@ -77,7 +80,9 @@ static bool add_file(json_t *templates, const char *name, const char *path, ud_e
 static bool add_file_if_present(json_t *templates, const char *name, const char *folder, const char *file,
                                 ud_error *error) {
     char *path = path_in(folder, file, error);
-    bool ok = path && (path_is_absent(path) || add_file(templates, name, path, error));
+    bool found;
+    const bool ok =
+        path && path_find(path, &found, error) && (!found || add_file(templates, name, path, error));
     free(path);
     return ok;
 }

@@ -159,7 +159,9 @@ bool vision_config_load_processor(struct vision_config *vision, const char *fold
     for (size_t i = 0; read && i < COUNT_OF(files); i++) {
         if (files[i].kind != vision->kind) continue;
         char *path = path_join(folder, files[i].name);
-        read = path ? path_is_absent(path) || load_file(vision, path, files[i].reader, logger, error)
+        bool found;
+        read = path ? path_find(path, &found, error) &&
+                          (!found || load_file(vision, path, files[i].reader, logger, error))
                     : FAIL_MEMORY(error, "a path");
         free(path);
     }

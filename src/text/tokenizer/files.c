@@ -25,7 +25,9 @@ static bool find_eos_token(const char *folder, struct buffer *eos, ud_error *err
     bool ok = true;
     for (size_t i = 0; ok && eos->length == 0 && i < COUNT_OF(names); i++) {
         char *path = path_join(folder, names[i]);
-        ok = path ? path_is_absent(path) || read_eos_token(path, eos, error) : FAIL_MEMORY(error, names[i]);
+        bool found;
+        ok = path ? path_find(path, &found, error) && (!found || read_eos_token(path, eos, error))
+                  : FAIL_MEMORY(error, names[i]);
         free(path);
     }
     return ok;
@@ -54,7 +56,7 @@ struct tokenizer *tokenizer_load(const char *folder, ud_error *error) {
     char *path = path_join(folder, "tokenizer.json");
     if (!path)
         error_set(error, UD_ERR_MEMORY, "out of memory for the tokenizer");
-    else if (path_is_absent(path))
+    else if (path_examine(path, error) == PATH_ABSENT)
         error_set(error, UD_ERR_NOT_FOUND,
                   "%s is missing; transformers writes it with AutoTokenizer's save_pretrained()", path);
     else if (find_eos_token(folder, &eos, error))
