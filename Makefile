@@ -20,6 +20,8 @@
 ##  make check-cann-headers
 ##                     Compare the Ascend back end's prototypes with the headers in CANN_INCLUDE
 ##  make sanitize      Run the tests under AddressSanitizer and UBSan, in build/sanitize
+##  make test-faults   Fail the allocations, reads and writes of many more call stacks than make test does
+##  make test-races    Put a server under ThreadSanitizer through mixed traffic, in build/races
 ##  make soak          Keep a server under mixed traffic for 30 minutes, and check its answers and memory
 ##  make fuzz          Fuzz each parser with clang's libFuzzer, in build/fuzz
 ##  make lint          Check formats, include direction, Python types and clang-tidy's findings
@@ -88,14 +90,14 @@ SANITIZED_PYTHON = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -p
                    ASAN_OPTIONS=detect_leaks=0:intercept_tls_get_addr=0
 
 # These tests are of the CPU, and a card would be detected.
-test test-clients test-lm-eval test-install sanitize soak: export CUDA_VISIBLE_DEVICES =
+test test-clients test-lm-eval test-install test-faults test-races sanitize soak: export CUDA_VISIBLE_DEVICES =
 
 # The commands share build/, and Ninja uses every core by itself.
 .NOTPARALLEL:
 .PHONY: all run test soak sanitize lint lint-format lint-includes lint-python lint-tidy format clean help
 .PHONY: cuda test-cuda bundle install wheel deb test-install setup-wheel setup-deb setup-install-test
 .PHONY: test-clients test-torch test-arm cann-double check-cann-headers setup setup-build setup-test setup-lint
-.PHONY: fuzz setup-fuzz test-lm-eval
+.PHONY: fuzz setup-fuzz test-lm-eval test-faults test-races
 
 all:
 	@sh tools/setup.sh --check build
@@ -161,6 +163,16 @@ check-cann-headers:
 
 sanitize: setup-test $(VENV)/requirements.txt
 	$(call run_tests,build/sanitize,-DUPDRAFT_SANITIZE=$(SANITIZERS),$(SANITIZED_PYTHON))
+
+test-faults: setup-test $(VENV)/requirements.txt
+	$(configure) build -DUPDRAFT_TESTS=ON
+	cmake --build build --target updraft fault_injector library_user
+	FAULTS=all UPDRAFT_BUILD=build $(PYTHON) -m pytest tests/faults --numprocesses $$(nproc) --dist loadfile
+
+test-races: setup-test $(VENV)/requirements.txt
+	$(configure) build/races -DUPDRAFT_SANITIZE=thread -DUPDRAFT_CUDA=OFF -DCMAKE_C_FLAGS_RELWITHDEBINFO='-Og -g1'
+	cmake --build build/races --target updraft
+	TSAN_OPTIONS=halt_on_error=1 RACE_ROUNDS=100 UPDRAFT_BUILD=build/races $(PYTHON) -m pytest tests/faults/test_races.py
 
 fuzz: setup-fuzz $(VENV)/requirements.txt
 	$(configure) build/fuzz -DUPDRAFT_TESTS=ON -DUPDRAFT_FUZZ=ON -DUPDRAFT_SANITIZE=$(SANITIZERS) -DUPDRAFT_CUDA=OFF \

@@ -22,3 +22,9 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 else()
   set(foreign_levels "/device/cpu/(avx|neon)[^/]*/")
 endif()
+
+# The vector kernels take minutes to compile, and ThreadSanitizer's tests run the portable ones.
+if(UPDRAFT_SANITIZE STREQUAL thread)
+  file(GLOB vector_kernels ${cpu}/avx*/*.c ${cpu}/neon*/*.c)
+  set_property(SOURCE ${vector_kernels} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=thread)
+endif()

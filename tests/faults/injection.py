@@ -226,6 +226,10 @@ class Subject:
         foreign = [frame for frame in self._frames(index) if frame >> MODULE_SHIFT != PROGRAM]
         return (*own[:6], *foreign[:2]) if THOROUGH else tuple(own[:2])
 
+    def caller(self, fault):
+        """The program's innermost function."""
+        return self._places(fault.site)[0][0].partition(".")[0]
+
     def _passes(self, index, functions):
         return any(re.match(functions, name) for name, _ in self._places(index))
 

@@ -88,6 +88,7 @@ def _gguf(name):
 def _drafted(head):
     def write(folder):
         target, words = head.write_pair(folder)
+        (target / "generation_config.json").write_text('{"eos_token_id": 0}')
         return {"model-path": target} | {words[i][2:]: words[i + 1] for i in (0, 2)}
 
     return write

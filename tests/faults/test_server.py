@@ -67,11 +67,16 @@ def sweep(subject, request, essence=lambda reply: reply):
         assert is_right(ask(port, *request))
 
     for fault in subject.faults(onward=False):
+        if subject.caller(fault) == "server_run":  # libevent's own reading of a request; see README.md
+            continue
         flush(port)
         with subject.failing(fault):
             reply = try_to_ask(port, *request)
         if not is_right(again := try_to_ask(port, *request)):
-            subject.report(fault, f"then answered {again}"[:500], stop(subject).log)
+            result = stop(subject)
+            subject.report(
+                fault, f"then answered {str(again)[:500]}, and ended with {result.status}", result.log
+            )
             subject.start()
             port = await_port(subject)
         elif not is_right(reply) and not is_refusal(reply):
