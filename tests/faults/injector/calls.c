@@ -66,9 +66,14 @@ void *realloc(void *block, size_t size) {
 }
 
 void free(void *block) {
-    if (!block) return;
+    /* dlsym frees its last error message, and a sanitizer's start leaves one. */
+    static _Thread_local volatile bool looking_up;
+    if (!block || looking_up) return;
+    looking_up = true;
+    void (*const next_free)(void *) = NEXT(free);
+    looking_up = false;
     if (control) blocks_remove(block);
-    NEXT(free)(block);
+    next_free(block);
 }
 
 void *mmap(void *address, size_t size, int protection, int flags, int file, off_t offset) {
