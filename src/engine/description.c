@@ -46,7 +46,7 @@ json_t *describe_model(const ud_engine *engine) {
         {"has_image_understanding", json_boolean(media_is_taken(engine))},
         {"has_audio_understanding", json_false()},
         {"model_type", string_or_null(info->model_type)},
-        {"architectures", json_pack("[s*]", info->architecture)},
+        {"architectures", json_pack(info->architecture ? "[s]" : "[]", info->architecture)},
     };
     return with_members(json_object(), members, COUNT_OF(members));
 }

@@ -116,6 +116,10 @@ struct http *http_new(struct evconnlistener *listener, const struct http_options
         http_free(http);
         return NULL;
     }
+    if (evconnlistener_enable(listener) != 0) { /* evhttp does not check its own try */
+        http_free(http);
+        return NULL;
+    }
     evhttp_set_allowed_methods(http->evhttp, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST |
                                                  EVHTTP_REQ_PUT | EVHTTP_REQ_DELETE | EVHTTP_REQ_PATCH |
                                                  EVHTTP_REQ_OPTIONS);

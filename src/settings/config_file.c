@@ -18,7 +18,8 @@ struct config_file {
 };
 
 static bool fail_syntax(const struct config_file *file, const yaml_parser_t *parser, ud_error *error) {
-    if (parser->error == YAML_MEMORY_ERROR) return FAIL_MEMORY(error, file->path);
+    /* libyaml names no problem after some failed allocations. */
+    if (parser->error == YAML_MEMORY_ERROR || !parser->problem) return FAIL_MEMORY(error, file->path);
     size_t line = parser->problem_mark.line + 1;
     if (parser->error == YAML_READER_ERROR) /* which knows only its offset */
         for (size_t at = 0; at < MIN(parser->problem_offset, file->text.length); at++)

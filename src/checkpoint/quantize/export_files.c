@@ -59,13 +59,13 @@ static json_t *describe_values(const struct quant_format *format, bool inputs) {
                grouped = microscaled || (!inputs && format->block);
     json_t *group_size = grouped ? json_integer(format->block) : NULL;
     if (grouped && !group_size) return NULL;
-    return json_pack("{si ss sb ss so* sb ss*}", "num_bits", inputs ? 8 : format->bits, "type",
-                     microscaled ? "float" : "int", "symmetric", true, "strategy",
+    return json_pack(microscaled ? "{si ss sb ss so* sb ss}" : "{si ss sb ss so* sb}", "num_bits",
+                     inputs ? 8 : format->bits, "type", microscaled ? "float" : "int", "symmetric", true,
+                     "strategy",
                      grouped  ? "group"
                      : inputs ? "token"
                               : "channel",
-                     "group_size", group_size, "dynamic", inputs, "scale_dtype",
-                     microscaled ? "torch.uint8" : NULL);
+                     "group_size", group_size, "dynamic", inputs, "scale_dtype", "torch.uint8");
 }
 
 static bool list_module(json_t *names, const char *weight) {
