@@ -1,9 +1,13 @@
 #include "server/workers.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "base/clock.h"
 #include "base/thread.h"
+
+static const double SECONDS_BETWEEN_TRIMS = 10;
 
 STAILQ_HEAD(task_queue, task);
 
@@ -17,6 +21,7 @@ struct workers {
     size_t
         aside_count; /* threads that have given up their place; they are detached, and end with their task */
     struct task_queue waiting, done;
+    double next_trim;
     bool closing;
 };
 
@@ -25,6 +30,20 @@ static pthread_t *own_place(struct workers *workers) {
     for (size_t i = 0; i < workers->thread_count; i++)
         if (pthread_equal(workers->threads[i], pthread_self())) return &workers->threads[i];
     return NULL;
+}
+
+/* Call with the lock held. glibc keeps what is freed between cached grammars and pictures, in each thread's
+ * arena, so a busy server's memory would creep up. This holds the allocator's locks, and so is not for a
+ * thread of low priority. */
+static void trim_when_due(struct workers *workers) {
+    const double now = clock_seconds();
+    if (now < workers->next_trim) return;
+    workers->next_trim = now + SECONDS_BETWEEN_TRIMS;
+    pthread_mutex_unlock(&workers->lock);
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+    pthread_mutex_lock(&workers->lock);
 }
 
 static void *work(void *context) {
@@ -42,7 +61,10 @@ static void *work(void *context) {
         pthread_mutex_lock(&workers->lock);
         STAILQ_INSERT_TAIL(&workers->done, task, link);
         event_active(workers->task_done, 0, 0);
-        if (own_place(workers)) continue;
+        if (own_place(workers)) {
+            trim_when_due(workers);
+            continue;
+        }
         workers->aside_count--;
         if (workers->closing) pthread_cond_broadcast(&workers->changed);
         break;
@@ -73,6 +95,7 @@ struct workers *workers_new(struct event_base *base, ud_error *error) {
     }
     pthread_mutex_init(&workers->lock, NULL);
     pthread_cond_init(&workers->changed, NULL);
+    workers->next_trim = clock_seconds() + SECONDS_BETWEEN_TRIMS;
     STAILQ_INIT(&workers->waiting);
     STAILQ_INIT(&workers->done);
     for (; workers->thread_count < WORKER_COUNT; workers->thread_count++) {
