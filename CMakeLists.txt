@@ -20,6 +20,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # the answer.
 add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wshadow -Wstrict-prototypes
                     -Wmissing-prototypes -Wformat=2 -Wno-format-nonliteral -Wvla -Wundef)
+if(CMAKE_C_COMPILER_ID MATCHES Clang)
+  # Unlike GCC, it warns of these even beside designated fields, which is how the tables are written.
+  add_compile_options(-Wno-missing-field-initializers)
+endif()
 add_compile_definitions(_GNU_SOURCE UPDRAFT_VERSION="${PROJECT_VERSION}")
 include_directories(include src)
 if(UPDRAFT_WERROR)
