@@ -61,8 +61,13 @@ const struct tokenizer *harness_tokenizer(void);
 #define CHECK(property) ((property) ? (void)0 : check_failed(__FILE__, __LINE__, #property))
 _Noreturn void check_failed(const char *file, int line, const char *property);
 
-/* Returns `ok`. A failure must blame the input, in one line. */
-bool checked(bool ok, const ud_error *error);
+/* A failure must blame the input, in one line. */
+void check_refusal(const ud_error *error);
+
+static inline bool checked(bool ok, const ud_error *error) {
+    if (!ok) check_refusal(error);
+    return ok;
+}
 
 static inline bool buffers_equal(const struct buffer *a, const struct buffer *b) {
     return a->length == b->length && memcmp(buffer_string(a), buffer_string(b), a->length) == 0;

@@ -30,14 +30,12 @@ void check_failed(const char *file, int line, const char *property) {
     abort();
 }
 
-bool checked(bool ok, const ud_error *error) {
-    if (ok) return true;
+void check_refusal(const ud_error *error) {
     const bool blames_input = error->status >= UD_ERR_INVALID && error->status <= UD_ERR_CORRUPT;
     if (!blames_input) fprintf(stderr, "status %d: %s\n", error->status, error->message);
     CHECK(blames_input);
     CHECK(error->message[0] && !strchr(error->message, '\n'));
     CHECK(utf8_is_valid(error->message, strlen(error->message)));
-    return false;
 }
 
 /* ---- Files ---- */

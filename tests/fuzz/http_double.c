@@ -92,7 +92,7 @@ void exchange_fail(struct exchange *exchange, int status, const char *format, ..
 }
 
 void exchange_fail_with(struct exchange *exchange, const ud_error *error) {
-    checked(false, error);
+    check_refusal(error);
     exchange_fail(exchange, HTTP_BADREQUEST, "%s", error->message);
 }
 

@@ -60,7 +60,7 @@ static bool check_stops(const struct input *input, ud_text text, ud_error *error
     const enum text_status status = stream_tokens(&options, &tokens, &reply, error);
     CHECK(reply.length <= text.length && memcmp(buffer_string(&reply), text.data, reply.length) == 0);
     CHECK(status != TEXT_MORE || reply.length == text.length);
-    const char *first = string.length ? memmem(text.data, text.length, string.data, string.length) : NULL;
+    const char *first = string.data ? memmem(text.data, text.length, string.data, string.length) : NULL;
     CHECK(pattern.data || reply.length == (first ? (size_t)(first - text.data) : text.length));
     buffer_free(&reply);
     free(tokens.ids);
