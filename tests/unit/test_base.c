@@ -152,8 +152,12 @@ static void files_read_alike_however_they_were_saved(void **state) {
     ud_error error;
     assert_int_equal(symlink(target, link), 0);
     assert_false(file_exists(link));
-    assert_false(file_read_text(link, 9, &text, &error));
+    assert_false(file_read_text(target, 9, &text, &error));
     assert_int_equal(error.status, UD_ERR_NOT_FOUND);
+    /* A broken link must not pass for an optional file that was left out. */
+    assert_false(file_read_text(link, 9, &text, &error));
+    assert_int_equal(error.status, UD_ERR_IO);
+    assert_non_null(strstr(error.message, "is a link to"));
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         scratch_write(*state, "text", files[i].saved);
         assert_int_equal(file_read_text(link, 9, &text, &error), !files[i].complaint);

@@ -186,10 +186,16 @@ static void test_threads_share_a_template_and_its_input(void **state) {
     chat_template_free(template);
 }
 
+static bool rationed;
 static int allocations_left;
 
 static void *failing_malloc(size_t size) {
-    return allocations_left-- == 0 ? NULL : malloc(size);
+    return rationed && allocations_left-- == 0 ? NULL : malloc(size);
+}
+
+/* Before base/json_text.c puts its own hooks on top. */
+__attribute__((constructor(101))) static void add_failing_malloc(void) {
+    json_set_alloc_funcs(failing_malloc, free);
 }
 
 /* Fails each of jansson's allocations in turn. */
@@ -203,10 +209,10 @@ static void test_running_out_of_memory_is_an_error(void **state) {
         ud_error error;
         struct buffer prompt = {0};
         allocations_left = failures;
-        json_set_alloc_funcs(failing_malloc, free);
+        rationed = true;
         struct chat_template *template = chat_template_load("no such folder", "chatml", &error);
         ok = template && chat_template_render(template, &input, &prompt, &error);
-        json_set_alloc_funcs(malloc, free);
+        rationed = false;
         assert_true(ok ? allocations_left >= 0 : error.status == UD_ERR_MEMORY && prompt.length == 0);
         chat_template_free(template);
         buffer_free(&prompt);
