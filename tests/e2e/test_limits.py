@@ -144,7 +144,14 @@ LIMITS = {
         "`no_repeat", 1024, 2**31 - 1, lambda n: {"no_repeat_ngram_size": n, "no_repeat_window_size": n}
     ),
     "whitelist": Limit("`no_repeat", 1024, 10**6, lambda n: {"no_repeat_whitelist_token_ids": [5] * n}),
-    "tools": Limit("Tools", 4096, 20_000, lambda n: tools(*map("f{}".format, range(n))), CHAT, reachable=False),
+    "tools": Limit(
+        "Tools",
+        4096,
+        20_000,
+        lambda n: tools(*map("f{}".format, range(n))),
+        CHAT,
+        reachable=False,
+    ),
     "a tool's name": Limit("Tools", 256, 10**7, lambda n: tools("a" * n), CHAT),
     "pixels": Limit("Pixels in an image", 64 << 20, 8 << 30, blank_image, "/generate", reachable=False),
     "frames": Limit(
@@ -202,9 +209,7 @@ def test_the_table_states_it(name):
 @pytest.mark.parametrize("name", LIMITS)
 def test_it_is_kept_cheaply(model, name):
     limit = LIMITS[name]
-    with serve(
-        model, "--threads", 1, "--tool-call-parser", "qwen", "--max-total-tokens", CONTEXT
-    ) as server:
+    with serve(model, "--threads", 1, "--tool-call-parser", "qwen", "--max-total-tokens", CONTEXT) as server:
         if not SANITIZED:  # which takes many times as much of both
             cap = 1024 * status_of(server, "VmData") + CAP_BYTES
             resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap, cap))
