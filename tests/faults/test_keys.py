@@ -5,8 +5,8 @@ import tiny_vision
 from harness import run, serve
 from image_kit import QWEN_IMAGE
 from mock_hub import Hub, dead_endpoint, running
+from requests_kit import CHAT, REPORTS
 from samples import chat_model
-from traffic import CHAT, REPORTS
 
 SECRET = "s3cr3t"
 USER, ADMIN = f"user-{SECRET}", f"admin-{SECRET}"

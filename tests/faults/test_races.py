@@ -10,8 +10,8 @@ import threading
 
 import pytest
 from harness import serve
+from requests_kit import IMAGE_REQUESTS, REPORTS, TEXT_REQUESTS, ask, send
 from samples import MODELS, flags
-from traffic import IMAGE_REQUESTS, REPORTS, TEXT_REQUESTS, ask, send
 
 CLIENTS = 8
 ROUNDS = int(os.environ.get("RACE_ROUNDS", 8))

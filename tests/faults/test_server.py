@@ -7,9 +7,9 @@ import signal
 import pytest
 from harness import UPDRAFT
 from injection import LIBRARIES, PATIENCE, Subject
+from requests_kit import CUT, IMAGE_REQUESTS, REPORTS, TEXT_REQUESTS, Reply, ask, leaves
 from samples import MODELS, SMALL, flags
 from serving import wait_until
-from traffic import CUT, IMAGE_REQUESTS, REPORTS, TEXT_REQUESTS, Reply, ask, leaves
 
 
 def server(folder, options):

@@ -217,7 +217,7 @@ static void multiply_panel(const struct band_task *task, const struct matrix_par
         tile.input = (const char *)tile.input + tile_rows * tile.input_stride;
         tile.out += tile_rows * out_stride;
         tile.ahead += share;
-        if (tile.expanded) tile.panel = tile.expanded, multiply = part->floats->multiply;
+        if (part->floats && tile.expanded) tile.panel = tile.expanded, multiply = part->floats->multiply;
     }
 }
 

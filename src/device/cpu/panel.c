@@ -10,7 +10,7 @@ size_t panel_bytes(const struct panel_layout *layout, int depth) {
 /* Where a column's first weight is. Weight k follows it by k / group * group * columns + k % group. */
 static size_t column_start(const struct panel_layout *layout, int column) {
     int half = layout->columns / 2;
-    int lane = layout->paired_halves ? column % half * 2 + column / half : column;
+    int lane = !layout->paired_halves ? column : column < half ? 2 * column : 2 * (column - half) + 1;
     return (size_t)lane * layout->depth_group;
 }
 
@@ -28,10 +28,11 @@ ALWAYS_INLINE void pack_lines(size_t item_bytes, const char *const lanes[], int 
 void panel_pack_rows(const struct panel_layout *layout, void *panel, struct panel_rows rows, int depth) {
     const size_t size = dtype_size(layout->dtype), item_bytes = size * layout->depth_group;
     const size_t bytes = depth * size, whole = bytes / CACHE_LINE * CACHE_LINE;
-    const char *lanes[MAX_PANEL_COLUMNS] = {0};
-    for (int column = 0; column < layout->columns; column++)
-        lanes[column_start(layout, column) / layout->depth_group] =
-            rows.first + MIN(column, rows.count - 1) * rows.stride;
+    const char *lanes[MAX_PANEL_COLUMNS];
+    for (int lane = 0; lane < MAX_PANEL_COLUMNS; lane++) {
+        const int column = layout->paired_halves ? lane / 2 + lane % 2 * (layout->columns / 2) : lane;
+        lanes[lane] = rows.first + MIN(column, rows.count - 1) * rows.stride;
+    }
 
     if (layout->pack_lines)
         layout->pack_lines(lanes, whole, panel);
