@@ -1,6 +1,7 @@
 /* Request bodies, each in a part that is named for its route, through the routes, a real engine and back.
  * The model has made-up weights, and no folder or host is allowed for images. */
 #include <event2/thread.h>
+#include <openssl/crypto.h>
 #include <time.h>
 
 #include "fuzz/fuzz.h"
@@ -53,6 +54,8 @@ static void start_service(void) {
     CHECK((service.workers = workers_new(service.base, &error)) &&
           (service.image_queue = image_queue_new(service.base, &settings, &error)));
     alarm_clock = event_new(service.base, -1, EV_PERSIST, wake, NULL);
+    /* OpenSSL's exit handler must run after ours, or it loses what the workers hold. */
+    CHECK(OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS, NULL));
     CHECK(event_add(alarm_clock, &glance) == 0 && atexit(stop_service) == 0);
 }
 
