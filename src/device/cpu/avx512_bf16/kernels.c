@@ -17,13 +17,18 @@ static void prepare(const float *row, int depth, void *out) {
     for (; k < depth; k++) rounded[k] = f32_to_bf16(row[k]);
 }
 
+ALWAYS_INLINE __m512i broadcast_pair(const struct row_cursor *input, int row) {
+    int32_t pair;
+    memcpy(&pair, cursor_row(input, row), PAIR_BYTES);
+    return _mm512_set1_epi32(pair);
+}
+
 ALWAYS_INLINE void add_pairs(int rows, struct vec_pair sums[], struct row_cursor *input, __m512i low,
                              __m512i high) {
     UNROLLED for (int row = 0; row < rows; row++) {
-        int32_t pair;
-        memcpy(&pair, cursor_row(input, row), PAIR_BYTES);
-        sums[row].low = add_products(sums[row].low, low, _mm512_set1_epi32(pair));
-        sums[row].high = add_products(sums[row].high, high, _mm512_set1_epi32(pair));
+        const __m512i pair = broadcast_pair(input, row);
+        sums[row].low = add_products(sums[row].low, low, pair);
+        sums[row].high = add_products(sums[row].high, high, pair);
     }
     cursor_advance(rows, input, PAIR_BYTES);
 }
@@ -86,11 +91,8 @@ static void pack_lines(const char *const columns[], size_t bytes, char *out) {
 }
 
 ALWAYS_INLINE void add_pair(int rows, struct row_cursor *input, __m512i weights, vec sums[]) {
-    UNROLLED for (int row = 0; row < rows; row++) {
-        int32_t pair;
-        memcpy(&pair, cursor_row(input, row), PAIR_BYTES);
-        sums[row] = add_products(sums[row], weights, _mm512_set1_epi32(pair));
-    }
+    UNROLLED for (int row = 0; row < rows; row++) sums[row] =
+        add_products(sums[row], weights, broadcast_pair(input, row));
     cursor_advance(rows, input, PAIR_BYTES);
 }
 
