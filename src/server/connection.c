@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "server/bounds.h"
 #include "server/error_page.h"
+#include "server/spare.h"
 
 struct connection {
     struct guest guest; /* first, so that a guest is its connection */
@@ -80,7 +81,7 @@ static void connection_free(struct connection *connection) {
     lobby_leave(connection->all->lobby, &connection->guest);
     evbuffer_remove_cb(bufferevent_get_input(connection->socket), on_input, connection);
     evbuffer_remove_cb(bufferevent_get_output(connection->socket), on_output, connection);
-    free(connection);
+    spare_free(connection);
 }
 
 static void on_close(struct evhttp_connection *owner, void *context) {
@@ -95,8 +96,11 @@ static bool adopt(struct connections *all, struct connection *connection) {
     void *owner; /* NULL if evhttp has let go of the socket already */
     bufferevent_getcb(connection->socket, NULL, NULL, NULL, &owner);
     evutil_socket_t descriptor = bufferevent_getfd(connection->socket);
-    if (!owner || descriptor < 0 || !ARRAY_RESERVE(all->by_descriptor, all->capacity, (size_t)descriptor + 1))
+    if (!owner || descriptor < 0) return false;
+    if (!ARRAY_RESERVE(all->by_descriptor, all->capacity, (size_t)descriptor + 1)) {
+        drop(connection->socket);
         return false;
+    }
     while (all->count <= (size_t)descriptor) all->by_descriptor[all->count++] = NULL;
     all->by_descriptor[descriptor] = connection;
     evhttp_connection_set_closecb(owner, on_close, connection);
@@ -118,13 +122,13 @@ static void adopt_newcomers(evutil_socket_t fd, short what, void *context) {
 
 static struct bufferevent *new_socket(struct event_base *base, void *context) {
     struct connections *all = context;
-    struct connection *connection = malloc(sizeof *connection);
+    struct connection *connection = spare_allocate(sizeof *connection);
     struct bufferevent *socket = bufferevent_socket_new(base, -1, 0);
     if (!connection || !socket || !evbuffer_add_cb(bufferevent_get_input(socket), on_input, connection) ||
         !evbuffer_add_cb(bufferevent_get_output(socket), on_output, connection) ||
         !evbuffer_add_cb(bufferevent_get_output(socket), error_page_replace, NULL)) {
         if (socket) bufferevent_free(socket);
-        free(connection);
+        spare_free(connection);
         return NULL;
     }
     /* The default of 16 KiB would take many turns of the loop for one event of a cumulative stream. */

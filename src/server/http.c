@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "server/bounds.h"
 #include "server/emit.h"
+#include "server/spare.h"
 
 struct http {
     struct event_base *base;
@@ -43,7 +44,7 @@ static void release(struct exchange *exchange, const char *outcome) {
     log_line(exchange->unlogged ? NULL : http->request_log, LOG_INFO, "%s %s %.200s: %s in %.3f s",
              exchange->request->remote_host, exchange_method_name(exchange_method(exchange)), exchange->path,
              outcome, clock_seconds() - exchange->start_time);
-    free(exchange->path);
+    spare_free(exchange->path);
     free(exchange);
     if (--http->open_exchanges == 0 && http->draining) event_base_loopbreak(http->base);
 }
@@ -79,7 +80,7 @@ static void on_request(struct evhttp_request *request, void *context) {
     struct connection *connection = connection_of(http->connections, request);
     if (!exchange || !path || !connection) {
         free(exchange);
-        free(path);
+        spare_free(path);
         evhttp_send_reply(request, HTTP_SERVUNAVAIL, NULL, NULL);
         return;
     }
@@ -194,7 +195,7 @@ void exchange_watch(struct exchange *exchange, struct exchange_watcher watcher) 
 /* ---- The reply ---- */
 
 /* evhttp goes on without a header or a chunk's frame that it has no memory for, and tells nobody. The client
- * would wait for ever, or take the reply for a whole one. */
+ * would wait for ever, or take the reply for a whole one. Dropping it also gives back any spare memory. */
 #define SEND_OR_DROP(exchange, call)                                                                         \
     do {                                                                                                     \
         errno = 0;                                                                                           \

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "server/bounds.h"
+#include "server/spare.h"
 
 /* Time enough for a request to follow its connection, or clients that come in a burst would push each other
  * out instead of waiting. */
@@ -33,6 +34,10 @@ static size_t most_guests(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return SIZE_MAX;
     return limit.rlim_cur - MIN(limit.rlim_cur / 2, (rlim_t)SPARE_DESCRIPTORS);
+}
+
+static bool has_room(const struct lobby *lobby) {
+    return lobby->guests <= most_guests() && !spare_is_low();
 }
 
 static bool time_to_warn(struct lobby *lobby) {
@@ -74,7 +79,7 @@ static void review(evutil_socket_t fd, short what, void *context) {
     (void)fd, (void)what;
     struct lobby *lobby = context;
     struct guest *first = TAILQ_FIRST(&lobby->line);
-    if (lobby->guests <= most_guests()) {
+    if (has_room(lobby)) {
         lobby->door_shut = evconnlistener_enable(lobby->listener) != 0;
         review_in(lobby, GRACE_SECONDS);
     } else if (first) {
@@ -103,17 +108,24 @@ void lobby_free(struct lobby *lobby) {
     free(lobby);
 }
 
+static void warn_of_crowding(const struct lobby *lobby) {
+    if (spare_is_low())
+        log_line(lobby->logger, LOG_WARNING,
+                 "out of memory for connections; idle ones are closed, and new clients wait");
+    else
+        log_line(
+            lobby->logger, LOG_WARNING,
+            "there is room for %zu connections (see ulimit -n); idle ones are closed, and new clients wait",
+            most_guests());
+}
+
 /* One more than the most may enter, which is how the lobby learns that room is wanted. */
 void lobby_enter(struct lobby *lobby, struct guest *guest) {
-    const size_t most = most_guests();
-    if (++lobby->guests > most) {
+    lobby->guests++;
+    if (!has_room(lobby)) {
         evconnlistener_disable(lobby->listener);
         lobby->door_shut = true;
-        if (time_to_warn(lobby))
-            log_line(lobby->logger, LOG_WARNING,
-                     "there is room for %zu connections (see ulimit -n); idle ones are closed, and new "
-                     "clients wait",
-                     most);
+        if (time_to_warn(lobby)) warn_of_crowding(lobby);
     }
     lobby_step_in(lobby, guest);
 }

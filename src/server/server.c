@@ -20,6 +20,7 @@
 #include "server/relay.h"
 #include "server/routes.h"
 #include "server/source.h"
+#include "server/spare.h"
 #include "server/workers.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM};
@@ -68,6 +69,7 @@ static bool service_init(struct service *service, const struct settings *setting
     if (evthread_use_pthreads() != 0 || !(service->base = new_event_base()))
         return FAIL(error, UD_ERR_IO,
                     "cannot create the server's event loop; check the limits on open files and memory");
+    spare_back_libevent();
     return true;
 }
 

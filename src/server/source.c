@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "server/spare.h"
 
 bool source_begins_with(ud_text source, const char *start) {
     return source.length >= strlen(start) && strncasecmp(source.data, start, strlen(start)) == 0;
@@ -117,7 +118,7 @@ static bool read_file_uri(const struct download *limits, ud_text uri, struct buf
     size_t length;
     char *path = evhttp_uridecode(escaped, false, &length);
     const bool read = path ? read_local(limits, path, length, file, error) : FAIL_MEMORY(error, "a path");
-    free(path);
+    spare_free(path);
     return read;
 }
 

@@ -34,7 +34,7 @@ LIBRARIES = [
 ]
 PROGRAM, MODULE_SHIFT = 1, 48
 PLUMBING = re.compile(
-    r"allocate|add_chunk|append_formatted|ar(ena|ray)_|buffer_|json_p|run_parser|string_printf|path_join"
+    r"allocate|add_chunk|append_formatted|ar(ena|ray)_|buffer_|json_p|run_parser|spare_|string_printf|path_join"
 )
 
 Kind = enum.IntEnum("Kind", "ALLOCATION READ WRITE", start=0)
@@ -224,11 +224,8 @@ class Subject:
         """Sites that agree in this are taken for one: the last few calls, plumbing aside."""
         own = [place for place in self._places(index) if not PLUMBING.match(place[0])]
         foreign = [frame for frame in self._frames(index) if frame >> MODULE_SHIFT != PROGRAM]
-        return (*own[:6], *foreign[:2]) if THOROUGH else tuple(own[:2])
-
-    def caller(self, fault):
-        """The program's innermost function."""
-        return self._places(fault.site)[0][0].partition(".")[0]
+        in_event_loop = any(name.startswith("server_run") for name, _ in own[:1])
+        return (*own[:6], *foreign[:2]) if THOROUGH or in_event_loop else tuple(own[:2])
 
     def _passes(self, index, functions):
         return any(re.match(functions, name) for name, _ in self._places(index))

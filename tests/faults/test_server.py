@@ -1,12 +1,14 @@
 """Each allocation fails in turn while a server answers a request, and the same server is then asked again."""
 
+import contextlib
 import http.client
 import re
 import signal
+import socket
 
 import pytest
 from harness import UPDRAFT
-from injection import LIBRARIES, PATIENCE, Subject
+from injection import LIBRARIES, PATIENCE, Fault, Kind, Mode, Subject
 from requests_kit import CUT, IMAGE_REQUESTS, REPORTS, TEXT_REQUESTS, Reply, ask, leaves
 from samples import MODELS, SMALL, flags
 from serving import wait_until
@@ -66,9 +68,7 @@ def sweep(subject, request, essence=lambda reply: reply):
     with subject.recording():
         assert is_right(ask(port, *request))
 
-    for fault in subject.faults(onward=False):
-        if subject.caller(fault) == "server_run":  # libevent's own reading of a request; see README.md
-            continue
+    for fault in subject.faults():
         flush(port)
         with subject.failing(fault):
             reply = try_to_ask(port, *request)
@@ -98,6 +98,27 @@ def test_reports(tmp_path):
     with server(tmp_path, MODELS["ngram"](tmp_path)) as subject:
         for path in REPORTS:
             sweep(subject, (path, None), outline)
+
+
+def test_a_crowd_comes_while_there_is_no_memory(tmp_path):
+    """More clients than the spare memory can hold, some of them idle and some with many headers."""
+    request = TEXT_REQUESTS["generate-stream"]
+    openings = [b"", b"GET /health HTTP/1.1\r\n\r\n", b"GET / HTTP/1.1\r\n" + b"a: b\r\n c\r\n" * 300, b""]
+    with server(tmp_path, MODELS["dense"](tmp_path)) as subject:
+        subject.start()
+        port = await_port(subject)
+        with subject.recording():
+            clean = ask(port, *request)
+        with contextlib.ExitStack() as crowd, subject.failing(Fault(0, Kind.ALLOCATION, Mode.FAIL_ONWARD)):
+            subject.signal(signal.SIGSTOP)  # so that they all come in one turn of its loop
+            for opening in openings * 225:
+                crowd.enter_context(socket.create_connection(("127.0.0.1", port), PATIENCE)).sendall(opening)
+            subject.signal(signal.SIGCONT)
+            assert is_refusal(try_to_ask(port, *request))
+        assert "out of memory for connections" in subject.log()
+        assert ask(port, *request) == clean
+        result = stop(subject)
+        assert (result.status, result.held) == (0, {})
 
 
 def test_start(tmp_path):
