@@ -7,7 +7,13 @@
 /* route_generate.c */
 extern const struct field *const generate_tables[];
 extern const struct field *const sampling_params_tables[];
+
+/* route_abort.c */
 extern const struct field *const abort_tables[];
+
+/* route_parse.c */
+extern const struct field *const parse_function_call_tables[];
+extern const struct field *const separate_reasoning_tables[];
 
 /* route_openai.c */
 extern const struct field *const completion_tables[];

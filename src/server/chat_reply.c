@@ -2,13 +2,11 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/random.h"
+#include "server/chat_constraint.h"
 #include "server/conversation.h"
 #include "server/emit.h"
-#include "server/json_input.h"
-#include "text/reply/constraint.h"
 
 struct sample {
     struct reply_parser *parser;
@@ -23,7 +21,7 @@ struct chat_reply {
     struct reply_syntax syntax;
     json_t *tools, *allowed; /* the set and the list of struct tool_choice */
     bool separate_reasoning, stream_reasoning;
-    const char *constraint_field; /* what the client asked for, if the constraint was written here */
+    const char *constraint_field; /* from chat_constraint_apply */
     struct sample samples[MAX_SAMPLES];
 };
 
@@ -32,92 +30,6 @@ const struct field reasoning_fields[] = {
     FIELD(struct chat_reply, "stream_reasoning", FIELD_BOOL, stream_reasoning),
     {0},
 };
-
-/* ---- The constraint ---- */
-
-/* Takes the request's schema, pattern or grammar out of it, as a format of a structural tag. */
-static json_t *take_answer_format(struct call *call, ud_request *request, ud_error *error) {
-    json_t *format;
-    ud_text *text = &request->json_schema;
-    if (text->length) {
-        json_t *schema =
-            text->length == 4 && memcmp(text->data, "true", 4) == 0
-                ? json_true()
-                : json_input_parse(text->data, text->length, "json_schema", &call->values_left, error);
-        if (!schema) return NULL;
-        format = json_pack("{ss so}", "type", "json_schema", "json_schema", schema);
-    } else if (request->regex.length) {
-        text = &request->regex;
-        format = json_pack("{ss ss%}", "type", "regex", "pattern", text->data, text->length);
-    } else {
-        text = &request->ebnf;
-        format = json_pack("{ss ss%}", "type", "grammar", "grammar", text->data, text->length);
-    }
-    *text = (ud_text){0};
-    if (!format) error_set_memory(error, "the constraint");
-    return format;
-}
-
-static bool write_constraint(struct call *call, const struct tool_choice *tools, ud_request *request,
-                             ud_error *error) {
-    struct reply_demands demands = {tools->allowed, tools->needs_call, tools->one_call, NULL};
-    const char *own = request_constraint_name(request);
-    if (own && !(demands.answer = take_answer_format(call, request, error))) return false;
-    const char *second = request_constraint_name(request);
-    json_t *tag = reply_constraint_new(&call->job->chat->syntax, &demands);
-    const bool ok = (!second || FAIL(error, UD_ERR_INVALID, "%s and %s are both given; keep one constraint",
-                                     own, second)) &&
-                    (tag || FAIL_MEMORY(error, "the constraint")) &&
-                    field_store_json(&call->job->store, tag, &request->structural_tag, error);
-    json_decref(tag);
-    json_decref(demands.answer);
-    return ok;
-}
-
-/* A request's own constraint is for the answer, so it must leave room for a thought, or for calls instead. A
- * structural tag is taken to describe all of that. */
-static bool constrain(struct call *call, const struct tool_choice *tools, ud_request *request,
-                      ud_error *error) {
-    struct chat_reply *chat = call->job->chat;
-    const char *own = request_constraint_name(request);
-    const bool has_tag = request->structural_tag.length;
-    if (own && field_get(call->body, "response_format") && field_is_empty(field_get(call->body, own)))
-        own = "response_format";
-    if (own && tools->demand && (tools->needs_call || has_tag))
-        return FAIL(error, UD_ERR_INVALID, "%s and %s both constrain the whole reply; keep one", own,
-                    tools->demand);
-
-    const struct thought_form *thoughts = chat->syntax.thoughts;
-    if ((own || tools->demand) && chat->syntax.start == REPLY_THINKS)
-        request->reasoning_end = (ud_text){thoughts->close, strlen(thoughts->close)};
-    if (!tools->demand && (!own || has_tag || (!tools->set && chat->syntax.start != REPLY_MAY_THINK)))
-        return true;
-    chat->constraint_field = own ? own : "tools";
-    return write_constraint(call, tools, request, error);
-}
-
-/* Skips a path through the formats of a tag, up to the place in a schema. `*tool` is the tag's own index. */
-static const char *skip_formats(const char *path, size_t *tool) {
-    static const char tags[] = "/tags/", schema[] = "/json_schema";
-    while (*path == '/' && strncmp(path, schema, strlen(schema)) != 0) {
-        if (strncmp(path, tags, strlen(tags)) == 0) *tool = strtoul(path + strlen(tags), NULL, 10);
-        path += 1 + strcspn(path + 1, "/: ");
-    }
-    return *path == '/' ? path + strlen(schema) : path;
-}
-
-void chat_reply_blame(const struct job *job, ud_error *error) {
-    static const char field[] = "structural_tag", root[] = " at #/format";
-    const struct chat_reply *chat = job->chat;
-    if (!chat || !chat->constraint_field || strncmp(error->message, field, strlen(field)) != 0) return;
-    const char *start = error->message + strlen(field), *path = strstr(start, root);
-    size_t tool = SIZE_MAX;
-    const char *rest = path ? skip_formats(path + strlen(root), &tool) : "";
-    const ud_text name = text_of_json(tool_field(json_array_get(chat->allowed, tool), "name"));
-    error_set(error, error->status, "%s%s%.*s%s%s",
-              name.length ? "tools: the parameters of " : chat->constraint_field, name.data,
-              (int)(path ? (size_t)(path - start) : strlen(start)), start, *rest == '/' ? " at #" : "", rest);
-}
 
 /* ---- Setting up ---- */
 
@@ -144,7 +56,8 @@ static bool prepare(struct call *call, const struct chat_habits *habits, const s
         .tools = tools->set};
     if (forms_use_special_tokens(thoughts, chat->syntax.calls, job->tokenizer))
         request->skip_special_tokens = false;
-    if (!constrain(call, tools, request, error)) return false;
+    if (!chat_constraint_apply(call, &chat->syntax, tools, request, &chat->constraint_field, error))
+        return false;
     if (!thoughts && !tools->set) chat_reply_free(job);
     return true;
 }
@@ -156,6 +69,10 @@ bool chat_reply_prepare(struct call *call, ud_request *request, ud_error *error)
                     prepare(call, habits, &tools, request, error);
     tool_choice_free(&tools);
     return ok;
+}
+
+void chat_reply_blame(const struct job *job, ud_error *error) {
+    if (job->chat) chat_constraint_blame(job->chat->constraint_field, job->chat->allowed, error);
 }
 
 void chat_reply_free(struct job *job) {

@@ -1,5 +1,5 @@
-/* Takes a chat's replies apart into reasoning, content and tool calls, and holds them to what the request
- * demands. Streamed and whole replies differ only in when the parts are written out. */
+/* Takes a chat's replies apart into reasoning, content and tool calls. Streamed and whole replies differ only
+ * in when the parts are written out. */
 #pragma once
 
 #include "server/job.h"
@@ -13,7 +13,8 @@ extern const struct field reasoning_fields[];
 /* Encodes the conversation into the job's prompt, and completes the request for it. */
 bool chat_reply_prepare(struct call *call, ud_request *request, ud_error *error);
 
-/* Rewrites an error about a constraint that was written here, so that it names the client's own field. */
+/* Rewrites an error about the constraint that chat_reply_prepare wrote, so that it names the client's own
+ * field. */
 void chat_reply_blame(const struct job *job, ud_error *error);
 
 /* For a job with a `chat`: renders an output into the choice's text and lists. */

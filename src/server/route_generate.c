@@ -1,4 +1,4 @@
-/* SGLang's own routes for starting and aborting work: /generate and /abort_request. */
+/* /generate, SGLang's own route. */
 #include <string.h>
 
 #include "server/bodies.h"
@@ -131,29 +131,4 @@ bool route_generate(struct call *call, ud_error *error) {
     job->cumulative = !call->service->settings->incremental_streaming_output;
     job->token_texts = job->token_texts && job->tokenizer;
     return submit_prompts(call, &batch, error);
-}
-
-struct abort_order {
-    json_t *rid;
-    bool all;
-};
-
-static const struct field abort_fields[] = {
-    FIELD(struct abort_order, "rid", FIELD_STRING, rid),
-    FIELD(struct abort_order, "abort_all", FIELD_BOOL, all),
-    {0},
-};
-
-const struct field *const abort_tables[] = {abort_fields, NULL};
-
-bool route_abort(struct call *call, ud_error *error) {
-    struct abort_order order = {0};
-    if (!fields_read(abort_fields, call->body, &order, NULL, error)) return false;
-    call->abort_all = order.all;
-    if (order.all) return true;
-    if (!order.rid) return FAIL(error, UD_ERR_INVALID, "rid or abort_all is required");
-    if (strlen(json_string_value(order.rid)) != json_string_length(order.rid))
-        return FAIL(error, UD_ERR_INVALID, "rid must have no NUL");
-    call->abort_id = strdup(json_string_value(order.rid));
-    return call->abort_id || FAIL_MEMORY(error, "rid");
 }

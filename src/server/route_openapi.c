@@ -5,7 +5,6 @@
 
 #include "base/json_text.h"
 #include "server/bodies.h"
-#include "server/route_parse.h"
 #include "server/routes.h"
 #include "server/web.h"
 

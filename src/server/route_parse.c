@@ -1,9 +1,10 @@
-#include "server/route_parse.h"
-
+/* /parse_function_call and /separate_reasoning, which take apart a text that the client already has. */
 #include <string.h>
 
+#include "server/bodies.h"
 #include "server/conversation.h"
 #include "server/emit.h"
+#include "server/routes.h"
 #include "text/reply/parser.h"
 
 struct given {

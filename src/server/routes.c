@@ -5,7 +5,6 @@
 #include <strings.h>
 
 #include "server/call.h"
-#include "server/route_parse.h"
 
 enum { GET = EVHTTP_REQ_GET | EVHTTP_REQ_HEAD, POST = EVHTTP_REQ_POST, PUT = EVHTTP_REQ_PUT };
 

@@ -24,7 +24,8 @@ struct call {
 
 /* Routes with a body run on a worker. */
 typedef bool body_handler(struct call *call, ud_error *error);
-body_handler route_generate, route_completions, route_chat, route_tokenize, route_detokenize, route_abort;
+body_handler route_generate, route_completions, route_chat, route_tokenize, route_detokenize, route_abort,
+    route_parse_function_call, route_separate_reasoning;
 
 /* Routes without one run on the loop. */
 typedef void query_handler(const struct service *service, struct exchange *exchange);
