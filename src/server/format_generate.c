@@ -73,9 +73,8 @@ static void collect(const struct job *job, struct choice *choice, const ud_outpu
         emit_integer(emit_item(&choice->lists[OUTPUT_IDS]), output->tokens[i]);
 
     struct buffer *input = &choice->lists[INPUT_SCORES];
-    int32_t unscored = job_unscored_token(choice, output);
-    if (unscored >= 0) {
-        write_triple(job, NULL, unscored, &input[CHOSEN]);
+    if (output->prompt_scores && output->unscored_token >= 0) {
+        write_triple(job, NULL, output->unscored_token, &input[CHOSEN]);
         emit(&input[TOP], "null");
         emit(&input[LISTED], "null");
     }

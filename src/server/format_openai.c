@@ -117,9 +117,8 @@ static void collect_completion_scores(const struct job *job, struct choice *choi
 }
 
 static void collect_completion(const struct job *job, struct choice *choice, const ud_output *output) {
-    int32_t unscored = job_unscored_token(choice, output);
-    if (unscored >= 0) {
-        collect_completion_token(job, choice, unscored);
+    if (output->prompt_scores && output->unscored_token >= 0) {
+        collect_completion_token(job, choice, output->unscored_token);
         emit(&choice->lists[TOKEN_LOGPROBS], "null");
         emit(&choice->lists[TOP_LOGPROBS], "null");
     }

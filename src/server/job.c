@@ -200,9 +200,6 @@ bool job_submit(struct job *job, struct prompt *prompt, const ud_request *reques
         if (error->status == UD_ERR_INVALID) respell(error, prompt_field, spellings);
         return false;
     }
-    if (!attachments_expand(own->media, &prompt->tokens, error)) return false;
-    own->prompt = prompt->tokens.ids;
-    own->prompt_length = prompt->tokens.count;
     prompt->choices = calloc((size_t)own->n, sizeof *prompt->choices);
     if (!prompt->choices) return FAIL_MEMORY(error, "the request");
     for (int32_t i = 0; i < own->n; i++)
@@ -217,11 +214,6 @@ bool job_blame(const struct job *job, size_t index, ud_error *error) {
 }
 
 /* ---- For the formats ---- */
-
-int32_t job_unscored_token(const struct choice *choice, const ud_output *output) {
-    size_t start = (size_t)choice->prompt->request.logprob_start_len;
-    return output->prompt_scores && start < output->prompt_tokens ? choice->prompt->tokens.ids[start] : -1;
-}
 
 ud_text job_token_bytes(const struct job *job, int32_t token) {
     bool known = job->tokenizer && token < tokenizer_vocab_size(job->tokenizer);

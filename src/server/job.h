@@ -102,10 +102,6 @@ void job_free(struct job *job);
 /* The id that stands for the whole job. */
 const char *job_name(const struct job *job);
 
-/* The prompt's token at logprob_start_len, which opens the prompt's logprobs but has none; -1 if this output
- * has no prompt logprobs. */
-int32_t job_unscored_token(const struct choice *choice, const ud_output *output);
-
 /* Empty without a tokenizer. */
 ud_text job_token_bytes(const struct job *job, int32_t token);
 
