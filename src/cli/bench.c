@@ -131,10 +131,6 @@ static bool count_traffic(struct bench *bench, int output_len, struct comm_count
     return ran;
 }
 
-static bool has_traffic(const struct bench *bench) {
-    return engine_info(bench->engine)->ranks > 1 && bench->options.output_len > 1;
-}
-
 static bool measure_traffic(struct bench *bench, ud_error *error) {
     struct comm_counters first, all;
     if (!count_traffic(bench, 1, &first, error) ||
@@ -151,7 +147,6 @@ static void print_ranks(const struct bench *bench) {
     for (int rank = 0; rank < info->ranks; rank++)
         printf("%s%.0f", rank ? ", " : "", info->rank_weight_bytes[rank] / (json ? 1 : 1e6));
     fputs(json ? "]" : "\n", stdout);
-    if (!has_traffic(bench)) return;
     const double tokens = (double)(bench->options.batch_size * (bench->options.output_len - 1));
     const struct comm_counters *sent = &bench->traffic;
     printf(
@@ -242,7 +237,7 @@ static bool measure(struct bench *bench, ud_error *error) {
     for (int run = 0; ran && run < options->runs; run++)
         ran = time_prefill(bench, input_len, &phases[0].rates[run], error) &&
               time_decode(bench, &phases[1].rates[run], error);
-    ran = ran && (!has_traffic(bench) || measure_traffic(bench, error));
+    ran = ran && (engine_info(bench->engine)->ranks == 1 || measure_traffic(bench, error));
     if (ran) print_report(bench, per_second, phases);
     return ran;
 }

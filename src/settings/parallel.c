@@ -154,7 +154,7 @@ static bool must_agree(const struct flag *flag) {
                                          "Parallelism"};
     const char *own =
         "model-path tokenizer-path download-dir speculative-draft-model-path mem-fraction-static "
-        "node-rank dist-init-addr dist-timeout gpu-id-step numa-node disable-cpu-binding";
+        "node-rank dist-init-addr dist-timeout gpu-id-step numa-node disable-cpu-binding watchdog-timeout";
     for (ud_text name; (name = flag_next_word(&own, " ")).length;)
         if (strlen(flag->name) == name.length && strncmp(flag->name, name.data, name.length) == 0)
             return false;

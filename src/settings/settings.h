@@ -82,7 +82,6 @@ struct media_settings {
     double timeout; /* seconds */
 };
 
-/* Strings are owned, and NULL when unset. A choice is kept as its canonical spelling. */
 /* SGLang's names, of which each leads those that mean the same. text/reply/forms.c has their rows. */
 #define TOOL_CALL_PARSERS                                                                                    \
     "auto none qwen=qwen25=hermes=granite4 qwen3_coder=step3p5=nanbeige llama3 mistral deepseekv3 "          \
@@ -92,12 +91,13 @@ struct media_settings {
     "nanbeige=granite_thinking_parser deepseek-r1=qwen3-thinking=minimax=step3=step3p5=gigachat35 gpt-oss "  \
     "mistral kimi granite granite3.2"
 
+/* Strings are owned, and NULL when unset. A choice is kept as its canonical spelling. */
 struct settings {
     /* Model */
     char *model_path;
     char *tokenizer_path;
     char *served_model_name;
-    char *load_format;      /* auto, safetensors, dummy */
+    char *load_format;      /* auto, safetensors, gguf, dummy */
     char *dtype;            /* auto, float32, float16, bfloat16 */
     char *kv_cache_dtype;   /* auto, float32, float16, bfloat16, fp8_e4m3 */
     char *quantization;     /* NULL: as stored */
@@ -127,6 +127,7 @@ struct settings {
     bool enable_priority_scheduling;
     bool disable_radix_cache;
     bool disable_overlap_schedule;
+    double watchdog_timeout; /* seconds */
     bool audit_kv_pool;
     double log_interval; /* seconds between lines of statistics */
 
@@ -139,7 +140,7 @@ struct settings {
     int64_t stream_interval;
     char *chat_template; /* a file, or the name of one of the model's templates */
     json_t *default_chat_template_kwargs;
-    char *tool_call_parser, *reasoning_parser;
+    char *reasoning_parser;
     struct no_repeat_settings no_repeat;
     struct grammar_settings grammar;
     struct media_settings media;
@@ -150,11 +151,12 @@ struct settings {
     char *api_key;
     char *admin_api_key;
     bool incremental_streaming_output;
+    char *tool_call_parser;
     bool enable_cache_report;
     bool enable_custom_logit_processor;
     bool enable_metrics;
-    double client_timeout, watchdog_timeout; /* seconds */
-    int64_t client_min_rate;                 /* bytes a second */
+    double client_timeout;   /* seconds */
+    int64_t client_min_rate; /* bytes a second */
     int64_t client_max_memory;
     bool log_requests;
     char *log_level;

@@ -1,5 +1,6 @@
 /* The table of settings. To apply a flag that is inert or refused, give it a field and rewrite its row.
  * docs/command-line.md must then say the same, and a test checks that it does. */
+#include "base/thread_pool.h"
 #include "settings/settings.h"
 
 #define APPLIED(field) FLAG_FIELD(struct settings, field)
@@ -55,7 +56,7 @@ static const struct flag flags[] = {
      .help = "Where the model runs. Detected if left out."},
     {"cpu-level", device, FLAG_CHOICE, APPLIED(cpu_level), .choices = "portable avx2 avx512 avx512-vnni avx512-bf16 neon neon-dot",
      .value_name = "LEVEL", .help = "Instruction set to use, instead of the processor's best."},
-    {"threads", device, FLAG_INTEGER, APPLIED(threads), .min = 0, .max = 4096,
+    {"threads", device, FLAG_INTEGER, APPLIED(threads), .min = 0, .max = MAX_THREADS,
      .help = "Compute threads, instead of what the affinity mask and the cgroup quota allow."},
     {"base-gpu-id", device, FLAG_INTEGER, APPLIED(base_gpu_id), .initial = "0", .min = 0, .max = 4095,
      .help = "The card to use, counted among those that are visible."},
@@ -89,6 +90,9 @@ static const struct flag flags[] = {
      .help = "Do not reuse the KV cache of shared prefixes."},
     {"disable-overlap-schedule", memory, FLAG_SWITCH, APPLIED(disable_overlap_schedule),
      .help = "Finish each step before preparing the next."},
+    {"watchdog-timeout", memory, FLAG_REAL, APPLIED(watchdog_timeout), .initial = "300", .min = 0,
+     .above_min = true, .max = INT32_MAX, .value_name = "SECONDS",
+     .help = "How long one step may run before /health fails, and one rank may wait for another."},
     {"audit-kv-pool", memory, FLAG_SWITCH, APPLIED(audit_kv_pool),
      .help = "Check the KV cache's accounts after every step. Slow; for tests."},
 
@@ -185,11 +189,9 @@ static const struct flag flags[] = {
     {"stream-interval", sampling, FLAG_INTEGER, APPLIED(stream_interval), .initial = "1", COUNT_FROM(1),
      .help = "Tokens in each streamed piece."},
     {"chat-template", sampling, FLAG_TEXT, APPLIED(chat_template), .value_name = "FILE",
-     .help = "A template file, or the name of one of the model's templates."},
+     .help = "A template file, or the name of one that is the model's or built in."},
     {"default-chat-template-kwargs", sampling, FLAG_JSON, APPLIED(default_chat_template_kwargs),
      .help = "Variables for the chat template."},
-    {"tool-call-parser", sampling, FLAG_CHOICE, APPLIED(tool_call_parser), .initial = "auto",
-     .choices = TOOL_CALL_PARSERS, .value_name = "NAME", .help = "How the model writes tool calls."},
     {"reasoning-parser", sampling, FLAG_CHOICE, APPLIED(reasoning_parser), .initial = "auto",
      .choices = REASONING_PARSERS, .value_name = "NAME", .help = "How the model marks its reasoning."},
     {"no-repeat-ngram-size", sampling, FLAG_INTEGER, APPLIED(no_repeat.ngram_size), .initial = "0", .min = 0,
@@ -231,6 +233,8 @@ static const struct flag flags[] = {
      .help = "Bearer token for the administrative routes."},
     {"incremental-streaming-output", server, FLAG_SWITCH, APPLIED(incremental_streaming_output),
      .help = "Stream only what is new from /generate, not all text so far."},
+    {"tool-call-parser", server, FLAG_CHOICE, APPLIED(tool_call_parser), .initial = "auto",
+     .choices = TOOL_CALL_PARSERS, .value_name = "NAME", .help = "How the model writes tool calls."},
     {"enable-cache-report", server, FLAG_SWITCH, APPLIED(enable_cache_report),
      .help = "Report cached_tokens in OpenAI's usage."},
     {"enable-custom-logit-processor", server, FLAG_SWITCH, APPLIED(enable_custom_logit_processor),
@@ -255,9 +259,6 @@ static const struct flag flags[] = {
     {"client-max-memory", server, FLAG_INTEGER, APPLIED(client_max_memory), .initial = "2Gi", .min = 1,
      .max = INT64_C(1) << 50, .value_name = "BYTES",
      .help = "The slowest uploads are closed when requests that are still arriving hold more than this."},
-    {"watchdog-timeout", server, FLAG_REAL, APPLIED(watchdog_timeout), .initial = "300", .min = 0,
-     .above_min = true, .max = INT32_MAX, .value_name = "SECONDS",
-     .help = "How long one step may run before /health fails, and one rank may wait for another."},
     {"log-requests", server, FLAG_SWITCH, APPLIED(log_requests), .help = "Log every request."},
 
     {"log-level", logging, FLAG_CHOICE, APPLIED(log_level), .initial = "info",

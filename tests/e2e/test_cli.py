@@ -58,7 +58,13 @@ def test_version():
 
 @pytest.mark.parametrize(
     ("command", "shown", "hidden"),
-    [("serve", "--port", "--prompt"), ("generate", "--prompt", "--port"), ("chat", "--system", "--prompt")],
+    [
+        ("serve", "--port", "--prompt"),
+        ("generate", "--prompt", "--port"),
+        ("chat", "--system", "--prompt"),
+        ("chat", "--reasoning-parser", "--tool-call-parser"),
+        ("bench", "--watchdog-timeout", "--client-timeout"),  # its ranks wait for one another too
+    ],
 )
 def test_help_shows_what_a_command_uses(command, shown, hidden):
     result = run(command, "--help")
@@ -82,6 +88,7 @@ def test_help_shows_what_a_command_uses(command, shown, hidden):
         (["generate", "m", "--temprature", "0"], "did you mean --temperature?"),
         (["generate", "m", "--prompt", "two", "words"], "quote one that holds spaces"),
         (["generate", "m", "--prompt", "a", "--prompt-file", "b"], "keep one"),
+        (["chat", "m", "--threads", "1025"], "--threads takes a whole number from 0 to 1024"),
         (["chat", "m", "--top-p", "0"], "--top-p takes a number above 0 and up to 1"),
     ],
 )
