@@ -98,6 +98,24 @@ def test_usage_errors(arguments, message):
     assert failure(result).startswith("updraft: ") and message in failure(result)
 
 
+@pytest.mark.parametrize(
+    ("flag", "values"),
+    [
+        ("--device", "xpu hpu musa"),
+        ("--load-format", "pt bitsandbytes"),
+        ("--kv-cache-dtype", "fp8_e5m2 mxfp8 nvfp4 fp4_mx_block16"),
+        ("--schedule-policy", "random lof dfs-weight"),
+        ("--moe-a2a-backend", "ascend_fuseep"),
+        ("--speculative-algorithm", "DFLASH DSPARK UNO FROZEN_KV_MTP"),
+    ],
+)
+def test_sglangs_other_values_are_refused_by_name(flag, values):
+    for value in values.split():
+        assert re.fullmatch(
+            f"updraft: {flag} takes .*, not '{value}'", failure(run("chat", "m", flag, value))
+        )
+
+
 @pytest.mark.parametrize("command", [["serve", "--port", "0"], ["generate", "--prompt", "Hi"], ["chat"]])
 def test_a_model_that_cannot_load(command, tmp_path):
     result = run(*command, "--model-path", tmp_path, input="")

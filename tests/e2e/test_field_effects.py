@@ -10,10 +10,11 @@ import pytest
 from constant_model import LOGITS, START_TOKEN, A, B, C
 from harness import serve
 from serving import END_TOKEN, LONG, post, read_response, stream, wait_for_load
+from test_no_repeat import processor
 
 GENERATE, COMPLETIONS, CHAT = "/generate", "/v1/completions", "/v1/chat/completions"
 NATIVE_NAMES = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens", "seed": "sampling_seed"}
-TOP_LEVEL = {"rid", "priority", "cache_salt", "extra_key"}
+TOP_LEVEL = {"rid", "priority", "cache_salt", "extra_key", "custom_logit_processor"}
 
 # Greedy decoding then gives "abcd": each penalty is larger than the spread of the logits.
 IN_TURN = {"frequency_penalty": 2, "presence_penalty": 2, "max_tokens": 4}
@@ -70,7 +71,8 @@ class Route:
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     flags = ("--enable-cache-report", "--schedule-policy", "priority", "--max-running-requests", 1)
-    with serve(constant_model.write(tmp_path_factory.mktemp("model")), *flags, "--threads", 1) as server:
+    flags += ("--enable-custom-logit-processor", "--served-model-name", "constant", "--threads", 1)
+    with serve(constant_model.write(tmp_path_factory.mktemp("model")), *flags) as server:
         yield server
 
 
@@ -143,6 +145,30 @@ def test_filters_choose_what_is_drawn_and_leave_the_logprobs(route, fields, kept
     assert sample.logprobs == pytest.approx(unfiltered[list(sample.text.encode())], abs=1e-5)
 
 
+def test_a_temperature_near_zero_is_greedy_and_scales_nothing(route):
+    assert route.samples(temperature=1e-7) == route.samples(temperature=0)
+
+
+def test_chat_alone_starts_from_the_models_own_sampling(tmp_path):
+    """test_flag_effects.py has top_p, and test_openai_client.py top_k."""
+    own = {"temperature": 0.5, "repetition_penalty": 1.1}
+    (tmp_path / "generation_config.json").write_text(json.dumps(own | {"min_p": 0.25}))
+    with serve(constant_model.write(tmp_path), "--threads", 1) as server:
+        for path, fields, kept in [(CHAT, own, "ab"), (COMPLETIONS, {"temperature": 1}, "abcd")]:
+            (sample,) = Route(server, path).samples(temperature=None, max_tokens=200, seed=1)
+            tokens = list(sample.text.encode())
+            expected = [logprobs_after(tokens[:i], **fields)[token] for i, token in enumerate(tokens)]
+            assert sample.logprobs == pytest.approx(expected, abs=1e-5)
+            assert set(sample.text) == set(kept)
+
+
+@pytest.mark.parametrize(("whitelist", "text"), [([], "bacada"), ([B], "babbbb")], ids=str)
+def test_the_no_repeat_rule_is_asked_for_in_either_way(route, whitelist, text):
+    params = {"ngram_size": 2, "window_size": 20, "whitelist_token_ids": whitelist}
+    assert route.ending(custom_logit_processor=processor(), custom_params=params)[0] == text
+    assert route.ending(**{f"no_repeat_{name}": value for name, value in params.items()})[0] == text
+
+
 def test_n_gives_samples_of_their_own_and_a_seed_repeats_them(route):
     def texts(seed):
         return [sample.text for sample in route.samples(n=3, temperature=1, max_tokens=30, seed=seed)]
@@ -178,6 +204,26 @@ def test_how_a_reply_ends(route, fields, ending):
     assert route.ending(**IN_TURN, **fields) == ending
 
 
+@pytest.mark.parametrize(
+    ("file", "keys"),
+    [
+        ("generation_config.json", {"eos_token_id": START_TOKEN}),
+        ("tokenizer_config.json", {"eos_token": "<s>"}),
+    ],
+    ids=["generation_config", "tokenizer_config"],
+)
+def test_each_of_the_models_files_adds_its_end_token(tmp_path, file, keys):
+    (tmp_path / file).write_text(json.dumps(keys))
+    with serve(constant_model.write(tmp_path), "--threads", 1) as server:
+        for token in [START_TOKEN, END_TOKEN]:
+            assert Route(server, GENERATE).ending(logit_bias={token: 50}) == ("", token)
+
+
+def test_a_chat_runs_to_the_end_of_the_context(tmp_path):
+    with serve(constant_model.write(tmp_path), "--context-length", 205, "--threads", 1) as server:
+        assert Route(server, CHAT).ending(max_tokens=None) == ("a" * 200, None)
+
+
 def test_no_part_of_a_pattern_that_stops_is_streamed(server):
     body = Route(server, COMPLETIONS).body(**IN_TURN, stop_regex="b.*d")
     assert "".join(event["choices"][0]["text"] for event in stream(server, COMPLETIONS, body)) == "a"
@@ -209,6 +255,23 @@ def test_salts_keep_prefixes_apart(server, route, field):
     server.call("/flush_cache?timeout=60")
     replies = [server.call(route.path, route.body(**{field: salt})) for salt in ["x", "y", "x"]]
     assert [route.cached_tokens(reply) for reply in replies] == [0, 0, 4]
+
+
+def test_each_prompt_of_a_batch_may_have_its_own_salt_and_logprobs(server):
+    server.call("/flush_cache?timeout=60")
+    server.call(GENERATE, Route(server, GENERATE).body(cache_salt="x"))
+    batch = Route(server, GENERATE).body(["aaaa"] * 3, cache_salt=["x", "y", "z"])
+    batch |= {"logprob_start_len": [-1, -1, 3], "top_logprobs_num": [1, 2, 3]}
+    metas = [reply["meta_info"] for reply in server.call(GENERATE, batch)]
+    assert [meta["cached_tokens"] for meta in metas] == [4, 0, 0]
+    assert [len(meta["input_token_logprobs"]) for meta in metas] == [0, 0, 2]
+    assert [len(meta["output_top_logprobs"][0]) for meta in metas] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("path", [COMPLETIONS, CHAT])
+def test_a_reply_repeats_the_model_or_has_the_served_name(server, path):
+    bodies = [Route(server, path).body(model=model) for model in ["other", None]]
+    assert [server.call(path, body)["model"] for body in bodies] == ["other", "constant"]
 
 
 def test_a_rid_names_the_reply_and_aborts_it(server, route):
@@ -243,3 +306,26 @@ def test_text_gets_the_tokenizers_special_tokens_and_a_chat_only_its_templates(s
 def test_tokenize_may_leave_the_special_tokens_out(server):
     assert server.call("/tokenize", {"prompt": "ab"})["tokens"] == [START_TOKEN, A, B]
     assert server.call("/tokenize", {"prompt": "ab", "add_special_tokens": False})["tokens"] == [A, B]
+
+
+def test_what_sets_the_templates_variables(tmp_path):
+    """chat_template_kwargs wins over reasoning_effort, and both win over the flag."""
+    template = (
+        "{{ add_generation_prompt }} {{ reasoning_effort }} {{ thinking }} {{ enable_thinking }} {{ mood }}"
+    )
+    (constant_model.write(tmp_path) / "chat_template.jinja").write_text(template)
+    defaults = json.dumps({"thinking": "flag", "mood": "calm"})
+    with serve(tmp_path, "--default-chat-template-kwargs", defaults, "--threads", 1) as server:
+        for fields, prompt in [
+            ({}, "True  flag  calm"),
+            ({"add_generation_prompt": False}, "False  flag  calm"),
+            ({"reasoning_effort": "low"}, "True low True True calm"),
+            ({"reasoning_effort": "none"}, "True none False False calm"),
+            (
+                {"reasoning_effort": "low", "chat_template_kwargs": {"thinking": False, "mood": "sad"}},
+                "True low False True sad",
+            ),
+        ]:
+            body = Route(server, CHAT).body(**fields)
+            assert bytes(server.call("/tokenize", body)["tokens"]).decode() == prompt
+            assert server.call(CHAT, body)["usage"]["prompt_tokens"] == len(prompt)

@@ -12,6 +12,7 @@ import pytest
 from ascend_kit import double, on_npu
 from harness import ROOT, failure, run, serve
 from image_kit import write_model
+from mock_hub import Hub, running
 from rank_kit import launching, needs_mpi
 from serving import ENDLESS, LONG, load_of, parse_events, post, read_response, wait_for_load, wait_until
 from test_ascend_ranks import DEEPEP
@@ -47,6 +48,20 @@ def test_some_test_names_every_flag_that_is_applied():
 
 
 # ---- The model and its memory ----
+
+
+def test_a_revision_is_downloaded_to_the_folder_that_is_named(model, tmp_path):
+    with running(Hub("org/tiny")) as hub:
+        hub.publish({"config.json": b"{}"})
+        commit = hub.publish({path.name: path.read_bytes() for path in model.iterdir()}, "v2")
+        env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "HF_HUB_OFFLINE": "0"}
+        env |= {"HF_TOKEN": "", "no_proxy": "127.0.0.1"}
+        flags = ("--revision", "v2", "--download-dir", tmp_path / "mine", *ONE_THREAD)
+        result = run(
+            "generate", "org/tiny", "--prompt", "a", "--max-tokens", 3, "--top-k", 1, *flags, env=env
+        )
+    assert result.stdout == "aaa", result.stderr
+    assert [path.name for path in tmp_path.glob("mine/*/snapshots/*")] == [commit]
 
 
 def test_dtype_sets_the_size_of_the_weights(model):
@@ -212,6 +227,9 @@ def test_the_tree_has_the_size_and_the_depth_that_flags_give(tmp_path, steps, to
     with serve(target, *flags, *tree(steps, top_k, tokens), FIXED, *ONE_THREAD) as server:
         meta = server.generate(SEED, max_new_tokens=150, temperature=0, ignore_eos=True)["meta_info"]
     assert len(meta["spec_correct_drafts_histogram"]) - 1 == steps
+    assert meta["spec_accept_rate"] == pytest.approx(
+        meta["spec_num_correct_drafts"] / meta["spec_num_proposed_drafts"]
+    )
     assert meta["spec_num_proposed_drafts"] / meta["spec_verify_ct"] == pytest.approx(tokens - 1, rel=0.05)
 
 

@@ -164,3 +164,6 @@ def test_flags_and_hub_end_to_end(hub, tmp_path):
     assert generate(MODEL).stdout == expected
     assert generate(f"{MODEL}:bf16", "--load-format", "dummy").returncode == 0
     assert "no GGUF model" in failure(generate(tmp_path / "original", "--load-format", "gguf"))
+    assert "--load-format safetensors" in failure(
+        generate(min(folder.glob("*.gguf")), "--load-format", "safetensors")
+    )
