@@ -11,6 +11,7 @@ import dataclasses
 import json
 import pathlib
 import tempfile
+from collections.abc import Collection
 from typing import Any
 
 import formulas
@@ -23,6 +24,7 @@ from tiny_models import MODELS, OVERRIDDEN, Tensors, TinyModel, class_keys
 from tiny_shapes import Config, head_size, is_sparse
 
 REFERENCES = pathlib.Path(__file__).resolve().parents[1] / "tests" / "reference"
+TINY = MODELS | OVERRIDDEN
 TRAINED = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "granite": "ibm-granite/granite-3.1-1b-a400m-instruct",
@@ -88,21 +90,22 @@ def as_qwen2_moe(config: Config, tensors: Tensors) -> Config:
 
 
 def write_equivalent(model: TinyModel, folder: pathlib.Path) -> str:
-    """Writes the model in a form that transformers computes correctly, and says which. Most classes implement
-    neither partial rotary nor interleaved pairs, and DeepSeek's have only latent attention."""
+    """Writes the model in a form that transformers computes correctly, and says which. Llama's and Qwen's
+    classes implement neither partial rotary nor interleaved pairs, and DeepSeek's have only latent attention.
+    Any other class is run as it is."""
     config = model.config | ({} if model.swapped else model.overrides)
     tensors = dataclasses.replace(model, config=config, overrides={}).tensors()
     tensors = {name: values for name, values in tensors.items() if "eh_proj" not in name}
     partial = config.get("rope_parameters", config).get("partial_rotary_factor")
     interleaved = any(config.get(key) is value for key, value in _INTERLEAVING.items())
     oracle = f"with its {model.swapped} swapped for the formula" if model.swapped else "as it is"
-    if "n_routed_experts" in config and not config.get("kv_lora_rank"):
+    if config["model_type"].startswith("deepseek") and not config.get("kv_lora_rank"):
         oracle = "as a qwen2_moe model"
         config |= as_qwen2_moe(config, tensors)
     elif interleaved and config["model_type"] == "qwen3":
         oracle = "with the rows of q and k permuted"
         separate_pairs(tensors, head_size(config))
-    elif interleaved or partial:
+    elif (interleaved or partial) and config["model_type"] in ("llama", "qwen2"):
         family = "glm" if interleaved else "phi3"
         oracle = f"as a {family} model, with its matrices fused"
         config |= {
@@ -183,13 +186,15 @@ def record_configs(scratch: pathlib.Path) -> None:
     save("configs.json", entries)
 
 
-def record_tiny_models(scratch: pathlib.Path) -> None:
-    entries = {}
-    for name, model in (MODELS | OVERRIDDEN).items():
+def record_tiny_models(scratch: pathlib.Path, names: Collection[str]) -> None:
+    """The others keep their entries, since another processor gives other last digits."""
+    recorded = json.loads((REFERENCES / "tiny_models.json").read_text())
+    for name in names:
+        model = TINY[name]
         oracle = write_equivalent(model, scratch / name)
         logprobs = reference_logprobs(name, scratch / name, model.prompt(), model)
-        entries[name] = {"fingerprint": model.fingerprint(), "run": oracle, "logprobs": logprobs}
-    save("tiny_models.json", entries)
+        recorded[name] = {"fingerprint": model.fingerprint(), "run": oracle, "logprobs": logprobs}
+    save("tiny_models.json", {name: recorded[name] for name in TINY if name in recorded})
 
 
 def record_trained(name: str, source: str) -> None:
@@ -201,12 +206,14 @@ def record_trained(name: str, source: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Writes the reference outputs in tests/reference/.")
     parts = ["configs", "tiny", *TRAINED]
-    parser.add_argument("parts", metavar="PART", nargs="*", help=f"default: all of {', '.join(parts)}")
+    parser.add_argument(
+        "parts", metavar="PART", nargs="*", help=f"{', '.join(parts)}, or one tiny model's name; default: all"
+    )
     for name, source in TRAINED.items():
         parser.add_argument(f"--{name}", metavar="FOLDER", default=source, help=f"a local copy of {source}")
     arguments = parser.parse_args()
-    if unknown := [part for part in arguments.parts if part not in parts]:
-        parser.error(f"no part is called {unknown[0]}; choose from {', '.join(parts)}")
+    if unknown := [part for part in arguments.parts if part not in [*parts, *TINY]]:
+        parser.error(f"no part is called {unknown[0]}; choose from {', '.join(parts)}, or a tiny model")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     for part in arguments.parts or parts:
@@ -214,7 +221,10 @@ def main() -> None:
             record_trained(part, getattr(arguments, part))
             continue
         with tempfile.TemporaryDirectory() as scratch:
-            (record_configs if part == "configs" else record_tiny_models)(pathlib.Path(scratch))
+            if part == "configs":
+                record_configs(pathlib.Path(scratch))
+            else:
+                record_tiny_models(pathlib.Path(scratch), TINY if part == "tiny" else [part])
 
 
 if __name__ == "__main__":

@@ -9,7 +9,9 @@ import tiny_shapes
 from gguf import GGMLQuantizationType as Type
 from tiny_models import byte_tokenizer
 
+# Of each model_type that loads from GGUF.
 ARCHITECTURES = {
+    **{name: name for name in ("llama", "qwen2", "qwen3", "granite", "granitemoe", "deepseek")},
     "mistral": "llama",
     "mixtral": "llama",
     "qwen2_moe": "qwen2moe",
@@ -220,7 +222,7 @@ def convert(model, kind=None, old_latent=False):
     """Matrices are stored as `kind`, where their rows are whole blocks, or else in the model's own type."""
     config = model.config
     family = config["model_type"]
-    architecture = "deepseek2-ocr" if config.get("use_mla") is False else ARCHITECTURES.get(family, family)
+    architecture = "deepseek2-ocr" if config.get("use_mla") is False else ARCHITECTURES[family]
 
     def store(name, values):
         if values.ndim == 1 or name.endswith(("bias", "gate_inp.weight")):

@@ -7,7 +7,7 @@ import subprocess
 import gguf
 import numpy as np
 import pytest
-from gguf_kit import Type, convert, lost_keys, stored
+from gguf_kit import ARCHITECTURES, Type, convert, lost_keys, stored
 from harness import failure, run, serve, tool
 from test_accuracy import FP32, FP32_BOUND, TINY_BOUND, TINY_REFERENCE, gaps
 from tiny_models import MODELS
@@ -28,6 +28,8 @@ def check(path, name, file, overrides=None, **options):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_tiny_model(tmp_path, name):
+    if MODELS[name].config["model_type"] not in ARCHITECTURES:
+        pytest.skip("gguf_kit.py has no GGUF architecture for this class")
     check(tmp_path, name, convert(MODELS[name]))
 
 
