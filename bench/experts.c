@@ -57,7 +57,7 @@ static bool measure(struct bench *bench, int tokens, bool skewed, ud_error *erro
     static int32_t ids[MAX_TOKENS * MAX_CHOICES];
     const struct shape *shape = bench->shape;
     const double values = 3.0 * shape->hidden_size * shape->intermediate_size;
-    struct thread_pool *pool = compute_pool(bench->compute);
+    struct thread_pool *pool = bench->compute->pool;
     double seconds = 0, least = 0, busy = 0;
     int runs = -LAYERS; /* a first turn touches the buffers */
     for (; seconds < SECONDS_EACH; runs++) {
@@ -102,7 +102,7 @@ static bool measure_shape(ud_compute *compute, const struct shape *shape, ud_err
     bool measured = (bench.input = allocate_zeroed(2 * values, sizeof(float), "the tokens", error)) &&
                     pack_layers(&bench, error);
     if (measured) {
-        struct device *device = experts_device(bench.layers[0]);
+        struct device *device = bench.layers[0]->workspace->device;
         bench.output = bench.input + values;
         for (size_t i = 0; i < values; i++) bench.input[i] = (float)draw(&bench) - 0.5f;
         measured = device->ops->measure_limits(device, DTYPE_BF16, &bench.limits, error);
@@ -121,7 +121,7 @@ int main(int count, char **arguments) {
     ud_compute *compute = set ? ud_compute_open(options, &error) : NULL;
     bool measured = compute != NULL;
     if (measured) {
-        thread_pool_start_timing(compute_pool(compute));
+        thread_pool_start_timing(compute->pool);
         puts(
             "| Shape | Tokens | Routing | ms | Of the limit | Busy |\n| --- | --- | --- | --- | --- | --- |");
     }

@@ -4,7 +4,8 @@
 #include "engine/generation.h"
 
 static bool precedes(enum lineup_kind kind, const struct sequence *a, const struct sequence *b) {
-    if (a->places[kind].rank != b->places[kind].rank) return a->places[kind].rank > b->places[kind].rank;
+    if (a->places[kind].standing != b->places[kind].standing)
+        return a->places[kind].standing > b->places[kind].standing;
     return a->generation == b->generation ? a->sample < b->sample
                                           : a->generation->arrival < b->generation->arrival;
 }
@@ -24,11 +25,11 @@ static struct sequence **find_link(struct lineup *lineup, const struct sequence 
     return link;
 }
 
-void lineup_add(struct lineup *lineup, struct sequence *sequence, int64_t rank) {
+void lineup_add(struct lineup *lineup, struct sequence *sequence, int64_t standing) {
     const enum lineup_kind kind = lineup->kind;
     struct lineup_place *own = &sequence->places[kind];
     if (own->taken) return;
-    *own = (struct lineup_place){.rank = rank, .taken = true};
+    *own = (struct lineup_place){.standing = standing, .taken = true};
 
     /* What hung from the link is parted into the newcomer's two sides. */
     struct sequence **link = find_link(lineup, sequence), **before = &own->before, **after = &own->after;

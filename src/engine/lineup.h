@@ -1,5 +1,5 @@
-/* Waiting sequences in one order: by rank, highest first, and then by arrival. Every operation takes log n
- * time and no memory, so that a step costs no more for a long queue. */
+/* Waiting sequences in one order: by standing, highest first, and then by arrival. Every operation takes log
+ * n time and no memory, so that a step costs no more for a long queue. */
 #pragma once
 
 #include <stdbool.h>
@@ -19,7 +19,7 @@ enum lineup_kind {
 /* A sequence has one for each kind. They link up as a treap. */
 struct lineup_place {
     struct sequence *before, *after;
-    int64_t rank;
+    int64_t standing;
     bool taken;
 };
 
@@ -29,7 +29,7 @@ struct lineup {
 };
 
 /* Either does nothing if it has been done already. */
-void lineup_add(struct lineup *lineup, struct sequence *sequence, int64_t rank);
+void lineup_add(struct lineup *lineup, struct sequence *sequence, int64_t standing);
 void lineup_remove(struct lineup *lineup, struct sequence *sequence);
 
 /* The one that follows `previous`, or with NULL the first. NULL at the end. */

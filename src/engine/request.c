@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "engine/engine.h"
-#include "engine/options.h"
+#include "engine/sized_struct.h"
 #include "text/phrase.h"
 
 /* A caller's `size` covers any padding at the end of its struct, so a new field must begin past that. */

@@ -60,7 +60,7 @@ static bool read_kind(struct request_defaults *defaults, const struct media_sett
                                                                                  : "--mm-process-config");
 }
 
-bool request_defaults_init(struct request_defaults *defaults, struct settings *settings,
+bool request_defaults_init(struct request_defaults *defaults, const struct settings *settings,
                            const struct model_config *config, ud_error *error) {
     const struct media_settings *media = &settings->media;
     const struct no_repeat_settings *rule = &settings->no_repeat;
@@ -72,10 +72,8 @@ bool request_defaults_init(struct request_defaults *defaults, struct settings *s
         return FAIL(error, UD_ERR_INVALID,
                     "--no-repeat-window-size is %d, but must be at least --no-repeat-ngram-size, %d",
                     defaults->window_size, defaults->ngram_size);
-    const bool has_own_form = config->vision.kind == VISION_DEEPSEEK_OCR && !settings->chat_template;
     return read_whitelist(defaults, rule->whitelist, config->vocab_size, error) &&
            check_kinds("limit-mm-data-per-request", media->limits, error) &&
            check_kinds("mm-process-config", media->process_config, error) &&
-           read_kind(defaults, media, MEDIA_IMAGE, error) && read_kind(defaults, media, MEDIA_VIDEO, error) &&
-           (!has_own_form || settings_set(settings, "chat-template", "deepseek-ocr", error));
+           read_kind(defaults, media, MEDIA_IMAGE, error) && read_kind(defaults, media, MEDIA_VIDEO, error);
 }

@@ -22,7 +22,6 @@ struct request_defaults {
     int whitelist_count; /* -1 leaves it to the tokenizer */
 };
 
-/* Both arguments must outlive the defaults. The settings get the model's own chat form, if it has one that
- * is not in its files and they name none. */
-bool request_defaults_init(struct request_defaults *defaults, struct settings *settings,
+/* Both arguments must outlive the defaults. */
+bool request_defaults_init(struct request_defaults *defaults, const struct settings *settings,
                            const struct model_config *config, ud_error *error);

@@ -31,7 +31,7 @@ static void line_up(struct scheduler *scheduler, struct sequence *sequence) {
     const int32_t priority = sequence_request(sequence)->priority;
     const struct {
         bool belongs;
-        int64_t rank;
+        int64_t standing;
     } rules[LINEUP_KINDS] = {
         [READY_BY_ARRIVAL] = {ready, 0},
         [READY_BY_PRIORITY] = {ready && by_priority, sequence->retractions > 0 ? INT64_MAX : priority},
@@ -40,7 +40,7 @@ static void line_up(struct scheduler *scheduler, struct sequence *sequence) {
     };
     for (int kind = 0; kind < LINEUP_KINDS; kind++)
         if (rules[kind].belongs)
-            lineup_add(&scheduler->lineups[kind], sequence, rules[kind].rank);
+            lineup_add(&scheduler->lineups[kind], sequence, rules[kind].standing);
         else
             lineup_remove(&scheduler->lineups[kind], sequence);
 }

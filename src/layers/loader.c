@@ -1,3 +1,4 @@
+/* The first stage: finds and checks tensors, and notes how each is to be kept and cut. */
 #include "layers/loader.h"
 
 #include <stdarg.h>
@@ -5,21 +6,13 @@
 #include <stdlib.h>
 
 #include "base/buffer.h"
-#include "base/cancel.h"
+#include "layers/pending_load.h"
 
 enum { MAX_NAME = 256, ROWS_COMPARED = 16 };
 
 /* Tables that older exporters saved, and that are computed from the config. */
 static const char *const inert_suffixes[] = {"rotary_emb.inv_freq", "rotary_emb.cos_cached",
                                              "rotary_emb.sin_cached"};
-
-struct pending_load {
-    struct sliced_spec spec; /* a vector is its first weight */
-    enum dtype dtype;
-    struct device_vector **vector;
-    struct device_matrix **matrix;
-    bool elsewhere; /* only other ranks load it */
-};
 
 void loader_set_prefix(struct loader *loader, const char *format, ...) {
     va_list arguments;
@@ -266,37 +259,6 @@ bool loader_check(struct loader *loader, int first_spare_layer, int end_layer) {
     return true;
 }
 
-static struct matrix_case describe_matrix(const struct pending_load *groups) {
-    const struct sliced_spec *spec = &groups->spec;
-    struct matrix_case matrix = {.use = spec->role.use,
-                                 .columns = (int)slice_columns(spec->weights),
-                                 .group_count = MAX(spec->role.group_count, 1),
-                                 .dtype = groups->dtype,
-                                 .activation = spec->role.activation,
-                                 .precise = spec->role.exact};
-    for (int i = 0; i < MAX_MATRIX_PARTS && spec->weights[i].source; i++) {
-        matrix.part_rows[i] = (int)spec->weights[i].count;
-        const struct quant_format *format = slice_format(&spec->weights[i]);
-        if (format) matrix.formats[i] = *format;
-        for (int group = 0; group < matrix.group_count; group++) {
-            matrix.biased |= groups[group].spec.biases[i].source != NULL;
-            matrix.reordered |= format && groups[group].spec.weights[i].source->quantization->column_order;
-        }
-    }
-    return matrix;
-}
-
-bool loader_each_matrix(const struct loader *loader,
-                        bool (*visit)(void *context, const struct matrix_case *matrix), void *context) {
-    for (size_t i = 0; i < loader->pending_count; i++) {
-        const struct pending_load *load = &loader->pending[i];
-        if (load->vector || load->elsewhere || load->spec.role.group > 0) continue;
-        const struct matrix_case matrix = describe_matrix(load);
-        if (!visit(context, &matrix)) return false;
-    }
-    return true;
-}
-
 static int compare_uses(const void *left, const void *right) {
     const struct format_use *a = left, *b = right;
     return a->values == b->values ? strcmp(a->name, b->name) : a->values < b->values ? 1 : -1;
@@ -314,50 +276,6 @@ void loader_name_formats(const struct loader *loader, char *text, size_t size) {
                                        : " and ",
                  tally.uses[i].name);
     }
-}
-
-static bool open_slice(struct tensor_view *view, const struct tensor_slice *slice,
-                       const struct tensor **tensor, ud_error *error) {
-    if (!slice->source) return true;
-    *tensor = &view->tensor;
-    return tensor_view_open(view, slice, error);
-}
-
-static bool load_matrix(const struct pending_load *load, struct device *device, ud_error *error) {
-    const struct sliced_spec *spec = &load->spec;
-    struct matrix_source source = {.dtype = load->dtype,
-                                   .activation = spec->role.activation,
-                                   .group = spec->role.group,
-                                   .group_count = MAX(spec->role.group_count, 1),
-                                   .use = spec->role.use,
-                                   .precise = spec->role.exact};
-    struct tensor_view views[2 * MAX_MATRIX_PARTS] = {0};
-    bool loaded = true;
-    for (int i = 0; i < MAX_MATRIX_PARTS; i++)
-        loaded = loaded && open_slice(&views[2 * i], &spec->weights[i], &source.weights[i], error) &&
-                 open_slice(&views[2 * i + 1], &spec->biases[i], &source.biases[i], error);
-    loaded = loaded && device->ops->load_matrix(device, &source, load->matrix, error);
-    for (size_t i = 0; i < COUNT_OF(views); i++) tensor_view_close(&views[i]);
-    return loaded;
-}
-
-static bool load_vector(const struct pending_load *load, struct device *device, ud_error *error) {
-    struct tensor_view view;
-    const bool loaded = tensor_view_open(&view, load->spec.weights, error) &&
-                        (*load->vector = device->ops->load_vector(device, &view.tensor, error));
-    tensor_view_close(&view);
-    return loaded;
-}
-
-bool loader_run(struct loader *loader, struct device *device) {
-    const _Atomic bool *cancelled = loader->checkpoint ? loader->checkpoint->cancelled : NULL;
-    for (size_t i = 0; i < loader->pending_count && !loader->failed; i++) {
-        const struct pending_load *load = &loader->pending[i];
-        if (!load->elsewhere)
-            loader->failed = !check_not_cancelled(cancelled, loader->error) ||
-                             !(load->vector ? load_vector : load_matrix)(load, device, loader->error);
-    }
-    return !loader->failed;
 }
 
 void loader_free(struct loader *loader) {

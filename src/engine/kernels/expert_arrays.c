@@ -3,7 +3,7 @@
 
 #include "engine/kernels/arguments.h"
 #include "engine/kernels/experts.h"
-#include "engine/options.h"
+#include "engine/sized_struct.h"
 
 static float silu(float x) {
     return x / (1 + expf(-x));

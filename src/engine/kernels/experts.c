@@ -3,7 +3,8 @@
 
 #include <stdlib.h>
 
-#include "base/machine.h"
+#include "device/host.h"
+#include "engine/load/device_flags.h"
 #include "engine/options.h"
 
 /* That no packed layer needs. */
@@ -11,14 +12,14 @@ enum { MAX_SPARE_WORKSPACES = 4 };
 
 static struct device *open_device(const ud_compute *compute, ud_error *error) {
     return device_open(
-        &(struct device_options){.name = "cpu", .cpu_level = compute->cpu_level, .pool = compute->pool},
+        &(struct device_options){.name = HOST_DEVICE, .cpu_level = compute->cpu_level, .pool = compute->pool},
         error);
 }
 
 static bool start_compute(ud_compute *compute, const struct settings *settings, ud_error *error) {
     if (settings->cpu_level && !(compute->cpu_level = strdup(settings->cpu_level)))
         return FAIL_MEMORY(error, "the compute threads");
-    compute->pool = thread_pool_new(settings->threads ? (int)settings->threads : machine_cores(""), error);
+    compute->pool = thread_pool_new(threads_setting(settings), error);
     return compute->pool && (compute->device = open_device(compute, error));
 }
 
@@ -46,14 +47,6 @@ void ud_compute_close(ud_compute *compute) {
     pthread_mutex_destroy(&compute->turn);
     free(compute->cpu_level);
     free(compute);
-}
-
-struct thread_pool *compute_pool(const ud_compute *compute) {
-    return compute->pool;
-}
-
-struct device *experts_device(const ud_experts *experts) {
-    return experts->workspace->device;
 }
 
 static bool fill_workspace(struct workspace *workspace, ud_error *error) {

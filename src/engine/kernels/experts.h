@@ -59,9 +59,7 @@ struct ud_experts {
     struct workspace *workspace;
 };
 
-/* experts.c. The last needs the turn, and its result lasts as long as that. */
-struct thread_pool *compute_pool(const ud_compute *compute);
-struct device *experts_device(const ud_experts *experts);
+/* experts.c. It needs the turn, and its result lasts as long as that. */
 struct workspace *compute_find_workspace(ud_compute *compute, const ud_experts_weights *form,
                                          ud_error *error);
 

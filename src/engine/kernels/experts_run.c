@@ -1,7 +1,7 @@
 /* Runs a caller's tokens through a layer of experts, a slice at a time. */
 #include "engine/kernels/arguments.h"
 #include "engine/kernels/experts.h"
-#include "engine/options.h"
+#include "engine/sized_struct.h"
 
 /* A task has about this many values, so that a few tokens wake no thread. */
 enum { TASK_VALUES = 8192 };

@@ -2,7 +2,7 @@
 #include "device/host_qkv.h"
 #include "engine/kernels/arguments.h"
 #include "engine/kernels/experts.h"
-#include "engine/options.h"
+#include "engine/sized_struct.h"
 
 static bool check_sizes(const ud_qkv *qkv, ud_error *error) {
     if (!check_count("tokens", qkv->tokens, 0, MAX_KERNEL_TOKENS, error) ||

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/kernels/arguments.h"
-#include "engine/options.h"
+#include "engine/sized_struct.h"
 #include "speculate/linked_trees.h"
 #include "speculate/probs.h"
 

@@ -8,6 +8,7 @@
 #include "base/arena.h"
 #include "checkpoint/quantize/quantizer.h"
 #include "checkpoint/tensor_view.h"
+#include "device/host.h"
 #include "models/model.h"
 
 /* A matrix_source whose tensors are closed. */
@@ -205,7 +206,7 @@ static void embed(struct device *device, const struct batch *batch, const struct
 
 static bool open_devices(struct probe *probe) {
     const struct device_options options = {
-        .name = "cpu", .cpu_level = probe->calibration->cpu_level, .pool = probe->calibration->pool};
+        .name = HOST_DEVICE, .cpu_level = probe->calibration->cpu_level, .pool = probe->calibration->pool};
     if (!(probe->packer = device_open(&options, probe->error)) ||
         !(probe->device = device_open(&options, probe->error)))
         return false;

@@ -5,8 +5,8 @@
 #include "base/file.h"
 #include "base/json_file.h"
 #include "checkpoint/hub.h"
+#include "engine/load/device_flags.h"
 #include "engine/load/quantizing.h"
-#include "engine/load/sizing.h"
 #include "settings/speculation.h"
 
 #define THE_DRAFT "the draft model"

@@ -1,5 +1,6 @@
 #include "engine/load/joining.h"
 
+#include "device/host.h"
 #include "settings/speculation.h"
 
 /* Tokens can stay on a device only where each rank holds all of them, and one pass follows from the last
@@ -60,7 +61,7 @@ bool joining_connect(ud_engine *engine, ud_error *error) {
         {"the bytes of the model's weights", (int64_t)facts->whole_weight_bytes},
         {"the bytes of the draft's weights", facts->draft ? (int64_t)facts->draft->whole_weight_bytes : 0},
         {"the rows of a draft", draft_rows(shape)},
-        {"whether they have found an accelerator (see --device)", strcmp(engine->device->name, "cpu") != 0},
+        {"whether they have found an accelerator (see --device)", !device_is_host(engine->device)},
         {"whether their device has collectives", engine->device->ops->join != NULL},
         {"whether steps overlap on the device", may_chain(engine)},
     };

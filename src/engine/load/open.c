@@ -4,10 +4,12 @@
 
 #include "base/clock.h"
 #include "base/machine.h"
-#include "engine/load/describing.h"
+#include "base/random.h"
+#include "device/host.h"
 #include "engine/load/joining.h"
 #include "engine/load/quantizing.h"
 #include "engine/load/serving.h"
+#include "engine/load/summary.h"
 #include "engine/ranks/follower.h"
 #include "settings/speculation.h"
 
@@ -20,7 +22,7 @@ static struct device_options own_device_options(const ud_engine *engine) {
 /* Launch lines for accelerators often have no --device, and name only their kernels. */
 static void warn_of_missing_card(const ud_engine *engine) {
     const char *kernels = json_string_value(json_object_get(engine->settings.given, "attention-backend"));
-    if (kernels && !engine->settings.device && strcmp(engine->device->name, "cpu") == 0 &&
+    if (kernels && !engine->settings.device && device_is_host(engine->device) &&
         strcmp(kernels, "torch_native") != 0 && strcmp(kernels, "intel_amx") != 0)
         log_line(&engine->logger, LOG_WARNING,
                  "--attention-backend %s is for an accelerator, but none was found (see updraft doctor); "
@@ -33,7 +35,7 @@ static bool open_device(ud_engine *engine, ud_error *error) {
     const struct device_options options = own_device_options(engine);
     if (!engine->pool || !(engine->device = device_open(&options, error))) return false;
     const size_t host_memory =
-        strcmp(engine->device->name, "cpu") == 0 ? engine->device->free_memory : machine_free_memory("");
+        device_is_host(engine->device) ? engine->device->free_memory : machine_free_memory("");
     engine->sizes.rank = comm_place(engine->world)->along[AXIS_WORLD].index;
     engine->sizes.memory_of_others =
         (size_t)((1 - comm_host_share(engine->world)->memory) * (double)host_memory);
@@ -131,6 +133,38 @@ static void set_rules(ud_engine *engine) {
     };
 }
 
+static void set_info(ud_engine *engine) {
+    const struct sizes *sizes = &engine->sizes;
+    const int64_t seed = engine->settings.random_seed;
+    engine->info = (struct engine_info){
+        .architecture = engine->config.architecture,
+        .model_type = engine->config.model_type,
+        .device = engine->device->name,
+        .device_details = engine->device->details,
+        .dtype = dtype_name(model_facts(engine->model)->dtype),
+        .kv_cache_dtype = dtype_name(sizes->kv.dtype),
+        .vocab_size = engine->config.vocab_size,
+        .context_length = sizes->context_length,
+        .threads = thread_pool_size(engine->pool),
+        .page_size = sizes->kv.page_size,
+        .max_running_requests = sizes->bounds.sequences,
+        .chunked_prefill_size = sizes->prefill_rows,
+        .max_total_tokens = engine->rules.pool_tokens,
+        .random_seed = seed >= 0 ? seed : (int64_t)(random_entropy() >> 33),
+        .max_prompt_tokens = MIN(sizes->context_length, engine->rules.pool_tokens) - 1,
+        .sampling = engine->config.sampling,
+        .ranks = ranks_along(engine, AXIS_WORLD),
+        .dp_ranks = engine->fleet->replicas * engine->fleet->parts,
+        .rank_weight_bytes = engine->rank_weight_bytes,
+    };
+}
+
+/* DeepSeek-OCR's form of chat is not in its files. */
+static bool choose_chat_form(ud_engine *engine, ud_error *error) {
+    return engine->config.vision.kind != VISION_DEEPSEEK_OCR || engine->settings.chat_template ||
+           settings_set(&engine->settings, "chat-template", "deepseek-ocr", error);
+}
+
 /* Without a world, it opens one of its own. */
 static bool open_parts(ud_engine *engine, const struct settings *settings, struct comm_world *world,
                        ud_error *error) {
@@ -143,6 +177,7 @@ static bool open_parts(ud_engine *engine, const struct settings *settings, struc
     return (world || (engine->world = comm_open(&engine->settings, error))) && open_device(engine, error) &&
            model_files_open(&engine->files, &engine->settings, &engine->logger, &engine->config, error) &&
            request_defaults_init(&engine->defaults, &engine->settings, &engine->config, error) &&
+           choose_chat_form(engine, error) &&
            draft_files_open(&engine->draft_files, &engine->settings, &engine->logger, error) &&
            load_model(engine, error) && joining_finish(engine, error);
 }
@@ -156,7 +191,8 @@ ud_engine *engine_open_in(const struct settings *settings, struct comm_world *wo
                                          engine->config.vocab_size, error)) &&
         serving_start(engine, error) && comm_ready(engine->world, error)) {
         set_rules(engine);
-        describe_engine(engine, clock_seconds() - start);
+        set_info(engine);
+        summary_log(engine, clock_seconds() - start);
         return engine;
     }
     joining_fail(engine, error);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/fallback.h"
+#include "engine/load/device_flags.h"
 #include "engine/step.h"
 #include "models/model.h"
 #include "settings/settings.h"
@@ -32,12 +33,3 @@ bool sizes_choose(struct sizes *sizes, const struct settings *settings, const st
 
 /* To what another rank has chosen. */
 void sizes_lower(struct sizes *sizes, int pages, int prefill_rows);
-
-struct device_options device_options_of(const struct settings *settings, struct thread_pool *pool,
-                                        const struct logger *logger);
-
-/* What --threads says, or else what the machine allows. */
-int threads_setting(const struct settings *settings);
-
-/* The type that --dtype or --kv-cache-dtype names, or DTYPE_COUNT for "auto". */
-enum dtype dtype_setting(const char *name);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "engine/media/internal.h"
-#include "engine/options.h"
+#include "engine/sized_struct.h"
 
 static const double MIN_FPS = 1e-3;
 

@@ -1,7 +1,7 @@
 #include "engine/offline/inspect.h"
 
+#include "engine/load/device_flags.h"
 #include "engine/load/quantizing.h"
-#include "engine/load/sizing.h"
 
 bool model_inspect(struct model_inspection *inspection, const struct settings *settings,
                    const struct logger *logger, ud_error *error) {

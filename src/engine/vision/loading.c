@@ -1,6 +1,7 @@
 #include "engine/vision/loading.h"
 
 #include "checkpoint/vision/parts.h"
+#include "device/host.h"
 #include "engine/internal.h"
 
 enum {
@@ -36,7 +37,7 @@ static bool move_to_cpu(struct loaded_encoder *loaded, const char *reason, ud_er
     log_line(loaded->options.logger, LOG_WARNING, "%s: on the CPU: the whole image encoder: %s",
              loaded->options.name, reason);
     close_device(loaded);
-    loaded->options.name = "cpu";
+    loaded->options.name = HOST_DEVICE;
     return (loaded->device = device_open(&loaded->options, error)) != NULL;
 }
 
@@ -85,7 +86,7 @@ bool encoder_finish_loading(ud_engine *engine, ud_error *error) {
     if (!loaded->encoder) return true;
     if (!encoder_load(loaded->encoder, loaded->device, error)) {
         const ud_error refusal = *error;
-        if (refusal.status != UD_ERR_UNSUPPORTED || strcmp(loaded->device->name, "cpu") == 0 ||
+        if (refusal.status != UD_ERR_UNSUPPORTED || device_is_host(loaded->device) ||
             !move_to_cpu(loaded, refusal.message, error) ||
             !encoder_load(loaded->encoder, loaded->device, error))
             return FAIL_IN(error, "the image encoder");

@@ -91,12 +91,12 @@ static bool want_features(struct encoding_queue *queue, struct scheduler *schedu
     return true;
 }
 
-/* Of the foremost rank only. Returns false if it ended a request, which changes the line-up. */
+/* Of the foremost standing only. Returns false if it ended a request, which changes the line-up. */
 static bool want_foremost(struct encoding_queue *queue, struct scheduler *scheduler, enum lineup_kind kind) {
     const struct lineup *lineup = &scheduler->lineups[kind];
     const struct sequence *const first = lineup_next(lineup, NULL), *sequence = first;
     for (int left = LOOKAHEAD * queue->options.encoders;
-         left > 0 && sequence && sequence->places[kind].rank == first->places[kind].rank;
+         left > 0 && sequence && sequence->places[kind].standing == first->places[kind].standing;
          left--, sequence = lineup_next(lineup, sequence)) {
         ud_error error;
         if (want_features(queue, scheduler, sequence, &error)) continue;

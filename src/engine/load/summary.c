@@ -1,10 +1,8 @@
-#include "engine/load/describing.h"
+#include "engine/load/summary.h"
 
 #include <stdio.h>
 
-#include "base/random.h"
-
-static void describe_draft(const ud_engine *engine) {
+static void log_draft(const ud_engine *engine) {
     const struct model_facts *facts = model_facts(engine->draft);
     log_line(
         &engine->logger, LOG_INFO,
@@ -24,7 +22,7 @@ static void describe_draft(const ud_engine *engine) {
     buffer_free(&layers);
 }
 
-static void describe_ranks(const ud_engine *engine) {
+static void log_ranks(const ud_engine *engine) {
     const struct engine_info *info = &engine->info;
     const struct model_facts *facts = model_facts(engine->model);
     const struct encoder *encoder = engine->encoder.encoder;
@@ -44,7 +42,7 @@ static void describe_ranks(const ud_engine *engine) {
                  "with drafts, the stages of --pp-size take turns at one batch; without, each has its own");
 }
 
-static void describe_sizes(const ud_engine *engine) {
+static void log_sizes(const ud_engine *engine) {
     const struct sizes *sizes = &engine->sizes;
     const struct engine_info *info = &engine->info;
     char each[48] = "";
@@ -58,36 +56,14 @@ static void describe_sizes(const ud_engine *engine) {
              info->max_running_requests, info->chunked_prefill_size, each);
 }
 
-void describe_engine(ud_engine *engine, double seconds) {
+void summary_log(const ud_engine *engine, double seconds) {
     const struct sizes *sizes = &engine->sizes;
     const struct model_facts *facts = model_facts(engine->model);
     const struct engine_info *info = &engine->info;
-    const int64_t seed = engine->settings.random_seed;
-    engine->info = (struct engine_info){
-        .architecture = engine->config.architecture,
-        .model_type = engine->config.model_type,
-        .device = engine->device->name,
-        .device_details = engine->device->details,
-        .dtype = dtype_name(facts->dtype),
-        .kv_cache_dtype = dtype_name(sizes->kv.dtype),
-        .vocab_size = engine->config.vocab_size,
-        .context_length = sizes->context_length,
-        .threads = thread_pool_size(engine->pool),
-        .page_size = sizes->kv.page_size,
-        .max_running_requests = sizes->bounds.sequences,
-        .chunked_prefill_size = sizes->prefill_rows,
-        .max_total_tokens = engine->rules.pool_tokens,
-        .random_seed = seed >= 0 ? seed : (int64_t)(random_entropy() >> 33),
-        .max_prompt_tokens = MIN(sizes->context_length, engine->rules.pool_tokens) - 1,
-        .sampling = engine->config.sampling,
-        .ranks = ranks_along(engine, AXIS_WORLD),
-        .dp_ranks = engine->fleet->replicas * engine->fleet->parts,
-        .rank_weight_bytes = engine->rank_weight_bytes,
-    };
     log_line(&engine->logger, LOG_INFO, "loaded %s (%.0f MB of %s) on %s (%s) in %.2f s", info->architecture,
              (info->ranks > 1 ? facts->whole_weight_bytes : sizes->weight_bytes) / 1e6, facts->formats,
              info->device, info->device_details, seconds);
-    if (engine->draft) describe_draft(engine);
-    if (info->ranks > 1) describe_ranks(engine);
-    describe_sizes(engine);
+    if (engine->draft) log_draft(engine);
+    if (info->ranks > 1) log_ranks(engine);
+    log_sizes(engine);
 }
