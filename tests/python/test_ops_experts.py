@@ -333,10 +333,25 @@ def test_nans(rng):
     with pytest.raises(ValueError, match="w2 holds a NaN"):
         ops.fused_experts(x, w1, with_value(w2, np.nan), topk, use_fp8_w8a8=True, **arguments)
     w1, w2 = kit.float_weights(rng)
-    with pytest.raises(ValueError, match="w2 holds a NaN"):
-        ops.pack_experts(w1, with_value(w2, np.nan))
     result = ops.fused_experts(x, w1, with_value(w2, np.nan), topk)
     assert np.array_equal(np.isnan(result).any(1), (topk[1] == EXPERTS - 1).any(1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, BF16])
+@pytest.mark.parametrize(
+    ("name", "called", "value"),
+    [("w1", "w13", np.inf), ("w2", "w2", np.nan), ("b1", "w13_bias", np.nan), ("b2", "w2_bias", -np.inf)],
+)
+def test_packing_says_where_a_float_is_not_finite(rng, dtype, name, called, value):
+    shapes = {"w1": (2 * INNER, HIDDEN), "w2": (HIDDEN, INNER), "b1": (2 * INNER,), "b2": (HIDDEN,)}
+    arrays = {key: kit.normal(rng, EXPERTS, *shape, dtype=dtype) for key, shape in shapes.items()}
+    arrays[name][2, 5, ...].flat[-1] = value
+    words = f"^{called} holds a NaN or an infinity in row 5 of matrix 2, but must be finite to be packed$"
+    with pytest.raises(InvalidArgumentError, match=words):
+        ops.pack_experts(**arrays)
+    x, topk = kit.normal(rng, 20, HIDDEN, dtype=dtype), kit.routes(rng, 20)
+    result = ops.fused_experts(x, topk_output=topk, **arrays).astype(np.float32)
+    assert np.isfinite(result[(topk[1] != 2).all(1)]).all()
 
 
 def test_packed_experts_refuse_what_they_cannot_apply(rng):

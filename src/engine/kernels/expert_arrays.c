@@ -204,6 +204,23 @@ static const struct tensor *if_open(const struct array_tensor *array) {
     return array->stack ? &array->tensor : NULL;
 }
 
+/* A device takes floats that are not finite for a damaged file. These are the caller's arguments. */
+static bool blame_floats(const struct expert_arrays *arrays, size_t experts, ud_error *error) {
+    const struct array_stack *const stacks[] = {&arrays->w13, &arrays->w2, &arrays->w13_bias,
+                                                &arrays->w2_bias};
+    for (size_t i = 0; error->status == UD_ERR_CORRUPT && i < COUNT_OF(stacks); i++) {
+        const struct array_stack *stack = stacks[i];
+        const char *floats = stack->format.bits ? NULL : stack->elements;
+        for (size_t row = 0; floats && row < experts * stack->rows; row++)
+            if (!dtype_all_finite(stack->dtype, floats + row * array_row_bytes(stack), stack->columns))
+                return FAIL(
+                    error, UD_ERR_INVALID,
+                    "%s holds a NaN or an infinity in row %zu of matrix %zu, but must be finite to be packed",
+                    stack->name, row % stack->rows, row / stack->rows);
+    }
+    return false;
+}
+
 bool expert_arrays_load(const struct expert_arrays *arrays, const ud_experts_weights *form, bool lent,
                         struct device *device, struct expert_weights *matrices, ud_error *error) {
     for (int i = 0; i < form->experts; i++) {
@@ -223,7 +240,7 @@ bool expert_arrays_load(const struct expert_arrays *arrays, const ud_experts_wei
         }
         if (!device->ops->load_matrix(device, &gate_up, &matrices->gate_up, error) ||
             !device->ops->load_matrix(device, &down, &matrices->down, error))
-            return false;
+            return blame_floats(arrays, form->experts, error);
     }
     return true;
 }

@@ -11,7 +11,8 @@ static double cubic(double x) {
     return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
 }
 
-void taps_bicubic(int index, int from, int to, struct taps_of_place *taps) {
+/* As taps_linear, but antialiased. */
+static void taps_bicubic(int index, int from, int to, struct taps_of_place *taps) {
     const double scale = (double)from / to, stretch = fmax(scale, 1), centre = (index + 0.5) * scale;
     double sum = 0;
     taps->first = MAX((int)(centre - 2 * stretch + 0.5), 0);

@@ -9,8 +9,7 @@ struct taps_of_place {
     float weights[MAX_TABLE_SIDE];
 };
 
-/* Each gives place `index` of `to`, from a table of `from`. */
-void taps_bicubic(int index, int from, int to, struct taps_of_place *taps); /* antialiased */
+/* Gives place `index` of `to`, from a table of `from`. */
 void taps_linear(int index, int from, int to, bool align_corners, struct taps_of_place *taps);
 
 /* One row of `width`, from a table of `side` columns. For a table of one column, `x` is NULL. */
