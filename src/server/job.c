@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "server/attachments.h"
+#include "engine/media.h"
 #include "server/bounds.h"
 #include "server/image_queue.h"
 #include "server/relay.h"

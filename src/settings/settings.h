@@ -127,9 +127,9 @@ struct settings {
     bool enable_priority_scheduling;
     bool disable_radix_cache;
     bool disable_overlap_schedule;
-    double watchdog_timeout; /* seconds */
     bool audit_kv_pool;
-    double log_interval; /* seconds between lines of statistics */
+    double watchdog_timeout; /* seconds */
+    double log_interval;     /* seconds between lines of statistics */
 
     struct speculation_settings speculation;
     struct parallel_settings parallel;
@@ -150,8 +150,8 @@ struct settings {
     int64_t port;
     char *api_key;
     char *admin_api_key;
-    bool incremental_streaming_output;
     char *tool_call_parser;
+    bool incremental_streaming_output;
     bool enable_cache_report;
     bool enable_custom_logit_processor;
     bool enable_metrics;
