@@ -84,7 +84,7 @@ static void free_batch(struct bench *bench) {
 }
 
 static bool time_prefill(struct bench *bench, int input_len, double *rate, ud_error *error) {
-    engine_flush_cache(bench->engine);
+    ud_engine_flush_cache(bench->engine);
     const double start = clock_seconds();
     bool ran = submit_batch(bench, input_len, 1, error) && await_batch(bench, true, error);
     *rate = (double)bench->options.batch_size * input_len / (clock_seconds() - start);

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/machine.h"
 #include "cli/command.h"
+#include "device/host.h"
 #include "device/trial.h"
 #include "engine/load/sizing.h"
 #include "engine/offline/inspect.h"
@@ -48,7 +49,7 @@ static void print_levels(struct doctor *doctor) {
         char level[32];
         snprintf(level, sizeof level, "%.*s", (int)word.length, word.data);
         const struct device_options options = {
-            .name = "cpu", .cpu_level = level, .pool = doctor->options.pool};
+            .name = HOST_DEVICE, .cpu_level = level, .pool = doctor->options.pool};
         struct device *device = device_open(&options, &(ud_error){0});
         if (device) printf(" %s", level);
         device_close(device);
@@ -99,7 +100,7 @@ static bool try_case(struct doctor *doctor, const struct trial_bench *bench, con
     }
     doctor->counts[result.verdict]++;
     print_result(&result);
-    if (!trial_failed(&result) || strcmp(doctor->device->name, "cpu") == 0) return true;
+    if (!trial_failed(&result) || device_is_host(doctor->device)) return true;
     if (!trial_find_culprit(bench, op, &result, &culprit, &cured, error)) return false;
     if (culprit) {
         printf("    it passes without %s, which a server would take out of use\n", culprit);
@@ -155,8 +156,8 @@ static bool try_model(struct doctor *doctor, ud_error *error) {
 static bool open_devices(struct doctor *doctor, ud_error *error) {
     struct device_options options = doctor->options;
     if (!(doctor->device = device_open(&options, error))) return false;
-    options.name = "cpu";
-    if (strcmp(doctor->device->name, options.name) == 0) options.cpu_level = "portable";
+    options.name = HOST_DEVICE;
+    if (device_is_host(doctor->device)) options.cpu_level = "portable";
     return (doctor->reference = device_open(&options, error)) != NULL;
 }
 

@@ -22,7 +22,7 @@ static void flush_free(void *context) {
 static void try_flush(evutil_socket_t fd, short what, void *context) {
     (void)fd, (void)what;
     struct flush *flush = context;
-    if (engine_flush_cache(flush->engine))
+    if (ud_engine_flush_cache(flush->engine))
         exchange_reply(flush->exchange, HTTP_OK, NULL);
     else if (clock_seconds() < flush->deadline && evtimer_add(flush->timer, &retry_interval) == 0)
         return;
