@@ -58,7 +58,7 @@ double matrix_case_bytes(const struct matrix_case *matrix) {
 static bool same_heads(const struct op_case *a, const struct op_case *b) {
     return a->heads.heads == b->heads.heads && a->heads.kv_heads == b->heads.kv_heads &&
            a->heads.key_size == b->heads.key_size && a->heads.value_size == b->heads.value_size &&
-           a->heads.value_in_key == b->heads.value_in_key && a->form == b->form &&
+           a->heads.value_in_key == b->heads.value_in_key && a->tree == b->tree &&
            a->head_norms == b->head_norms && a->interleaved == b->interleaved && a->sinks == b->sinks &&
            a->rotary_size == b->rotary_size && a->window == b->window &&
            a->query_head_size == b->query_head_size;
@@ -130,13 +130,9 @@ static void describe_matrix(const struct matrix_case *matrix, char *text) {
 }
 
 static void describe_heads(const struct op_case *op, char *text) {
-    static const char *const forms[] = {[ATTENTION_PAGED] = "",
-                                        [ATTENTION_TREE] = ", tree",
-                                        [ATTENTION_UNCACHED] = ", uncached",
-                                        [ATTENTION_BIASED] = ", uncached, relative bias"};
     append(text, ", %d/%d heads of %d", op->heads.heads, op->heads.kv_heads, op->heads.key_size);
     if (op->heads.value_size != op->heads.key_size) append(text, "/%d", op->heads.value_size);
-    append(text, "%s", forms[op->form]);
+    if (op->tree) append(text, ", tree");
     if (op->window) append(text, ", window %d", op->window);
     if (op->sinks) append(text, ", sinks");
     if (op->head_norms) append(text, ", norms");

@@ -24,8 +24,6 @@ enum op_kind {
     OP_KIND_COUNT,
 };
 
-enum attention_form { ATTENTION_PAGED, ATTENTION_TREE, ATTENTION_UNCACHED, ATTENTION_BIASED };
-
 /* The operations of vision.h, and the forms of each. */
 enum vision_form {
     VISION_LAYER_NORM,
@@ -61,7 +59,7 @@ struct op_case {
     bool shared, shared_gate; /* of combine */
 
     struct head_shape heads;
-    enum attention_form form;
+    bool tree; /* the rows form draft trees */
     bool head_norms, interleaved, sinks;
     int rotary_size, window;
     int query_head_size; /* of latent attention, before keys are absorbed */

@@ -125,20 +125,14 @@ struct split_latent_op {
     struct kv_place kv;            /* in a cache */
 };
 
+/* Causal attention over a cache. An image encoder's is in vision.h. */
 struct attention_op {
     struct head_shape shape;
     const struct device_buffer *queries;
-    struct kv_place kv;
+    struct kv_place kv; /* in a cache */
     float scale;
     int window;                        /* a row sees this many indices, ending with its own; 0 is all */
-    bool bidirectional;                /* a row also sees the later rows of its sequence */
     const struct device_vector *sinks; /* per head, a logit that takes weight and has no value; or NULL */
-
-    /* For a sequence laid out as a grid, or NULL. For each head, a row holds a term for each grid row and
-     * then one for each grid column; a key's two terms are added to its logit. */
-    const struct device_buffer *relative_bias;
-    int grid_height, grid_width;
-
     struct device_buffer *out;
 };
 

@@ -10,7 +10,7 @@ enum {
     NODES = 40,
     MOST_ROWS = LONG_ROWS + SEQUENCES * SHORT_ROWS,
     LONGEST = 2 * LONG_ROWS + 2 * NODES,
-    GRID_SIDE = 21
+    GRID_SIDE = 21,
 };
 
 struct scene {
@@ -20,7 +20,7 @@ struct scene {
     struct batch batch;
     int32_t *pages[SEQUENCES];
     int lengths[SEQUENCES];
-    struct rows source, heads, angles, queries, bias, out;
+    struct rows source, heads, angles, queries, out;
     const struct device_vector *norm;
     struct attention_op op;
 };
@@ -48,27 +48,17 @@ static bool open_scene(struct scene *scene, struct run *run) {
     if (op->rotary_size) scene->angles = run_rows(run, MOST_ROWS, op->rotary_size, true);
     if (shape.value_in_key) scene->heads = run_rows(run, MOST_ROWS, shape.heads * op->query_head_size, false);
     if (shape.value_in_key || op->head_norms) scene->norm = run_vector(run, shape.value_size, 0.625f, 0.25f);
-    if (op->form == ATTENTION_BIASED)
-        scene->bias = run_rows(run, MOST_ROWS, shape.heads * 2 * GRID_SIDE, false);
     /* The scale makes a few keys outweigh a long context, so that each counts. */
     scene->op = (struct attention_op){.shape = shape,
                                       .queries = scene->queries.buffer,
                                       .scale = 8 / sqrtf((float)shape.key_size),
                                       .window = op->window,
-                                      .bidirectional = op->form >= ATTENTION_UNCACHED,
                                       .sinks = op->sinks ? run_vector(run, shape.heads, 4, 4) : NULL,
-                                      .relative_bias = scene->bias.buffer,
-                                      .grid_height = GRID_SIDE,
-                                      .grid_width = GRID_SIDE,
                                       .out = scene->out.buffer};
     const struct kv_layout layout = {1, shape, run->bench->kv_dtype, run->bench->page_size};
     const int pages = deal_pages(scene);
-    if (scene->op.bidirectional) {
-        scene->op.kv.keys = run_rows(run, MOST_ROWS, keys, false).buffer;
-        scene->op.kv.values = run_rows(run, MOST_ROWS, values, false).buffer;
-    } else if (!run->failed) {
+    if (!run->failed)
         run_check(run, (scene->op.kv.cache = run->ops->new_kv(run->device, &layout, pages, &run->error)));
-    }
     if (!run_reserve(run, MOST_ROWS, shape)) return false;
     scene->batch = scene->rows->batch;
     scene->batch.sequences = scene->sequences;
@@ -81,8 +71,7 @@ static struct batch_sequence *add(struct scene *scene, int number, int count) {
     for (int i = 0; i < count; i++) {
         const int row = scene->batch.row_count++,
                   index = scene->rows->indices[row] = scene->lengths[number]++;
-        if (scene->op.kv.cache)
-            scene->rows->slots[row] = slot_in_pages(sequence->pages, scene->run->bench->page_size, index);
+        scene->rows->slots[row] = slot_in_pages(sequence->pages, scene->run->bench->page_size, index);
     }
     return sequence;
 }
@@ -90,8 +79,7 @@ static struct batch_sequence *add(struct scene *scene, int number, int count) {
 static void attend(struct scene *scene) {
     struct run *run = scene->run;
     const struct attention_op *op = &scene->op;
-    const struct rows *inputs[] = {&scene->source, &scene->heads, &scene->angles, &scene->queries,
-                                   &scene->bias};
+    const struct rows *inputs[] = {&scene->source, &scene->heads, &scene->angles, &scene->queries};
     if (run->ops->begin_step) run->ops->begin_step(run->device, &scene->batch);
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
         if (inputs[i]->buffer) run_write(run, inputs[i], scene->batch.row_count);
@@ -134,12 +122,6 @@ static void attend_tree(struct scene *scene) {
 void try_long_attention(struct run *run) {
     struct scene scene;
     if (!open_scene(&scene, run)) return;
-    if (scene.op.bidirectional) {
-        add(&scene, 0, GRID_SIDE * GRID_SIDE);
-        add(&scene, 1, GRID_SIDE * GRID_SIDE);
-        attend(&scene);
-        return;
-    }
     add(&scene, 0, LONG_ROWS);
     attend(&scene);
     for (int i = SEQUENCES - 1; i >= 0; i--) add(&scene, i, i ? 1 + i % SHORT_ROWS : LONG_ROWS);
@@ -149,4 +131,8 @@ void try_long_attention(struct run *run) {
         attend(&scene);
     }
     attend_tree(&scene);
+}
+
+void try_many_patches(struct run *run) {
+    try_patches_on_grid(run, GRID_SIDE);
 }

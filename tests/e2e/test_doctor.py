@@ -81,7 +81,7 @@ def test_every_operation_agrees_on_the_npu(chip, dtype):
         "576/512",
         "sinks",
         "tree",
-        "relative bias",
+        "on a grid",
         "SiTU",
         "Q4_K",
         "copy_kv",

@@ -13,7 +13,7 @@ struct setup {
     struct device_buffer *qkv;
     int width, out_width;
     float *input; /* short values, which every cache type holds exactly */
-    float *sinks, *bias, *got;
+    float *sinks, *got;
 
     /* The batch being gathered. */
     struct batch batch;
@@ -129,7 +129,7 @@ static void report_head(const struct setup *setup, int row, int head, const int3
                         int end) {
     const struct attention_op *op = &setup->op;
     const struct head_shape shape = op->shape;
-    const int kv_head = head / (shape.heads / shape.kv_heads), terms = op->grid_height + op->grid_width;
+    const int kv_head = head / (shape.heads / shape.kv_heads);
     const float *query = setup->input + (size_t)row * setup->width + head * shape.key_size;
     double sums[128] = {0}, total = setup->sinks ? exp((double)setup->sinks[head]) : 0, logit_size = 6;
     for (int index = begin; index < end && setup->trial->wants_formula; index++) {
@@ -143,10 +143,6 @@ static void report_head(const struct setup *setup, int row, int head, const int3
             logit += (double)op->scale * query[i] * key[i];
             size += fabs((double)op->scale * query[i] * key[i]);
         }
-        if (setup->bias) {
-            const float *bias = setup->bias + ((size_t)row * shape.heads + head) * terms;
-            logit += (double)bias[index / op->grid_width] + bias[op->grid_height + index % op->grid_width];
-        }
         logit_size = fmax(logit_size, size);
         total += exp(logit);
         for (int i = 0; i < shape.value_size; i++) sums[i] += exp(logit) * value[i];
@@ -159,11 +155,10 @@ static void report_head(const struct setup *setup, int row, int head, const int3
                      total > 0 ? sums[i] / total : 0, bound);
 }
 
-static void report_row(const struct setup *setup, const int32_t *history, int index, int length) {
+static void report_row(const struct setup *setup, const int32_t *history, int index) {
     const int window = setup->op.window, begin = window ? MAX(0, index + 1 - window) : 0;
     for (int head = 0; head < setup->op.shape.heads; head++)
-        report_head(setup, history[index], head, history, begin,
-                    setup->op.bidirectional ? length : index + 1);
+        report_head(setup, history[index], head, history, begin, index + 1);
 }
 
 static int32_t *count_from(struct trial *trial, int first, int count) {
@@ -208,7 +203,7 @@ void check_paged_attention(struct trial *trial) {
     }
     for (int i = 0; i < sequences; i++) {
         const int32_t *history = count_from(trial, starts[i], done[i]);
-        for (int index = 0; index < done[i]; index++) report_row(&setup, history, index, done[i]);
+        for (int index = 0; index < done[i]; index++) report_row(&setup, history, index);
     }
 }
 
@@ -231,7 +226,7 @@ void check_long_attention(struct trial *trial) {
         add_row(&setup, last[i], last[i], slot_of(&setup, pages, last[i]));
     }
     run_batch(&setup);
-    for (size_t i = 0; i < COUNT_OF(last); i++) report_row(&setup, count_from(trial, 0, length), last[i], 0);
+    for (size_t i = 0; i < COUNT_OF(last); i++) report_row(&setup, count_from(trial, 0, length), last[i]);
 }
 
 /* Fed at once or in chunks, the nodes run as a tree. One by one, each node's path runs as if it had been
@@ -274,39 +269,5 @@ void check_tree_attention(struct trial *trial) {
         }
         run_batch(&setup);
     }
-    for (int node = 0; node < nodes; node++) report_row(&setup, histories[node], prefix + depths[node], 0);
-}
-
-/* As a vision encoder uses it: grids of one size, with no cache, no causal mask and a relative bias. */
-void check_uncached_attention(struct trial *trial) {
-    const int height = draw_between(trial, 1, 14), width = draw_between(trial, 1, 14), cells = height * width;
-    const int grids = draw_between(trial, 1, 2), rows = grids * cells;
-    struct setup setup;
-    draw_setup(&setup, trial, rows);
-    const struct head_shape shape = setup.op.shape;
-    const size_t bias_width = (size_t)shape.heads * (height + width);
-    struct device_buffer *bias = make_buffer(trial, rows, (int)bias_width);
-    setup.op.kv = setup.split.kv =
-        (struct kv_place){.keys = make_buffer(trial, rows, shape.kv_heads * shape.key_size),
-                          .values = make_buffer(trial, rows, shape.kv_heads * shape.value_size)};
-    setup.op.bidirectional = draw_between(trial, 0, 3) > 0;
-    setup.bias = draw_between(trial, 0, 3) ? draw_values(trial, rows * bias_width, 2, false) : NULL;
-    setup.op.relative_bias = setup.bias ? bias : NULL;
-    setup.op.grid_height = height;
-    setup.op.grid_width = width;
-
-    for (int first = 0, count; (count = trial_chunk(trial, grids - first)); first += count) {
-        for (int row = first * cells; row < (first + count) * cells; row++) {
-            if (row % cells == 0) begin_sequence(&setup, NULL);
-            add_row(&setup, row, row % cells, 0);
-        }
-        if (setup.bias)
-            trial->device->ops->write_rows(trial->device, bias, count * cells,
-                                           setup.bias + bias_width * first * cells);
-        run_batch(&setup);
-    }
-    for (int grid = 0; grid < grids; grid++) {
-        const int32_t *history = count_from(trial, grid * cells, cells);
-        for (int index = 0; index < cells; index++) report_row(&setup, history, index, cells);
-    }
+    for (int node = 0; node < nodes; node++) report_row(&setup, histories[node], prefix + depths[node]);
 }

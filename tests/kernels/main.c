@@ -42,7 +42,6 @@ static const struct check {
     {"paged attention", check_paged_attention, 30, false, false},
     {"long attention", check_long_attention, 2, false, false},
     {"tree attention", check_tree_attention, 15, false, false},
-    {"uncached attention", check_uncached_attention, 10, false, false},
     {"vision: layer norm", check_layer_norm, 10, false, false},
     {"vision: GELU", check_gelu, 10, false, false},
     {"vision: rotating and placing", check_patch_rows, 5, false, false},

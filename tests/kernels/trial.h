@@ -87,7 +87,6 @@ void check_narrowing(struct trial *trial);
 void check_paged_attention(struct trial *trial);
 void check_long_attention(struct trial *trial);
 void check_tree_attention(struct trial *trial);
-void check_uncached_attention(struct trial *trial);
 void check_layer_norm(struct trial *trial);
 void check_gelu(struct trial *trial);
 void check_patch_rows(struct trial *trial);

@@ -294,8 +294,7 @@ static inline void faulty_attention(struct device *device, const struct batch *b
     const bool spoils = faulty_spoils(self, OP_ATTENTION);
     if (spoils && self->slip == SLIP_SCALE) taken.scale *= 1.1f;
     if (spoils && self->slip == SLIP_WINDOW) taken.window += op->window > 0;
-    if (spoils && self->slip == SLIP_NO_EXTRA) taken.sinks = NULL, taken.relative_bias = NULL;
-    if (spoils && self->slip == SLIP_MASK) taken.bidirectional = !op->bidirectional;
+    if (spoils && self->slip == SLIP_NO_EXTRA) taken.sinks = NULL;
     ON_CPU(attention, batch, &taken);
 }
 

@@ -79,8 +79,6 @@ static void small_mistakes_are_noticed(void **state) {
         {OP_ATTENTION, SLIP_SCALE, ""},
         {OP_ATTENTION, SLIP_WINDOW, "window"},
         {OP_ATTENTION, SLIP_NO_EXTRA, "sinks"},
-        {OP_ATTENTION, SLIP_NO_EXTRA, "relative bias"},
-        {OP_ATTENTION, SLIP_MASK, "uncached"},
         {OP_SPLIT_QKV, SLIP_ORDER, ""},
         {OP_SPLIT_QKV, SLIP_NO_EXTRA, "norms"},
         {OP_SPLIT_LATENT, SLIP_ORDER, ""},

@@ -31,13 +31,11 @@ static struct view first_plane(const struct npu *npu, const struct attention_op 
 /* Why the fused operator cannot do this, or NULL. */
 static const char *fused_obstacle(const struct attention_op *op, struct view keys, bool tree) {
     const struct head_shape shape = op->shape;
-    if (op->relative_bias) return "a relative bias";
-    if (op->window && op->bidirectional) return "a window in both directions";
     if (type_bytes(keys.type, 1) != 2) return "a cache that is not in 16 bits";
     if (op->kv.cache && op->kv.cache->planes == PLANES_LATENT_ROPE)
-        return !latent_fits(op)                                       ? "this latent shape"
-               : tree || op->window || op->sinks || op->bidirectional ? "this mask over a latent"
-                                                                      : NULL;
+        return !latent_fits(op)                  ? "this latent shape"
+               : tree || op->window || op->sinks ? "this mask over a latent"
+                                                 : NULL;
     const int64_t width = kv_head_width(shape);
     if (width > MAX_FUSED_HEAD_SIZE || shape.kv_heads * width > MAX_CACHE_ROW) return "heads this wide";
     return shape.heads > MAX_HEADS || shape.heads / shape.kv_heads > MAX_HEADS_PER_KEY ? "so many heads"
@@ -58,7 +56,7 @@ static enum attention_way choose_way(struct npu *npu, const struct attention_op 
     if (cache && cache->planes == PLANES_LATENT_ROPE) return WAY_LATENT;
     if (op->sinks)
         work_detour(&npu->notes, "sinks are applied after CANN's attention, from the sums of its softmax");
-    const bool plain = cache && !tree && !op->bidirectional && !op->sinks;
+    const bool plain = cache && !tree && !op->sinks;
     if (!newest || !plain) return WAY_BATCHED;
     const bool fits = npu->chip == CHIP_950 ||
                       (view_width(keys) == RAGGED_HEAD_SIZE && keys.type == ACL_BF16 && !op->window);
@@ -82,10 +80,10 @@ void attention_launch(struct npu *npu, const struct attention_task *task, const 
     const struct attention_op *op = &task->op;
     const struct device_kv *cache = op->kv.cache;
     const bool one_row = task->way != WAY_RAGGED && call->rows == call->pieces;
-    const enum mask_mode mode = view_exists(call->mask)        ? (one_row ? MASK_DEFAULT : MASK_GIVEN)
-                                : one_row || op->bidirectional ? MASK_DEFAULT
-                                : op->window                   ? MASK_BAND
-                                                               : MASK_CAUSAL;
+    const enum mask_mode mode = view_exists(call->mask) ? (one_row ? MASK_DEFAULT : MASK_GIVEN)
+                                : one_row || !cache     ? MASK_DEFAULT
+                                : op->window            ? MASK_BAND
+                                                        : MASK_CAUSAL;
     const struct view mask = mode >= MASK_CAUSAL ? npu->causal_mask : call->mask;
     const struct view keys = cache ? kv_pages(cache, op->kv.layer, 0) : call_keys(call, task->keys);
     const struct view values = !cache                                  ? call_keys(call, task->values)
@@ -146,7 +144,7 @@ static struct attention_task prepare_task(struct npu *npu, int rows, const struc
                                           enum attention_way way) {
     const struct head_shape shape = op->shape;
     const struct view plane = first_plane(npu, op);
-    const int64_t width = op->kv.cache ? view_width(plane) : kv_head_width(shape);
+    const int64_t width = view_width(plane);
     struct view queries = buffer_heads(op->queries, rows, shape.key_size);
     struct attention_task task = {
         .op = *op, .way = way, .out = buffer_heads(op->out, rows, shape.value_size)};
@@ -155,10 +153,6 @@ static struct attention_task prepare_task(struct npu *npu, int rows, const struc
         queries = view_narrow(queries, 2, 0, LATENT_SIZE);
     }
     task.queries = npu_as(npu, plane.type, npu_padded(npu, queries, width));
-    if (!op->kv.cache) {
-        task.keys = npu_padded(npu, buffer_heads(op->kv.keys, rows, shape.key_size), width);
-        task.values = npu_padded(npu, buffer_heads(op->kv.values, rows, shape.value_size), width);
-    }
     if (width != shape.value_size || plane.type != npu->type)
         task.out = npu_temporary(npu, plane.type, task.queries.shape);
     return task;

@@ -18,8 +18,8 @@ struct attention_call {
     int first_row, rows, pieces;
     const int64_t *query_lengths; /* per piece; running totals in a ragged call */
     const int64_t *key_lengths;
-    int first_key_row, key_rows; /* with no cache */
-    struct view page_table;      /* [pieces][pages], with one */
+    int first_key_row, key_rows; /* in attention_among */
+    struct view page_table;      /* [pieces][pages], elsewhere */
     struct view
         mask; /* [pieces][1][rows of a piece][keys], 1 for hidden; or none, if the lengths say it all */
 };

@@ -26,10 +26,6 @@ static struct keys_and_values gather(struct npu *npu, const struct attention_op 
                                      const struct attention_call *call) {
     const struct head_shape shape = op->shape;
     const int64_t count = call->key_lengths[0];
-    if (!op->kv.cache)
-        return (struct keys_and_values){
-            view_split(view_narrow(op->kv.keys->rows, 0, call->first_key_row, count), 1, shape.key_size),
-            view_split(view_narrow(op->kv.values->rows, 0, call->first_key_row, count), 1, shape.value_size)};
     const enum kv_planes planes = op->kv.cache->planes;
     const struct view first = gather_plane(npu, op, call, 0);
     const struct view second = planes == PLANES_KEY_ONLY ? first : gather_plane(npu, op, call, 1);
@@ -49,17 +45,6 @@ static struct keys_and_values gather(struct npu *npu, const struct attention_op 
 /* A call's rows of a buffer, as [heads][rows][size]. */
 static struct view by_head(const struct device_buffer *buffer, const struct attention_call *call, int size) {
     return view_swap(view_split(view_narrow(buffer->rows, 0, call->first_row, call->rows), 1, size), 0, 1);
-}
-
-static struct view add_relative_bias(struct npu *npu, const struct attention_op *op,
-                                     const struct attention_call *call, struct view logits) {
-    const struct view terms =
-        npu_as(npu, ACL_FLOAT, by_head(op->relative_bias, call, op->grid_height + op->grid_width));
-    const struct view grid = npu_add(npu, view_lift(view_narrow(terms, 2, 0, op->grid_height), 3),
-                                     view_lift(view_narrow(terms, 2, op->grid_height, op->grid_width), 2), 1);
-    const struct view flat =
-        view_reshape(grid, shape_with(logits.shape, 2, (int64_t)op->grid_height * op->grid_width));
-    return npu_add(npu, logits, view_narrow(flat, 2, 0, view_width(logits)), 1);
 }
 
 static struct view softmax_with_sinks(struct npu *npu, struct view logits, struct view sinks) {
@@ -88,9 +73,8 @@ void attention_compose(struct npu *npu, const struct attention_op *op, const str
     const struct view hidden =
         npu_as(npu, ACL_FLOAT, view_narrow(view_at(call->mask, 0, 0), 2, 0, call->key_lengths[0]));
 
-    struct view logits =
+    const struct view logits =
         npu_add(npu, multiply_heads(npu, queries, view_swap(keys, 1, 2)), hidden, HIDDEN_LOGIT);
-    if (op->relative_bias) logits = add_relative_bias(npu, op, call, logits);
     const struct view weights =
         op->sinks ? softmax_with_sinks(npu, logits, op->sinks->wide) : npu_softmax(npu, logits);
     npu_copy(npu, by_head(op->out, call, op->shape.value_size), multiply_heads(npu, weights, values));

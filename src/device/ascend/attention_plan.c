@@ -23,7 +23,6 @@ struct kept_plan {
     enum attention_way way;
     const struct device_kv *cache;
     int window, heads;
-    bool bidirectional;
 };
 
 struct attention_plans {
@@ -76,10 +75,8 @@ static int first_seen(const struct planner *planner, int row) {
     return planner->op->window ? MAX(planner->batch->indices[row] + 1 - planner->op->window, 0) : 0;
 }
 
-static int end_seen(const struct planner *planner, const struct batch_sequence *sequence, int row) {
-    return planner->batch
-               ->indices[planner->op->bidirectional ? sequence->first_row + sequence->row_count - 1 : row] +
-           1;
+static int end_seen(const struct planner *planner, int row) {
+    return planner->batch->indices[row] + 1;
 }
 
 /* The place of a page in a list, searched from its end; -1 if it is not there. */
@@ -103,7 +100,7 @@ static int list_pages(const struct planner *planner, const struct piece *piece, 
 }
 
 static int rows_at_once(const struct planner *planner, const struct batch_sequence *sequence) {
-    const int keys = end_seen(planner, sequence, sequence->first_row + sequence->row_count - 1);
+    const int keys = end_seen(planner, sequence->first_row + sequence->row_count - 1);
     return planner->way == WAY_LATENT     ? MAX_LATENT_ROWS
            : planner->way == WAY_COMPOSED ? MAX(MAX_COMPOSED_SCORES / planner->op->shape.heads / keys, 1)
                                           : sequence->row_count;
@@ -120,12 +117,11 @@ static int cut_pieces(const struct planner *planner, struct piece *pieces) {
             *piece = (struct piece){.sequence = sequence,
                                     .first_row = row,
                                     .rows = MIN(rows_at_once(planner, sequence), end - row)};
-            if (cache && !sequence->paths)
+            if (!sequence->paths)
                 piece->first_index = first_seen(planner, row) / PAGE_SIZE_TOKENS * PAGE_SIZE_TOKENS;
-            piece->keys = end_seen(planner, sequence, row + piece->rows - 1) - piece->first_index;
-            if (cache)
-                piece->pages = sequence->paths ? list_pages(planner, piece, cache->page_list)
-                                               : DIV_UP(piece->keys, PAGE_SIZE_TOKENS);
+            piece->keys = end_seen(planner, row + piece->rows - 1) - piece->first_index;
+            piece->pages = sequence->paths ? list_pages(planner, piece, cache->page_list)
+                                           : DIV_UP(piece->keys, PAGE_SIZE_TOKENS);
             if (sequence->paths) piece->keys = piece->pages * PAGE_SIZE_TOKENS;
         }
     }
@@ -148,7 +144,7 @@ static int count_joined(const struct planner *planner, const struct piece *piece
         const struct piece *next = &pieces[joined];
         const bool alike =
             next->rows == pieces->rows && needs_mask(planner, next) == needs_mask(planner, pieces);
-        if ((planner->way != WAY_RAGGED && !alike) || (cache && (pages += next->pages) > cache->pages)) break;
+        if ((planner->way != WAY_RAGGED && !alike) || (pages += next->pages) > cache->pages) break;
     }
     return joined;
 }
@@ -157,7 +153,7 @@ static void uncover_row(const struct planner *planner, const struct piece *piece
                         const int32_t *pages, char *hidden) {
     const struct batch_sequence *sequence = piece->sequence;
     const int first = first_seen(planner, row),
-              end = sequence->paths ? sequence->tree_start : end_seen(planner, sequence, row);
+              end = sequence->paths ? sequence->tree_start : end_seen(planner, row);
     if (first < end) memset(hidden + first - piece->first_index, 0, end - first);
     for (int index = MAX(first, end); sequence->paths && index <= planner->batch->indices[row]; index++) {
         const int32_t slot = sequence->paths[row - sequence->first_row][index - sequence->tree_start];
@@ -173,23 +169,23 @@ static void send_inputs(const struct planner *planner, const struct piece *piece
     struct npu *npu = planner->npu;
     int columns = 0;
     for (int i = 0; i < call->pieces; i++) columns = MAX(columns, pieces[i].pages);
-    const int64_t keys = columns ? (int64_t)columns * PAGE_SIZE_TOKENS : pieces->keys;
-    if (columns) call->page_table = npu_take(npu, &npu->inputs, ACL_INT32, SHAPE(call->pieces, columns));
+    const int64_t keys = (int64_t)columns * PAGE_SIZE_TOKENS;
+    call->page_table = npu_take(npu, &npu->inputs, ACL_INT32, SHAPE(call->pieces, columns));
     if (needs_mask(planner, pieces))
         call->mask = npu_take(npu, &npu->inputs, ACL_INT8, SHAPE(call->pieces, 1, pieces->rows, keys));
-    int32_t *table = columns ? npu_stage(npu, call->page_table) : NULL;
+    int32_t *table = npu_stage(npu, call->page_table);
     char *hidden = view_exists(call->mask) ? npu_stage(npu, call->mask) : NULL;
     if (npu->capturing || npu_failed(npu)) return;
 
-    if (table) memset(table, 0, view_bytes(call->page_table));
+    memset(table, 0, view_bytes(call->page_table));
     if (hidden) memset(hidden, 1, view_bytes(call->mask));
     for (int i = 0; i < call->pieces; i++) {
-        int32_t *pages = table ? table + (size_t)i * columns : NULL;
-        if (pages) list_pages(planner, &pieces[i], pages);
+        int32_t *pages = table + (size_t)i * columns;
+        list_pages(planner, &pieces[i], pages);
         for (int row = pieces[i].first_row; hidden && row < pieces[i].first_row + pieces[i].rows; row++)
             uncover_row(planner, &pieces[i], row, pages, hidden + (row - call->first_row) * keys);
     }
-    if (table) npu_send(npu, call->page_table, table);
+    npu_send(npu, call->page_table, table);
     if (hidden) npu_send(npu, call->mask, hidden);
 }
 
@@ -205,12 +201,10 @@ static void make_plan(const struct planner *planner, struct kept_plan *kept) {
             .pieces = count_joined(planner, pieces + first, count - first),
             .query_lengths = query_lengths + first,
             .key_lengths = key_lengths + first,
-            .first_key_row = pieces[first].sequence->first_row,
         };
         send_inputs(planner, pieces + first, call);
         for (const int end = first + call->pieces; first < end; first++) {
             call->rows += pieces[first].rows;
-            call->key_rows += pieces[first].sequence->row_count;
             query_lengths[first] = planner->way == WAY_RAGGED ? call->rows : pieces[first].rows;
             key_lengths[first] = pieces[first].keys;
         }
@@ -223,14 +217,13 @@ struct attention_plan attention_plan(struct npu *npu, const struct batch *batch,
     for (int i = 0; i < MIN(plans->made, KEPT_PLANS); i++) {
         const struct kept_plan *kept = &plans->kept[i];
         if (kept->way == way && kept->cache == op->kv.cache && kept->window == op->window &&
-            kept->heads == op->shape.heads && kept->bidirectional == op->bidirectional)
+            kept->heads == op->shape.heads)
             return kept->plan;
     }
     if (npu->capturing && plans->made >= KEPT_PLANS)
         work_refuse(&npu->notes, "the layers have more than %d kinds of attention", KEPT_PLANS);
     struct kept_plan *kept = &plans->kept[plans->made++ % KEPT_PLANS];
-    *kept = (struct kept_plan){kept->plan,      kept->lengths,    way, op->kv.cache, op->window,
-                               op->shape.heads, op->bidirectional};
+    *kept = (struct kept_plan){kept->plan, kept->lengths, way, op->kv.cache, op->window, op->shape.heads};
     make_plan(&(struct planner){npu, batch, op, way}, kept);
     return kept->plan;
 }

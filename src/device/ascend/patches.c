@@ -80,9 +80,7 @@ void npu_attend_patches(struct device *device, const struct patch_attention_op *
         extend_keys(npu, op, keys);
     }
     const struct attention_task task = {
-        .op = {.shape = {op->heads, op->heads, width, width},
-               .scale = 1 / sqrtf((float)op->head_size),
-               .bidirectional = true},
+        .op = {.shape = {op->heads, op->heads, width, width}, .scale = 1 / sqrtf((float)op->head_size)},
         .way = WAY_BATCHED,
         .queries = as_rows(queries),
         .keys = as_rows(keys),

@@ -64,7 +64,6 @@ static bool reserve_thread(struct arena *arena, struct head_shape widest, struct
            (block->scores = arena_alloc(arena, queries, BLOCK * sizeof(float), "attention", error)) &&
            (block->strips =
                 arena_alloc(arena, BLOCK_STRIPS, strip.key_bytes + strip.value_bytes, "attention", error)) &&
-           (block->key = arena_alloc(arena, 1, key_bytes, "attention", error)) &&
            reserve_sums(arena, queries, strip.value_stride, &scratch->part, error) &&
            reserve_sums(arena, queries, strip.value_stride, &scratch->total, error);
 }
@@ -205,9 +204,9 @@ static void run_task(void *context, int task, int thread) {
 
 static struct query_tile make_tile(const struct attention_call *call, const struct batch_sequence *sequence,
                                    int first_row, int row_count, int kv_head) {
-    struct span all = attention_span(call, sequence, first_row);
+    struct span all = attention_span(call, first_row);
     for (int row = first_row + 1; row < first_row + row_count; row++) {
-        struct span span = attention_span(call, sequence, row);
+        struct span span = attention_span(call, row);
         all = (struct span){MIN(all.begin, span.begin), MAX(all.end, span.end)};
     }
     int first_block = all.begin / BLOCK;
@@ -266,9 +265,8 @@ static int plan_wave(struct attention_job *job) {
 
 void cpu_attention(struct device *device, const struct batch *batch, const struct attention_op *op) {
     struct cpu_device *cpu = cpu_of(device);
-    struct strip_shape strip = op->kv.cache ? op->kv.cache->strip : strip_shape_of(op->shape, DTYPE_F32);
     struct attention_job job = {
-        .call = {&cpu->kernels, batch, op, strip, op->shape.heads / op->shape.kv_heads},
+        .call = {&cpu->kernels, batch, op, op->kv.cache->strip, op->shape.heads / op->shape.kv_heads},
         .scratch = cpu->attention};
     int threads = thread_pool_size(cpu->pool);
     for (int i = 0; i < threads; i++) cpu->attention->threads[i].loaded = NULL;

@@ -2,19 +2,14 @@
 
 #include <math.h>
 
-struct span attention_span(const struct attention_call *call, const struct batch_sequence *sequence,
-                           int row) {
-    const int32_t *indices = call->batch->indices;
-    int window = call->op->window, end = indices[row] + 1;
-    int begin = window && window < end ? end - window : 0;
-    if (call->op->bidirectional) end = indices[sequence->first_row + sequence->row_count - 1] + 1;
-    return (struct span){begin, end};
+struct span attention_span(const struct attention_call *call, int row) {
+    const int window = call->op->window, end = call->batch->indices[row] + 1;
+    return (struct span){window && window < end ? end - window : 0, end};
 }
 
 /* The positions that a row sees, counted from the block's start. It is {0, 0} if there are none. */
-static struct span span_in_block(const struct attention_call *call, const struct query_tile *tile, int row,
-                                 int block) {
-    struct span span = attention_span(call, tile->sequence, row);
+static struct span span_in_block(const struct attention_call *call, int row, int block) {
+    struct span span = attention_span(call, row);
     span = (struct span){MAX(span.begin - block * BLOCK, 0), MIN(span.end - block * BLOCK, BLOCK)};
     return span.begin < span.end ? span : (struct span){0, 0};
 }
@@ -23,7 +18,7 @@ static struct span tile_span_in_block(const struct attention_call *call, const s
                                       int block) {
     struct span all = {BLOCK, 0};
     for (int row = tile->first_row; row < tile->first_row + tile->row_count; row++) {
-        struct span span = span_in_block(call, tile, row, block);
+        struct span span = span_in_block(call, row, block);
         if (span.end > 0) all = (struct span){MIN(all.begin, span.begin), MAX(all.end, span.end)};
     }
     return all;
@@ -60,21 +55,9 @@ static void gather_path(const struct attention_call *call, const struct query_ti
     }
 }
 
-static void gather_uncached(const struct attention_call *call, const struct query_tile *tile, int first,
-                            int end, char *strip, float *key_scratch) {
-    const struct kv_place *place = &call->op->kv;
-    for (int index = first; index < end; index++) {
-        int row = tile->sequence->first_row + index;
-        strip_write(call->kernels, &call->strip, strip, index % STRIP,
-                    buffer_row(place->keys, row) + (size_t)tile->kv_head * call->strip.key_size,
-                    buffer_row(place->values, row) + (size_t)tile->kv_head * call->strip.value_size,
-                    key_scratch);
-    }
-}
-
 /* Whether the indices before `end` all lie in the sequence's pages. */
-static bool is_paged(const struct attention_call *call, const struct query_tile *tile, int end) {
-    return call->op->kv.cache && (!tile->sequence->paths || end <= tile->sequence->tree_start);
+static bool is_paged(const struct query_tile *tile, int end) {
+    return !tile->sequence->paths || end <= tile->sequence->tree_start;
 }
 
 static void find_strips(const struct attention_call *call, const struct query_tile *tile, int block,
@@ -84,12 +67,10 @@ static void find_strips(const struct attention_call *call, const struct query_ti
         int first = block * BLOCK + i * STRIP, end = MIN(first + STRIP, block * BLOCK + keys->end);
         char *gathered = scratch->strips + i * (call->strip.key_bytes + call->strip.value_bytes);
         const char *strip = gathered;
-        if (is_paged(call, tile, end))
+        if (is_paged(tile, end))
             strip = cached_strip(call, tile, first);
-        else if (call->op->kv.cache)
-            gather_path(call, tile, first, end, gathered);
         else
-            gather_uncached(call, tile, first, end, gathered, scratch->key);
+            gather_path(call, tile, first, end, gathered);
         if (call->strip.value_in_key)
             strip_extract_values(&call->strip, strip, gathered + call->strip.key_bytes);
         keys->strips[i] = strip;
@@ -104,17 +85,7 @@ static void aim_at_next_keys(const struct attention_call *call, const struct que
     struct span span = tile_span_in_block(call, next, block);
     for (int i = span.begin / STRIP; i * STRIP < span.end; i++) {
         int first = block * BLOCK + i * STRIP;
-        if (is_paged(call, next, first + 1)) values->ahead[i] = (uintptr_t)cached_strip(call, next, first);
-    }
-}
-
-static void add_relative_bias(const struct attention_op *op, int row, int head, int block, struct span span,
-                              float *scores) {
-    const float *terms =
-        buffer_row(op->relative_bias, row) + (size_t)head * (op->grid_height + op->grid_width);
-    for (int position = span.begin; position < span.end; position++) {
-        int index = block * BLOCK + position;
-        scores[position] += terms[index / op->grid_width] + terms[op->grid_height + index % op->grid_width];
+        if (is_paged(next, first + 1)) values->ahead[i] = (uintptr_t)cached_strip(call, next, first);
     }
 }
 
@@ -125,10 +96,8 @@ static void weigh_scores(const struct attention_call *call, const struct query_t
     const int first = all.begin / STRIP * STRIP, end = ROUND_UP(all.end, STRIP);
     float *query = scores;
     for (int row = tile->first_row; row < tile->first_row + tile->row_count; row++) {
-        const struct span span = span_in_block(call, tile, row, block);
+        const struct span span = span_in_block(call, row, block);
         for (int head = 0; head < call->group; head++, query += BLOCK) {
-            if (call->op->relative_bias)
-                add_relative_bias(call->op, row, tile->kv_head * call->group + head, block, span, query);
             for (int i = first; i < span.begin; i++) query[i] = -INFINITY;
             for (int i = MAX(span.end, first); i < end; i++) query[i] = -INFINITY;
         }
@@ -160,7 +129,7 @@ static void attend(const struct attention_call *call, const struct query_tile *t
 void attention_block(const struct attention_call *call, const struct query_tile *tile, int block,
                      const struct query_tile *next, int next_block, const struct block_scratch *scratch,
                      struct attention_sums out) {
-    if (!tile->sequence->paths || (block + 1) * BLOCK <= tile->sequence->tree_start) {
+    if (is_paged(tile, (block + 1) * BLOCK)) {
         attend(call, tile, 0, block, next, next_block, scratch, out);
         return;
     }

@@ -31,7 +31,6 @@ struct block_scratch {
     float *queries; /* [queries][key_size], scaled */
     float *scores;  /* [queries][BLOCK] */
     char *strips;   /* a block's keys and values, when they are not already in order in the cache */
-    float *key;
 };
 
 struct span {
@@ -39,7 +38,7 @@ struct span {
 };
 
 /* The indices that a row sees. */
-struct span attention_span(const struct attention_call *call, const struct batch_sequence *sequence, int row);
+struct span attention_span(const struct attention_call *call, int row);
 
 void attention_load_queries(const struct attention_call *call, const struct query_tile *tile,
                             const struct block_scratch *scratch);

@@ -202,9 +202,6 @@ static void attention(struct device *device, const struct batch *batch, const st
     const struct call call = call_for(device, OP_ATTENTION);
     struct attention_op inner = *op;
     inner.queries = input(call, op->queries);
-    inner.kv.keys = input(call, op->kv.keys);
-    inner.kv.values = input(call, op->kv.values);
-    inner.relative_bias = input(call, op->relative_bias);
     inner.sinks = vector_on(call, op->sinks);
     inner.out = output(call, op->out, batch->row_count);
     call.ops->attention(call.device, inner_batch(call.pair, batch), &inner);

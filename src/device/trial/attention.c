@@ -10,9 +10,6 @@ enum {
     PAGES = 5,
     SHORT_ROWS = 6,
     TRIAL_WINDOW = 5, /* so small that one key more or less shows */
-    GRID_HEIGHT = 3,
-    GRID_WIDTH = 4,
-    GRID_ROWS = GRID_HEIGHT * GRID_WIDTH,
     REPEATS = 4,
 };
 
@@ -23,25 +20,20 @@ static const int32_t long_pages[] = {3, 1}, sharing_pages[] = {3, 0}, short_page
 struct scene {
     struct run *run;
     struct run_batch *batch;
-    struct rows source, heads, angles, queries, bias, out; /* `source` is qkv, or the compressed key */
+    struct rows source, heads, angles, queries, out; /* `source` is qkv, or the compressed key */
     struct split_qkv_op split;
     struct split_latent_op latent;
     struct attention_op attention;
     int max_rows;
 };
 
-static void make_place(struct scene *scene) {
+static void make_cache(struct scene *scene) {
     struct run *run = scene->run;
-    const struct head_shape shape = run->op->heads;
+    const struct kv_layout layout = {LAYERS, run->op->heads, run->bench->kv_dtype, run->bench->page_size};
     struct kv_place *place = &scene->attention.kv;
-    if (run->op->form >= ATTENTION_UNCACHED) {
-        place->keys = run_rows(run, scene->max_rows, shape.kv_heads * shape.key_size, false).buffer;
-        place->values = run_rows(run, scene->max_rows, shape.kv_heads * shape.value_size, false).buffer;
-    } else if (!run->failed) {
-        const struct kv_layout layout = {LAYERS, shape, run->bench->kv_dtype, run->bench->page_size};
-        run_check(run, (place->cache = run->ops->new_kv(run->device, &layout, PAGES, &run->error)));
-        place->layer = LAYERS - 1;
-    }
+    if (run->failed) return;
+    run_check(run, (place->cache = run->ops->new_kv(run->device, &layout, PAGES, &run->error)));
+    place->layer = LAYERS - 1;
 }
 
 static void make_split(struct scene *scene) {
@@ -85,20 +77,14 @@ static struct scene make_scene(struct run *run, int max_rows) {
     struct scene scene = {.run = run, .batch = run_batch_new(run, max_rows), .max_rows = max_rows};
     scene.queries = run_rows(run, max_rows, shape.heads * shape.key_size, false);
     scene.out = run_rows(run, max_rows, shape.heads * shape.value_size, false);
-    if (op->form == ATTENTION_BIASED)
-        scene.bias = run_rows(run, max_rows, shape.heads * (GRID_HEIGHT + GRID_WIDTH), false);
     scene.attention = (struct attention_op){.shape = shape,
                                             .queries = scene.queries.buffer,
                                             .scale = 3 / sqrtf((float)shape.key_size),
                                             .window = MIN(op->window, TRIAL_WINDOW),
-                                            .bidirectional = op->form >= ATTENTION_UNCACHED,
                                             .sinks = op->sinks ? run_vector(run, shape.heads, 1, 2) : NULL,
-                                            .relative_bias = scene.bias.buffer,
-                                            .grid_height = scene.bias.buffer ? GRID_HEIGHT : 0,
-                                            .grid_width = scene.bias.buffer ? GRID_WIDTH : 0,
                                             .out = scene.out.buffer};
     make_split(&scene);
-    make_place(&scene);
+    make_cache(&scene);
     return scene;
 }
 
@@ -128,7 +114,6 @@ static void begin(const struct scene *scene) {
     run_begin_step(run, scene->batch);
     run_write(run, &scene->source, rows);
     if (scene->angles.buffer) write_angles(scene, rows);
-    if (scene->bias.buffer) run_write(run, &scene->bias, rows);
     if (!scene->heads.buffer) return;
     run_write(run, &scene->heads, rows);
     run_write(run, &scene->queries, rows);
@@ -208,20 +193,12 @@ static void try_tree(struct scene *scene) {
 }
 
 void try_attention(struct run *run) {
-    const enum attention_form form = run->op->form;
     struct scene scene;
-    if (!open_scene(&scene, run,
-                    form >= ATTENTION_UNCACHED ? 2 * GRID_ROWS : run->bench->page_size + SHORT_ROWS))
-        return;
-    if (form == ATTENTION_PAGED) {
-        try_paged(&scene);
-    } else if (form == ATTENTION_TREE) {
+    if (!open_scene(&scene, run, run->bench->page_size + SHORT_ROWS)) return;
+    if (run->op->tree)
         try_tree(&scene);
-    } else {
-        add(&scene, short_pages, 0, GRID_ROWS);
-        add(&scene, fresh_pages, 0, form == ATTENTION_BIASED ? GRID_ROWS : SEVERAL_ROWS);
-        attend(&scene);
-    }
+    else
+        try_paged(&scene);
 }
 
 void try_split(struct run *run) {

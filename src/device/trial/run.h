@@ -115,3 +115,6 @@ trial_script try_gather_rows, try_copy_columns, try_add_norm, try_picks; /* rows
 trial_script try_attention, try_split, try_copy_kv, try_replay;          /* attention.c */
 trial_script try_route, try_permute;                                     /* experts.c */
 trial_script try_vision;                                                 /* vision.c */
+
+/* A case of attend_patches, on a square of patches. */
+void try_patches_on_grid(struct run *run, int side);

@@ -58,32 +58,37 @@ static void try_rotate(struct run *run) {
 }
 
 /* Windows are asked for whole, and of one sequence some rows from its middle. */
-static void try_attend(struct run *run) {
-    enum { SIDE = 6, LENGTH = SIDE * SIDE, OFFSETS = 2 * (2 * SIDE - 1), WINDOWS = 2 };
+void try_patches_on_grid(struct run *run, int side) {
+    enum { WINDOWS = 2 };
+    const int length = side * side, offset_count = 2 * (2 * side - 1);
     const bool windows = run->op->vision == VISION_ATTEND_WINDOWS;
     struct patch_attention_op op = {.heads = run->op->heads.heads,
                                     .head_size = run->op->heads.key_size,
                                     .sequences = windows ? WINDOWS : 1,
-                                    .length = LENGTH,
-                                    .first_query = windows ? 0 : 2 * SIDE,
-                                    .query_count = windows ? LENGTH : 3 * SIDE};
+                                    .length = length,
+                                    .first_query = windows ? 0 : side / 3 * side,
+                                    .query_count = windows ? length : side / 2 * side};
     const int queries = op.sequences * op.query_count;
-    const struct rows qkv = run_rows(run, op.sequences * LENGTH, 3 * op.heads * op.head_size, false);
-    const struct rows offsets = run_rows(run, OFFSETS, op.head_size, false);
+    const struct rows qkv = run_rows(run, op.sequences * length, 3 * op.heads * op.head_size, false);
+    const struct rows offsets = run_rows(run, offset_count, op.head_size, false);
     const struct rows out = run_rows(run, queries, op.heads * op.head_size, false);
     if (!run_reserve(run, queries, (struct head_shape){0})) return;
     op.qkv = qkv.buffer;
     op.out = out.buffer;
     if (run->op->vision != VISION_ATTEND) {
         op.offsets = offsets.buffer;
-        op.grid_side = SIDE;
+        op.grid_side = side;
     }
-    run_fill(run, qkv.values, (size_t)op.sequences * LENGTH * qkv.width, 0, 2);
-    run_send(run, &qkv, op.sequences * LENGTH);
-    run_fill(run, offsets.values, (size_t)OFFSETS * offsets.width, 0, 0.125f);
-    run_send(run, &offsets, OFFSETS);
+    run_fill(run, qkv.values, (size_t)op.sequences * length * qkv.width, 0, 2);
+    run_send(run, &qkv, op.sequences * length);
+    run_fill(run, offsets.values, (size_t)offset_count * offsets.width, 0, 0.125f);
+    run_send(run, &offsets, offset_count);
     run->ops->vision->attend_patches(run->device, &op);
     run_record(run, &out, queries, false);
+}
+
+static void try_attend(struct run *run) {
+    try_patches_on_grid(run, 6);
 }
 
 void try_vision(struct run *run) {

@@ -47,7 +47,7 @@ static bool open_device(ud_engine *engine, ud_error *error) {
 static bool list_tree_cases(struct case_list *cases, struct draft_shape shape, ud_error *error) {
     for (size_t i = 0; (shape.algorithm == DRAFT_NGRAM || shape.top_k > 1) && i < cases->count; i++) {
         struct op_case op = cases->cases[i];
-        op.form = ATTENTION_TREE;
+        op.tree = true;
         if (op.kind == OP_ATTENTION && !case_list_add(cases, &op, error)) return false;
     }
     return true;

@@ -182,7 +182,6 @@ struct attention_call {
     int heads, kv_heads, key_size, value_size;
     int page_size, window;
     float scale;
-    bool bidirectional;
     const float *sinks;             /* or NULL */
     struct card_rows relative_bias; /* may have no data */
     int grid_height, grid_width;

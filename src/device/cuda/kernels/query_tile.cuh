@@ -54,10 +54,7 @@ struct query_tile {
     DEVICE_INLINE sight sight_of(const attention_call &call, int query) const {
         const int row = row_of(query), own_end = call.step.indices[row] + 1, start = sequence.tree_start;
         const int begin = call.window ? max(own_end - call.window, 0) : 0;
-        if (start == NO_TREE)
-            return {begin, call.bidirectional
-                               ? call.step.indices[sequence.first_row + sequence.row_count - 1] + 1
-                               : own_end};
+        if (start == NO_TREE) return {begin, own_end};
         const int shift = call.step.path_starts[row] - call.step.path_starts[row_of(0)];
         return {begin, start, max(begin, start) + shift, own_end + shift};
     }

@@ -119,11 +119,7 @@ static void attention(struct device *device, const struct batch *batch, const st
         .page_size = gpu->page_size,
         .window = op->window,
         .scale = op->scale,
-        .bidirectional = op->bidirectional,
         .sinks = values_of(op->sinks),
-        .relative_bias = rows_of(op->relative_bias),
-        .grid_height = op->grid_height,
-        .grid_width = op->grid_width,
     };
     if (call.keys.dtype != gpu->dtype)
         work_detour(&gpu->notes, "the cache's %s is converted to %s as it is read",
