@@ -89,6 +89,37 @@ def test_million_character_run(driver, family, unit):
     assert is_same
 
 
+@pytest.mark.parametrize(
+    "model", [{}, {"byte_fallback": False}, {"byte_fallback": False, "unk_token": None}], ids=str
+)
+def test_a_word_of_many_windows(driver, model):
+    """Nothing cuts this text into words. The unknown characters fill whole windows."""
+    reference = driver.load(piece_bpe(model))
+    rng = random.Random(4)
+    for unknown in ["", "世" * 3000, "a世" * 3000]:
+        text = random_text(rng, length=9000) + unknown + random_text(rng, length=9000)
+        check_encoding(driver, reference, text.replace("<", ""))
+
+
+def test_a_word_whose_end_decides_its_start(driver):
+    """Later pairs merge first, so whether the first two characters do depends on the length."""
+    word = "".join(map(chr, range(0x4E00, 0x4E00 + 9001)))
+    merges = list(itertools.pairwise(word))[::-1]
+    vocabulary = {token: id for id, token in enumerate([*word, *map("".join, merges)])}
+    reference = driver.load({"model": {"type": "BPE", "vocab": vocabulary, "merges": merges}})
+    for length in (1366, 1367, 2733, 9000, 9001):
+        check_encoding(driver, reference, word[:length])
+
+
+def test_tokens_longer_than_a_window(driver):
+    runs = ["a" * 2**power for power in range(15)]
+    vocabulary = {token: id for id, token in enumerate([*runs, "b"])}
+    merges = [[run, run] for run in runs[:-1]]
+    reference = driver.load({"model": {"type": "BPE", "vocab": vocabulary, "merges": merges}})
+    for text in ["a" * 50_001, "b" * 4000 + "a" * 20_000 + "b" * 9000, ("a" * 1025 + "b") * 20]:
+        check_encoding(driver, reference, text)
+
+
 def test_long_run_of_marks(driver):
     reference = driver.load(FAMILIES["qwen"]())
     check_encoding(driver, reference, "a" + "\u0301\u0323" * 65536)

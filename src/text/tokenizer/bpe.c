@@ -113,10 +113,13 @@ void bpe_free(struct bpe *bpe) {
 
 /* ---- Encoding ---- */
 
-/* A word is a linked list of these. The heap holds rank << 32 | index for each pair that could merge; an
+/* A longer word is merged a window at a time, and the last part of each window again in the next. */
+enum { FIRST_WINDOW_BYTES = 4096, WINDOW_GROWTH = 4, OVERLAP_DIVISOR = 16 };
+
+/* A window is a linked list of these. The heap holds rank << 32 | index for each pair that could merge; an
  * entry is stale once that symbol's rank has changed. */
 struct bpe_symbol {
-    int32_t id;
+    int32_t id, unmerged_id;
     uint32_t rank; /* of the merge with the next symbol, or 0 */
     int32_t previous, next;
 };
@@ -142,7 +145,8 @@ static uint64_t heap_pop(struct bpe_scratch *scratch) {
 
 static void add_symbol(struct bpe_scratch *scratch, int32_t id) {
     int32_t index = (int32_t)scratch->symbol_count++;
-    scratch->symbols[index] = (struct bpe_symbol){.id = id, .previous = index - 1, .next = index + 1};
+    scratch->symbols[index] =
+        (struct bpe_symbol){.id = id, .unmerged_id = id, .previous = index - 1, .next = index + 1};
 }
 
 static bool add_fallback(const struct bpe *bpe, ud_text character, struct bpe_scratch *scratch) {
@@ -153,11 +157,31 @@ static bool add_fallback(const struct bpe *bpe, ud_text character, struct bpe_sc
     return true;
 }
 
-static bool add_characters(const struct bpe *bpe, ud_text word, struct bpe_scratch *scratch,
-                           ud_error *error) {
-    bool owes_unknown = false; /* as in the reference, fallback bytes overtake it */
-    scratch->symbol_count = 0;
-    for (size_t at = 0; at < word.length;) {
+/* Each merge takes one entry off the heap and adds two. */
+static bool make_room(struct bpe_scratch *scratch, size_t symbols) {
+    if (symbols >= INT32_MAX) return false;
+    if (symbols <= scratch->symbol_capacity && 2 * symbols <= scratch->heap_capacity) return true;
+    return ARRAY_RESERVE(scratch->symbols, scratch->symbol_capacity, symbols) &&
+           ARRAY_RESERVE(scratch->heap, scratch->heap_capacity, 2 * symbols);
+}
+
+struct unread {
+    ud_text word;
+    size_t at;
+    bool owes_unknown; /* as in the reference, fallback bytes overtake it */
+};
+
+/* Adds the characters that begin in the next `window` bytes. */
+static bool add_characters(const struct bpe *bpe, struct unread *unread, size_t window,
+                           struct bpe_scratch *scratch, ud_error *error) {
+    enum { SPARE = 4 }; /* the rest of the last character, and an unknown one that is owed */
+    const ud_text word = unread->word;
+    size_t at = unread->at, end = MIN(at + window, word.length);
+    bool owes_unknown = unread->owes_unknown;
+
+    if (!make_room(scratch, scratch->symbol_count + end - at + SPARE)) /* at most a symbol a byte */
+        return FAIL_MEMORY(error, "tokenizing");
+    while (at < end) {
         int32_t code;
         ud_text character = {word.data + at, utf8_decode(word.data + at, word.length - at, &code)};
         at += character.length;
@@ -172,7 +196,8 @@ static bool add_characters(const struct bpe *bpe, ud_text word, struct bpe_scrat
         owes_unknown = id < 0 && bpe->unknown_id >= 0;
         if (id >= 0) add_symbol(scratch, id);
     }
-    if (owes_unknown) add_symbol(scratch, bpe->unknown_id);
+    if (owes_unknown && at == word.length) add_symbol(scratch, bpe->unknown_id);
+    *unread = (struct unread){word, at, owes_unknown};
     return true;
 }
 
@@ -201,20 +226,55 @@ static void merge_symbols(const struct bpe *bpe, struct bpe_scratch *scratch) {
     }
 }
 
+enum merge_outcome { MERGE_DONE, MERGE_FAILED, MERGE_NEEDS_WIDER_WINDOW };
+
+/* A run of tokens is what merging gives if each two neighbours are what merging their own text gives: the
+ * first merge across any border would happen there too. So windows may be joined wherever one starts with a
+ * token that the one before also has in that place. */
+static enum merge_outcome merge_word(const struct bpe *bpe, ud_text word, size_t window,
+                                     struct bpe_scratch *scratch, struct token_list *tokens,
+                                     ud_error *error) {
+    struct unread unread = {.word = word};
+    scratch->symbol_count = 0;
+    for (size_t shared_length = 0;;) {
+        if (!add_characters(bpe, &unread, window, scratch, error)) return MERGE_FAILED;
+        merge_symbols(bpe, scratch);
+        const struct bpe_symbol *symbols = scratch->symbols;
+        if (shared_length && (size_t)symbols[0].next != shared_length) return MERGE_NEEDS_WIDER_WINDOW;
+
+        /* The next window starts with the last token that ends before the overlap, if there is one. */
+        const size_t count = scratch->symbol_count, overlap = window / OVERLAP_DIVISOR;
+        const bool is_last = unread.at == word.length;
+        size_t end = is_last ? count : 0;
+        for (size_t i = end; i < count && (size_t)symbols[i].next + overlap <= count;
+             i = (size_t)symbols[i].next) {
+            end = i;
+            shared_length = (size_t)symbols[i].next - i;
+        }
+        if (count - end > window) return MERGE_NEEDS_WIDER_WINDOW;
+        for (size_t i = 0; i < end; i = (size_t)symbols[i].next)
+            if (!token_list_append(tokens, symbols[i].id)) {
+                error_set_memory(error, "tokenizing");
+                return MERGE_FAILED;
+            }
+        if (is_last) return MERGE_DONE;
+        scratch->symbol_count = 0;
+        for (size_t i = end; i < count; i++) add_symbol(scratch, symbols[i].unmerged_id);
+    }
+}
+
 bool bpe_encode(const struct bpe *bpe, ud_text word, struct bpe_scratch *scratch, struct token_list *tokens,
                 ud_error *error) {
     int32_t whole = bpe->ignore_merges ? vocabulary_find(&bpe->vocabulary, word) : -1;
     if (whole >= 0) return token_list_append(tokens, whole) || FAIL_MEMORY(error, "tokenizing");
 
-    /* There is at most a symbol a byte, and each merge takes one entry off the heap and adds two. */
-    if (word.length >= INT32_MAX || !ARRAY_RESERVE(scratch->symbols, scratch->symbol_capacity, word.length) ||
-        !ARRAY_RESERVE(scratch->heap, scratch->heap_capacity, 2 * word.length))
-        return FAIL_MEMORY(error, "tokenizing");
-    if (!add_characters(bpe, word, scratch, error)) return false;
-    merge_symbols(bpe, scratch);
-    for (size_t i = 0; i < scratch->symbol_count; i = (size_t)scratch->symbols[i].next)
-        if (!token_list_append(tokens, scratch->symbols[i].id)) return FAIL_MEMORY(error, "tokenizing");
-    return true;
+    const size_t count = tokens->count;
+    enum merge_outcome outcome = MERGE_NEEDS_WIDER_WINDOW;
+    for (size_t window = FIRST_WINDOW_BYTES; outcome == MERGE_NEEDS_WIDER_WINDOW; window *= WINDOW_GROWTH) {
+        tokens->count = count;
+        outcome = merge_word(bpe, word, window, scratch, tokens, error);
+    }
+    return outcome == MERGE_DONE;
 }
 
 void bpe_scratch_free(struct bpe_scratch *scratch) {

@@ -38,6 +38,6 @@ struct bpe_scratch {
 
 void bpe_scratch_free(struct bpe_scratch *scratch);
 
-/* Appends the tokens of a word, in n log n time. */
+/* Appends the tokens of a word, in n log n time at most. The scratch does not grow with a long word. */
 bool bpe_encode(const struct bpe *bpe, ud_text word, struct bpe_scratch *scratch, struct token_list *tokens,
                 ud_error *error);
