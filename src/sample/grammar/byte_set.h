@@ -43,6 +43,13 @@ static inline uint32_t byte_set_previous(const struct byte_set *set, uint32_t by
     return 0;
 }
 
+/* How many members there are from 1 up to `byte`. */
+static inline uint32_t byte_set_rank(const struct byte_set *set, uint32_t byte) {
+    int count = __builtin_popcount(set->words[byte / 32] << (31 - byte % 32)) - (int)(set->words[0] & 1);
+    for (uint32_t i = 0; i < byte / 32; i++) count += __builtin_popcount(set->words[i]);
+    return (uint32_t)count;
+}
+
 /* The bytes at which a run of members starts, or has just ended. */
 static inline struct byte_set byte_set_edges(const struct byte_set *set) {
     struct byte_set edges;

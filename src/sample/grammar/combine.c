@@ -24,8 +24,7 @@ static uint32_t settle(struct terms *terms, const uint32_t pair[3]) {
     if (b == TERM_NOTHING) return is_both ? TERM_NOTHING : a;
     if (a == TERM_EVERYTHING && is_both) return b;
     if (term_is_nullable(terms, a) && term_is_nullable(terms, b) == is_both) return term_make(terms, pair, 3);
-    uint32_t term = pool_find(&terms->pool, pair, 3);
-    return term != POOL_NONE ? term : terms_recall(terms, pair);
+    return terms_recall_pair(terms, pair);
 }
 
 static bool heap_push(struct search *search, uint64_t entry) {
@@ -98,7 +97,7 @@ static uint32_t run(struct search *search) {
         return term;
     }
     for (uint32_t id = 0; id < search->pairs.end; id++)
-        terms_remember(terms, pool_list(&search->pairs, id), TERM_NOTHING);
+        terms_remember_empty_pair(terms, pool_list(&search->pairs, id));
     return TERM_NOTHING;
 }
 

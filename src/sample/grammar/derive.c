@@ -95,10 +95,12 @@ uint32_t term_derive(struct terms *terms, uint32_t term, uint32_t symbol) {
     default: break;
     }
     /* Terms share children, so without a memory the branches could take exponential time. */
-    if (symbol < SYMBOL_FIRST_RULE) symbol = byte_set_previous(terms_byte_set(terms, whole->cuts), symbol);
-    uint32_t question[] = {KIND_CONSTANT, term, symbol}, derivative = terms_recall(terms, question);
+    const struct byte_set *cuts = terms_byte_set(terms, whole->cuts);
+    const bool is_byte = symbol < SYMBOL_FIRST_RULE;
+    const uint32_t number = is_byte ? byte_set_rank(cuts, symbol) : symbol;
+    uint32_t derivative = terms_recall_derivative(terms, term, number);
     if (derivative != POOL_NONE) return derivative;
-    derivative = derive_branches(terms, term, symbol);
-    terms_remember(terms, question, derivative);
+    derivative = derive_branches(terms, term, is_byte ? byte_set_previous(cuts, symbol) : symbol);
+    terms_remember_derivative(terms, term, number, derivative);
     return derivative;
 }

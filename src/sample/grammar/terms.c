@@ -9,6 +9,9 @@
 /* The overhead is a list's start and its share of the hash slots. */
 enum { FACT_WORDS = offsetof(struct term, kind) / sizeof(uint32_t), OVERHEAD_WORDS = 6 };
 
+/* A page of derivatives takes 64 bytes, and mostly holds several. Each counts towards the limit on size. */
+enum { PAGE_WORDS = 8, BYTES_PER_DERIVATIVE = 40 };
+
 bool terms_fail_memory(struct terms *terms) {
     return !terms_failed(terms) && FAIL_MEMORY(&terms->error, "the grammar");
 }
@@ -48,15 +51,39 @@ void terms_push(struct terms *terms, const uint32_t *words, size_t count) {
     for (size_t i = 0; i < count; i++) terms->stack[terms->height++] = words[i];
 }
 
-uint32_t terms_recall(const struct terms *terms, const uint32_t question[3]) {
-    uint32_t id = pool_find(&terms->answers, question, 3);
-    return id == POOL_NONE ? id : *pool_notes(&terms->answers, id);
+uint32_t terms_recall_derivative(const struct terms *terms, uint32_t term, uint32_t number) {
+    uint32_t page = pool_find(&terms->derivatives, (uint32_t[]){term, number / PAGE_WORDS}, 2);
+    return page == POOL_NONE ? page : pool_notes(&terms->derivatives, page)[number % PAGE_WORDS] - 1;
 }
 
-void terms_remember(struct terms *terms, const uint32_t question[3], uint32_t answer) {
+void terms_remember_derivative(struct terms *terms, uint32_t term, uint32_t number, uint32_t derivative) {
+    if (!terms_spend(terms, 1)) return;
     bool is_new;
-    uint32_t id = terms_intern(terms, &terms->answers, question, 3, &is_new);
-    if (is_new) *pool_notes(&terms->answers, id) = answer;
+    uint32_t page = pool_add(&terms->derivatives, (uint32_t[]){term, number / PAGE_WORDS}, 2, &is_new);
+    if (page == POOL_NONE) {
+        terms_fail_memory(terms);
+        return;
+    }
+    uint32_t *place = pool_notes(&terms->derivatives, page) + number % PAGE_WORDS;
+    if (*place) return;
+    *place = derivative + 1;
+    if ((terms->bytes += BYTES_PER_DERIVATIVE) > terms->limits->bytes) fail_size(terms);
+}
+
+static void note_operands(struct terms *terms, const uint32_t operands[2]) {
+    terms->newest_operand = MAX(terms->newest_operand, MAX(operands[0], operands[1]));
+}
+
+uint32_t terms_recall_pair(const struct terms *terms, const uint32_t pair[3]) {
+    if (MAX(pair[1], pair[2]) > terms->newest_operand) return POOL_NONE; /* spares two cache misses */
+    uint32_t term = pool_find(&terms->pool, pair, 3);
+    return term == POOL_NONE && pool_find(&terms->empty_pairs, pair, 3) != POOL_NONE ? TERM_NOTHING : term;
+}
+
+void terms_remember_empty_pair(struct terms *terms, const uint32_t pair[3]) {
+    bool is_new;
+    terms_intern(terms, &terms->empty_pairs, pair, 3, &is_new);
+    note_operands(terms, pair + 1);
 }
 
 uint32_t terms_intern_bytes(struct terms *terms, const struct byte_set *set) {
@@ -201,6 +228,7 @@ uint32_t term_make(struct terms *terms, const uint32_t *list, size_t length) {
     if (!is_new) return id;
     struct term *term = (struct term *)pool_notes(&terms->pool, id);
     uint32_t count = child_count(term->kind, length);
+    if (term->kind == KIND_BOTH || term->kind == KIND_EXCEPT) note_operands(terms, term->arguments);
     if (term->kind == KIND_DISTINCT)
         describe_distinct(terms, term);
     else if (count > 0)
@@ -296,11 +324,13 @@ static void add_constants(struct terms *terms) {
 }
 
 void terms_init(struct terms *terms, const struct terms *base, const struct term_limits *limits) {
-    *terms = (struct terms){.pool.note_words = FACT_WORDS, .answers.note_words = 1, .limits = limits};
+    *terms =
+        (struct terms){.pool.note_words = FACT_WORDS, .derivatives.note_words = PAGE_WORDS, .limits = limits};
     if (!base) {
         add_constants(terms);
         return;
     }
+    terms->newest_operand = base->newest_operand;
     terms->pool = pool_continue(&base->pool);
     terms->byte_sets = pool_continue(&base->byte_sets);
     terms->rule_sets = pool_continue(&base->rule_sets);
@@ -310,6 +340,7 @@ void terms_free(struct terms *terms) {
     pool_free(&terms->pool);
     pool_free(&terms->byte_sets);
     pool_free(&terms->rule_sets);
-    pool_free(&terms->answers);
+    pool_free(&terms->derivatives);
+    pool_free(&terms->empty_pairs);
     free(terms->stack);
 }

@@ -51,7 +51,9 @@ struct term_limits {
 
 struct terms {
     struct pool pool, byte_sets, rule_sets; /* number 0 is the empty set in both */
-    struct pool answers;                    /* derivatives, and intersections that proved empty */
+    struct pool derivatives;                /* a term and a page, with one more than each derivative */
+    struct pool empty_pairs;                /* intersections and differences that match nothing */
+    uint32_t newest_operand;                /* of those, and of the ones that became terms */
 
     uint32_t *stack; /* lists under construction */
     size_t height, stack_capacity;
@@ -161,6 +163,12 @@ enum { SYMBOL_FIRST_RULE = 256 };
 
 uint32_t term_derive(struct terms *terms, uint32_t term, uint32_t symbol);
 
-/* For `answers`, whose questions have three words. Recalling gives POOL_NONE for a new one. */
-uint32_t terms_recall(const struct terms *terms, const uint32_t question[3]);
-void terms_remember(struct terms *terms, const uint32_t question[3], uint32_t answer);
+/* ---- What has been worked out. Recalling gives POOL_NONE for what has not. ---- */
+
+/* A term's derivatives are numbered without gaps, so that those that a search asks for lie together. */
+uint32_t terms_recall_derivative(const struct terms *terms, uint32_t term, uint32_t number);
+void terms_remember_derivative(struct terms *terms, uint32_t term, uint32_t number, uint32_t derivative);
+
+/* A pair is the list of a KIND_BOTH or a KIND_EXCEPT. */
+uint32_t terms_recall_pair(const struct terms *terms, const uint32_t pair[3]);
+void terms_remember_empty_pair(struct terms *terms, const uint32_t pair[3]);
