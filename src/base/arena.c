@@ -50,7 +50,7 @@ void *arena_alloc(struct arena *arena, size_t count, size_t item_size, const cha
     if (!fits && !(sane && add_chunk(arena, span))) {
         error_set(error, UD_ERR_MEMORY,
                   "out of memory: cannot map %.1f MB for %s; free some, or raise the limit",
-                  (double)count * (double)item_size / 1e6, what);
+                  MAX((double)count * (double)item_size, 2.0 * HUGE_PAGE) / 1e6, what);
         return NULL;
     }
     char *memory = arena->chunk->next;

@@ -66,8 +66,20 @@ char *path_join(const char *folder, const char *name) {
     return string_printf("%s%s%s", folder, length && folder[length - 1] == '/' ? "" : "/", name);
 }
 
+static bool fail_size(const char *name, size_t max_bytes, ud_error *error) {
+    return FAIL(error, UD_ERR_INVALID, "%s is larger than the limit of %zu bytes", name, max_bytes);
+}
+
+bool stream_check_size(FILE *stream, const char *name, size_t max_bytes, ud_error *error) {
+    struct stat info;
+    if (fstat(fileno(stream), &info) != 0 || !S_ISREG(info.st_mode) || (uint64_t)info.st_size <= max_bytes)
+        return true;
+    return info.st_size - ftello(stream) <= (off_t)max_bytes || fail_size(name, max_bytes, error);
+}
+
 bool stream_read_bytes(FILE *stream, const char *name, size_t max_bytes, struct buffer *bytes,
                        ud_error *error) {
+    if (!stream_check_size(stream, name, max_bytes, error)) return false;
     char chunk[16384];
     size_t length;
     do {
@@ -76,8 +88,7 @@ bool stream_read_bytes(FILE *stream, const char *name, size_t max_bytes, struct 
     } while (length == sizeof chunk && bytes->length <= max_bytes && !bytes->failed);
     if (ferror(stream)) return FAIL_ERRNO(error, errno, "cannot read %s", name);
     if (bytes->failed) return FAIL_MEMORY(error, name);
-    return bytes->length <= max_bytes ||
-           FAIL(error, UD_ERR_INVALID, "%s is larger than the limit of %zu bytes", name, max_bytes);
+    return bytes->length <= max_bytes || fail_size(name, max_bytes, error);
 }
 
 static bool read_all(FILE *file, const char *path, size_t max_bytes, struct buffer *text, ud_error *error) {

@@ -35,6 +35,9 @@ bool file_read_text(const char *path, size_t max_bytes, struct buffer *text, ud_
 /* The same for a stream that is already open, which errors call `name`. */
 bool stream_read_text(FILE *stream, const char *name, size_t max_bytes, struct buffer *text, ud_error *error);
 
+/* Refuses, unread, a plain file with over `max_bytes` left. Only reading can tell the size of a pipe. */
+bool stream_check_size(FILE *stream, const char *name, size_t max_bytes, ud_error *error);
+
 /* The rest of a stream as it is. The caller frees the buffer either way. */
 bool stream_read_bytes(FILE *stream, const char *name, size_t max_bytes, struct buffer *bytes,
                        ud_error *error);

@@ -139,7 +139,8 @@ static bool read_line(struct chat *chat, ud_error *error) {
     buffer_truncate(line, 0);
     if (chat->interactive) fputs("\n> ", stderr);
     int byte;
-    while ((byte = getchar()) != EOF && byte != '\n' && line->length <= MAX_LINE_BYTES && !line->failed)
+    while ((byte = getchar_unlocked()) != EOF && byte != '\n' && line->length <= MAX_LINE_BYTES &&
+           !line->failed)
         buffer_append_byte(line, (char)byte);
     int code = ferror(stdin) ? errno : 0;
     interrupted = false;

@@ -53,6 +53,23 @@ def png_file(width, height, depth, colour_type, rows, interlaced=False, before=b
     )
 
 
+def pdf_file(width, height, pages=1, page=b"", trailer=b""):
+    """A blank page of that size in points, in a file that claims so many."""
+    objects = [
+        b"/Type /Catalog /Pages 2 0 R",
+        b"/Type /Pages /Kids [3 0 R] /Count %d" % pages,
+        b"/Type /Page /Parent 2 0 R /MediaBox [0 0 %d %d] %s" % (width, height, page),
+    ]
+    free = b"0000000000 65535 f \n"
+    file, table = b"%PDF-1.4\n", free
+    for number, entries in enumerate(objects, 1):
+        table += b"%010d 00000 n \n" % len(file)
+        file += b"%d 0 obj << %s >> endobj\n" % (number, entries)
+    size = 1 + len(objects) + pages  # poppler believes no more pages than objects
+    end = b"trailer << /Size %d /Root 1 0 R %s >>\nstartxref\n%d\n%%%%EOF\n" % (size, trailer, len(file))
+    return file + b"xref\n0 %d\n" % size + table + free * pages + end
+
+
 def write_model(name, tmp_path_factory):
     return tiny_vision.write(name, tmp_path_factory.mktemp(name))
 

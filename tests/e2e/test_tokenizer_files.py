@@ -98,7 +98,7 @@ REFUSALS = [
     ({"pre_tokenizer": split(r"[a\P{L}]")}, UNSUPPORTED, r'syntax at "\P{L}]"'),
     ({"pre_tokenizer": split("(?m:.)")}, UNSUPPORTED, 'syntax at "(?m'),
     ({"pre_tokenizer": split(r"\p{Nonsense}")}, UNSUPPORTED, "Nonsense"),
-    ({"pre_tokenizer": split("(" * 5000)}, UNSUPPORTED, "syntax"),
+    ({"pre_tokenizer": split("(" * 5000)}, UNSUPPORTED, "nest deeper"),
     ({"post_processor": {"type": "BertProcessing"}}, UNSUPPORTED, '"BertProcessing"'),
     ({"decoder": {"type": "WordPiece"}}, UNSUPPORTED, 'decoder: type "WordPiece"'),
     (

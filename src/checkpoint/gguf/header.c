@@ -93,9 +93,11 @@ static bool read_string(struct reader *reader, ud_text *text) {
 
 static bool read_name(struct reader *reader, size_t max_bytes, ud_text *name) {
     const size_t start = reader->at;
-    if (!read_string(reader, name)) return false;
-    return (name->length <= max_bytes && !memchr(name->data, 0, name->length) &&
-            utf8_is_valid(name->data, name->length)) ||
+    uint64_t length;
+    if (!read_unsigned(reader, 8, &length) || !check_room(reader, length, 1)) return false;
+    *name = (ud_text){NULL, length};
+    if (length <= max_bytes && !(name->data = take(reader, length))) return false;
+    return (name->data && !memchr(name->data, 0, length) && utf8_is_valid(name->data, length)) ||
            FAIL(reader->error, UD_ERR_CORRUPT,
                 "the name at byte %zu is not text of up to %zu bytes; " DOWNLOAD_AGAIN, start, max_bytes);
 }

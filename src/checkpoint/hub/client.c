@@ -18,8 +18,9 @@ enum {
     HURRIED_MILLISECONDS = 700,
     MAX_RETRY_AFTER_SECONDS = 60,
     RECEIVE_BUFFER_BYTES = 512 << 10,
-    MAX_ASIDE_BYTES = 1 << 20,  /* of a header, or of the page that comes with an error or a redirect */
-    RETRIES_BEFORE_CONTACT = 2, /* a hub that has never answered is probably out of reach for good */
+    MAX_HEADER_BYTES = 256 << 10, /* of a response, all together */
+    MAX_ASIDE_BYTES = 1 << 20,    /* of the page that comes with an error or a redirect */
+    RETRIES_BEFORE_CONTACT = 2,   /* a hub that has never answered is probably out of reach for good */
 };
 
 /* The waits after each failure in a row that brought no new byte. */
@@ -46,9 +47,10 @@ struct exchange {
     struct client_request *request;
     struct origin origin;
     bool with_hub; /* rather than a host to which it redirected */
+    size_t header_bytes;
     bool body_started;
     uint64_t position; /* in the file, of the body's next byte */
-    bool refused;      /* the body was, and `error` says why */
+    bool refused;      /* the response was, and `error` says why */
     bool transient;    /* another try may succeed */
     ud_error *error;
 };
@@ -156,16 +158,27 @@ static const char *response_header(const struct client *client, enum header head
 
 static size_t take_header(char *line, size_t one, size_t length, void *context) {
     (void)one;
-    struct client *client = context;
+    struct exchange *exchange = context;
+    struct client *client = exchange->client;
+    exchange->header_bytes += length;
+    exchange->refused = exchange->header_bytes > MAX_HEADER_BYTES;
+    if (exchange->refused)
+        return FAIL(exchange->error, UD_ERR_IO, "%s sent more than %d bytes of headers; " CHECK_ROUTE,
+                    exchange->origin.text, MAX_HEADER_BYTES);
     for (size_t i = 0; i < HEADER_COUNT; i++) {
         size_t start = strlen(header_names[i]), end = length;
         if (length < start || strncasecmp(line, header_names[i], start) != 0) continue;
         while (start < end && line[start] == ' ') start++;
         while (start < end && strchr(" \r\n", line[end - 1])) end--;
         buffer_append(&client->headers[i], line + start, end - start);
-        if (client->headers[i].failed || client->headers[i].length > MAX_ASIDE_BYTES) return 0;
+        if (client->headers[i].failed) return 0;
     }
     return length;
+}
+
+static bool fail_size(const struct exchange *exchange) {
+    return FAIL(exchange->error, UD_ERR_CORRUPT, "%s sent more than %" PRIu64 " bytes; " CHECK_ROUTE,
+                exchange->origin.text, exchange->request->size);
 }
 
 /* Finds where in the file the body starts. It is checked before a byte is written, so that a proxy's sign-in
@@ -186,7 +199,8 @@ static bool start_body(struct exchange *exchange) {
     if (exchange->position > request->received)
         return FAIL(exchange->error, UD_ERR_IO, "%s sent a range that was not asked for; " CHECK_ROUTE,
                     exchange->origin.text);
-    if (!request->is_file || total < 0 || (uint64_t)total == request->size) return true;
+    if (total < 0 || (uint64_t)total == request->size) return true;
+    if (!request->is_file) return (uint64_t)total < request->size || fail_size(exchange);
     return FAIL(exchange->error, UD_ERR_IO,
                 "%s offers %" PRIu64 " bytes, but the file is listed with %" PRIu64 "; " CHECK_ROUTE,
                 exchange->origin.text, (uint64_t)total, request->size);
@@ -195,9 +209,7 @@ static bool start_body(struct exchange *exchange) {
 static bool deliver(struct exchange *exchange, const char *bytes, size_t length) {
     struct client_request *request = exchange->request;
     if (!exchange->body_started && !start_body(exchange)) return false;
-    if (length > request->size - exchange->position)
-        return FAIL(exchange->error, UD_ERR_CORRUPT, "%s sent more than %" PRIu64 " bytes; " CHECK_ROUTE,
-                    exchange->origin.text, request->size);
+    if (length > request->size - exchange->position) return fail_size(exchange);
 
     /* A server that ignores Range starts again from the first byte. */
     size_t known = MIN(length, request->received - exchange->position);
@@ -269,7 +281,9 @@ static void explain_transport(struct exchange *exchange, CURLcode code) {
                   "authorities that you trust",
                   exchange->origin.text, detail);
     } else if (code == CURLE_OUT_OF_MEMORY) {
-        error_set(exchange->error, UD_ERR_MEMORY, "out of memory for a download");
+        /* An older libcurl also says this of a line that is too long for it. */
+        error_set(exchange->error, UD_ERR_MEMORY, "out of memory for a download%s",
+                  exchange->header_bytes && !exchange->body_started ? ", or a header is over 100 KiB" : "");
     } else {
         exchange->transient = true;
         error_set(exchange->error, UD_ERR_IO, "%s %s (%s); check the network, any proxy and HF_ENDPOINT",
@@ -291,7 +305,7 @@ static CURLcode send_request(struct exchange *exchange, const char *url, double 
 
     forget_headers(client);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, take_header);
-    curl_easy_setopt(curl, CURLOPT_HEADERDATA, client);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, milliseconds);

@@ -66,7 +66,8 @@ static struct value *top(struct step step, size_t count) {
 }
 
 static bool skip(struct step step, uint64_t count) {
-    if (count > step.machine->size - step.machine->at) return malformed(step);
+    step.machine->overran = count > step.machine->size - step.machine->at;
+    if (step.machine->overran) return malformed(step);
     step.machine->at += count;
     return true;
 }

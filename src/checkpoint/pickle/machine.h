@@ -33,6 +33,7 @@ struct values {
 struct machine {
     const unsigned char *bytes;
     size_t size, at;
+    bool overran; /* a pickle went on beyond `size` */
     struct values stack, memo, items;
     struct values members; /* by threes: container, key and value; a list's keys are None */
 };

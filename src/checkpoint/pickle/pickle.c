@@ -206,8 +206,14 @@ static bool open_legacy(struct reader *reader, ud_error *error) {
     if (!(reader->legacy_storages = json_object())) return FAIL_MEMORY(error, "a pickle");
     if (!load_pickle(reader, (struct extent){0, MIN(reader->file->size, MAX_PICKLE_BYTES)}, error))
         return false;
-    for (int i = 0; i < PICKLES; i++)
-        if (!machine_run(&reader->machine, &pickles[i], error)) return false;
+    for (int i = 0; i < PICKLES; i++) {
+        if (machine_run(&reader->machine, &pickles[i], error)) continue;
+        if (reader->machine.overran && reader->file->size > MAX_PICKLE_BYTES)
+            error_set(error, UD_ERR_UNSUPPORTED,
+                      "its pickle does not end within the limit of %d bytes; " SAVE_PLAIN_STATE,
+                      MAX_PICKLE_BYTES);
+        return false;
+    }
     reader->state = pickles[STATE];
     return measure_storages(reader, error) && place_storages(reader, pickles[KEYS], error);
 }

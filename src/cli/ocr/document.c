@@ -27,16 +27,20 @@ static json_t *digest_of(const char *text) {
                                                                                : NULL;
 }
 
-/* Also finds out whether it is a PDF, which may have a little of anything before its mark. */
-static json_t *digest_contents(struct document *document, FILE *file) {
+/* A PDF may have a little of anything before its mark. The file is left at its start. */
+static bool has_pdf_mark(FILE *file) {
+    char start[PDF_MARK_WITHIN];
+    const size_t size = fread(start, 1, sizeof start, file);
+    return fseek(file, 0, SEEK_SET) == 0 && memmem(start, size, "%PDF-", strlen("%PDF-")) &&
+           !image_format_is_known((ud_text){start, size});
+}
+
+static json_t *digest_contents(FILE *file) {
     unsigned char chunk[1 << 16], digest[EVP_MAX_MD_SIZE];
     unsigned length = 0;
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
     bool hashed = hash && EVP_DigestInit_ex(hash, EVP_sha256(), NULL);
-    size_t size = fread(chunk, 1, sizeof chunk, file);
-    document->is_pdf = memmem(chunk, MIN(size, PDF_MARK_WITHIN), "%PDF-", strlen("%PDF-")) &&
-                       !image_format_is_known((ud_text){(const char *)chunk, size});
-    for (; hashed && size; size = fread(chunk, 1, sizeof chunk, file))
+    for (size_t size; hashed && (size = fread(chunk, 1, sizeof chunk, file));)
         hashed = EVP_DigestUpdate(hash, chunk, size);
     hashed = hashed && EVP_DigestFinal_ex(hash, digest, &length);
     EVP_MD_CTX_free(hash);
@@ -79,8 +83,10 @@ static bool identify(struct document *document, ud_error *error) {
                                           : "it is not a plain file");
     FILE *file = fopen(document->real_path, "rbe");
     if (!file) return FAIL_ERRNO(error, errno, "cannot open it");
-    json_t *contents = digest_contents(document, file);
-    const bool read = !ferror(file) || FAIL_ERRNO(error, errno, "cannot read it");
+    document->is_pdf = has_pdf_mark(file);
+    const bool fits = document->is_pdf || stream_check_size(file, "it", MAX_IMAGE_BYTES, error);
+    json_t *contents = fits ? digest_contents(file) : NULL;
+    const bool read = fits && (!ferror(file) || FAIL_ERRNO(error, errno, "cannot read it"));
     fclose(file);
     document->journal.header = json_pack("{so so so}", "path", digest_of(document->real_path), "contents",
                                          contents, "settings", digest_settings(document));

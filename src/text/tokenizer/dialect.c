@@ -25,6 +25,11 @@ static bool refuse(const struct translator *translator) {
                 translator->at);
 }
 
+static bool check_depth(const struct translator *translator, int depth) {
+    return depth < MAX_DEPTH || FAIL(translator->error, UD_ERR_UNSUPPORTED,
+                                     "its groups and classes nest deeper than the limit of %d", MAX_DEPTH);
+}
+
 static bool accept(struct translator *translator, const char *prefix) {
     if (strncmp(translator->at, prefix, strlen(prefix)) != 0) return false;
     translator->at += strlen(prefix);
@@ -123,9 +128,9 @@ static bool translate_members(struct translator *translator, int depth) {
         if ((*at == ']' && at > first) || (at[0] == '&' && at[1] == '&'))
             return at > first || refuse(translator);
         if (*at == '[') {
-            if (at[1] == '^' || at[1] == ':' || depth == MAX_DEPTH) return refuse(translator);
+            if (at[1] == '^' || at[1] == ':') return refuse(translator);
             translator->at++;
-            if (!translate_members(translator, depth + 1)) return false;
+            if (!check_depth(translator, depth) || !translate_members(translator, depth + 1)) return false;
             if (!accept(translator, "]")) return refuse(translator);
         } else if (*at == '\\') {
             if (!translate_escape(translator, true)) return false;
@@ -146,7 +151,8 @@ static bool translate_class(struct translator *translator, int depth) {
     buffer_append_byte(translator->out, ']');
     if (accept(translator, "]")) return true;
 
-    if (negated || depth == MAX_DEPTH) return refuse(translator);
+    if (negated) return refuse(translator);
+    if (!check_depth(translator, depth)) return false;
     insert(translator->out, start, "(?:", 3);
     while (accept(translator, "&&")) {
         if (*translator->at != '[') return refuse(translator);
@@ -184,7 +190,8 @@ static bool translate_group(struct translator *translator, int depth) {
     size_t length = translator->at[1] == '?' || translator->at[1] == '*' ? 0 : 1;
     for (size_t i = 0; i < COUNT_OF(openings); i++)
         if (strncmp(translator->at, openings[i], strlen(openings[i])) == 0) length = strlen(openings[i]);
-    if (length == 0 || depth == MAX_DEPTH) return refuse(translator);
+    if (length == 0) return refuse(translator);
+    if (!check_depth(translator, depth)) return false;
     copy(translator, length);
     if (!translate_sequence(translator, depth + 1)) return false;
     return *translator->at == ')' ? copy(translator, 1) : refuse(translator);
