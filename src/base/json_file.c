@@ -50,6 +50,8 @@ json_t *json_file_load(const char *path, ud_error *error) {
 
     if (!root && (tamed.failed || json_lacked_memory(&problem))) {
         error_set_memory(error, path);
+    } else if (text.length == 0) {
+        error_set(error, UD_ERR_CORRUPT, "%s is empty; correct it or download it again", path);
     } else if (!root) {
         error_set(error, UD_ERR_CORRUPT,
                   "%s is not valid JSON (line %d: %s); correct it or download it again", path, problem.line,

@@ -24,9 +24,15 @@ static const struct image_format {
     {"GIF", 0, "GIF8", NULL, NULL},
     {"BMP", 0, "BM", NULL, NULL},
     {"TIFF", 0, "II*", NULL, NULL},
+    {"TIFF", 0, "II+", NULL, NULL},
     {"TIFF", 0, "MM", NULL, NULL},
-    {"HEIF", 4, "ftyphei", NULL, NULL},
+    {"HEIC", 4, "ftyphe", NULL, NULL},
+    {"HEIF", 4, "ftypmif1", NULL, NULL},
+    {"HEIF", 4, "ftypmsf1", NULL, NULL},
     {"AVIF", 4, "ftypavi", NULL, NULL},
+    {"JPEG 2000", 4, "jP  ", NULL, NULL},
+    {"JPEG XL", 0, "\xFF\x0A", NULL, NULL},
+    {"JPEG XL", 4, "JXL ", NULL, NULL},
     {"PDF", 0, "%PDF", NULL, NULL},
 };
 
@@ -62,8 +68,8 @@ bool image_file_open(struct image_file *file, ud_text bytes, int64_t max_pixels,
     if (!format)
         return FAIL(error, UD_ERR_CORRUPT, "these %zu bytes are not a PNG, JPEG or WebP file", bytes.length);
     if (!format->codec)
-        return FAIL(error, UD_ERR_UNSUPPORTED, "this is a %s file; convert it to PNG, JPEG or WebP",
-                    format->name);
+        return FAIL(error, UD_ERR_UNSUPPORTED, "this is %s %s file; convert it to PNG, JPEG or WebP",
+                    *format->name == 'A' ? "an" : "a", format->name);
 
     struct raster raster = {0};
     struct image_notes notes = {0};

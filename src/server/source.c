@@ -113,8 +113,9 @@ static bool read_local(const struct download *limits, const char *path, size_t l
 }
 
 static bool read_file_uri(const struct download *limits, ud_text uri, struct buffer *file, ud_error *error) {
-    const char *escaped =
-        uri.data + strlen(source_begins_with(uri, "file://localhost/") ? "file://localhost" : "file://");
+    const char *escaped = uri.data + strlen(source_begins_with(uri, "file://localhost/") ? "file://localhost"
+                                            : source_begins_with(uri, "file://")         ? "file://"
+                                                                                         : "file:");
     size_t length;
     char *path = evhttp_uridecode(escaped, false, &length);
     const bool read = path ? read_local(limits, path, length, file, error) : FAIL_MEMORY(error, "a path");
@@ -128,7 +129,7 @@ bool source_read(struct download *download, ud_text source, struct buffer *file,
     if (source_begins_with(source, "data:"))
         return source_payload(source, &payload, error) && source_read_base64(payload, file, error);
     if (is_bare_base64(source)) return source_read_base64(source, file, error);
-    if (source_begins_with(source, "file://")) return read_file_uri(download, source, file, error);
+    if (source_begins_with(source, "file:/")) return read_file_uri(download, source, file, error);
     if (source.data[0] != '/' && strstr(source.data, "://"))
         return download_file(download, source.data, file, error);
     return read_local(download, source.data, source.length, file, error);

@@ -72,6 +72,8 @@ json_t *chat_files_read_json(const char *folder, const char *name, ud_error *err
 static bool add_file(json_t *templates, const char *name, const char *path, ud_error *error) {
     struct buffer text = {0};
     bool ok = file_read_text(path, MAX_TEMPLATE_BYTES, &text, error) &&
+              (text.length || strcmp(name, "default") != 0 ||
+               FAIL(error, UD_ERR_INVALID, "%s is empty; put a Jinja template in it", path)) &&
               put(templates, name, json_stringn_nocheck(buffer_string(&text), text.length), error);
     buffer_free(&text);
     return ok;

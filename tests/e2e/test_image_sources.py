@@ -129,6 +129,7 @@ def test_every_source_gives_the_same_answer(server, allowed, disk):
         f"{disk}/open/dépôt 1/a b.png",
         f"{disk}/closed/../alias/inner.png",
         (disk / "open/dépôt 1/a b.png").as_uri(),
+        (disk / "open/dépôt 1/a b.png").as_uri().replace("file://", "file:"),  # as Java writes it
     ]:
         assert answer(server, request(source)) == expected
 
