@@ -57,6 +57,7 @@ static bool measure(struct bench *bench, int tokens, bool skewed, ud_error *erro
     static int32_t ids[MAX_TOKENS * MAX_CHOICES];
     const struct shape *shape = bench->shape;
     const double values = 3.0 * shape->hidden_size * shape->intermediate_size;
+    const double bytes = sizeof(uint16_t) * values * (1 - bench->layers[0]->holder->weight_saving);
     struct thread_pool *pool = bench->compute->pool;
     double seconds = 0, least = 0, busy = 0;
     int runs = -LAYERS; /* a first turn touches the buffers */
@@ -69,7 +70,7 @@ static bool measure(struct bench *bench, int tokens, bool skewed, ud_error *erro
         if (runs < 0) continue;
         seconds += clock_seconds() - start;
         busy += thread_pool_busy_seconds(pool) - busy_before;
-        least += MAX(2 * values * used / bench->limits.bytes_per_second,
+        least += MAX(bytes * used / bench->limits.bytes_per_second,
                      2 * values * tokens * shape->top_k / bench->limits.flops);
     }
     printf("| %s | %d | %s | %.1f | %.0f%% | %.0f%% |\n", shape->name, tokens, skewed ? "skewed" : "even",
