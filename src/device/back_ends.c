@@ -4,6 +4,7 @@
 #include "device/ascend/ascend.h"
 #include "device/cpu/cpu.h"
 #include "device/cuda/cuda.h"
+#include "device/host.h"
 
 /* In the order of detection. */
 static const struct back_end {
@@ -13,7 +14,7 @@ static const struct back_end {
 } back_ends[] = {
     {"npu", ascend_open, ascend_describe},
     {"cuda", cuda_open, cuda_describe},
-    {"cpu", cpu_open, NULL},
+    {HOST_DEVICE, cpu_open, NULL},
 };
 
 /* An accelerator whose software is installed but does not start is worth a warning. A flag that is wrong for

@@ -76,12 +76,8 @@ struct comm_world *engine_world(ud_engine *engine) {
     return engine->world;
 }
 
-bool engine_flush_cache(ud_engine *engine) {
+bool ud_engine_flush_cache(ud_engine *engine) {
     if (!fleet_flush_cache(engine->fleet)) return false;
     grammars_flush(engine->grammars);
     return true;
-}
-
-bool ud_engine_flush_cache(ud_engine *engine) {
-    return engine_flush_cache(engine);
 }

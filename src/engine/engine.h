@@ -74,10 +74,6 @@ struct grammar_totals engine_grammar_totals(ud_engine *engine);
 /* Whether ud_generate would have to compile the request's constraint, or wait until another thread has. */
 bool engine_would_compile(ud_engine *engine, const ud_request *request);
 
-/* Forgets the cached prefixes and grammars. False, with nothing done, if any request is running or waiting.
- */
-bool engine_flush_cache(ud_engine *engine);
-
 struct engine_limits {
     double bytes, flops;
     double sustained_bytes; /* less than `bytes` where others share the memory */

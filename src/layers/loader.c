@@ -97,7 +97,7 @@ static bool same_format(const struct tensor_slice *a, const struct tensor_slice 
 
 /* Whether a device can take the quantized parts of these groups as they are. */
 static bool can_keep_codes(const struct loader *loader, const struct pending_load *groups, int count) {
-    if (groups->spec.role.exact || groups->spec.role.use == MATRIX_HEADS) return false;
+    if (groups->spec.role.precise || groups->spec.role.use == MATRIX_HEADS) return false;
     for (int i = MAX_MATRIX_PARTS; i < count * MAX_MATRIX_PARTS; i++) {
         const struct tensor_slice *first = &groups->spec.weights[i % MAX_MATRIX_PARTS];
         const struct tensor_slice *other = &groups[i / MAX_MATRIX_PARTS].spec.weights[i % MAX_MATRIX_PARTS];
@@ -112,7 +112,7 @@ static bool can_keep_codes(const struct loader *loader, const struct pending_loa
 }
 
 static enum dtype choose_dtype(const struct loader *loader, const struct pending_load *groups, int count) {
-    if (groups->spec.role.exact) return DTYPE_F32;
+    if (groups->spec.role.precise) return DTYPE_F32;
     if (loader->dtype != DTYPE_COUNT) return loader->dtype;
     enum dtype dtype = DTYPE_COUNT;
     for (int i = 0; i < count * MAX_MATRIX_PARTS; i++) {
@@ -151,7 +151,7 @@ static void count_matrix(struct loader *loader, const struct pending_load *group
             values += size;
             if (format && format->codes != CODES_E4M3 && format->input != INPUT_MXFP8) integers += size;
             bytes += part_bytes(part, group->dtype);
-            if (!role->exact)
+            if (!role->precise)
                 tally_format(&loader->formats, format ? format->name : dtype_name(group->dtype), size);
             loader->took_int8 &= format && format->input == INPUT_INT8;
         }

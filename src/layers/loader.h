@@ -51,7 +51,7 @@ struct matrix_role {
     int group,
         group_count; /* which of a stack of experts or heads this is, added in order; 0 and 0 for no stack */
     int groups_per_token; /* 0 is all */
-    bool exact;           /* keep it in float32, with its inputs */
+    bool precise;         /* keep it in float32, with its inputs */
     enum matrix_use use;
 
     enum team team; /* that cuts each part's rows; experts' groups are shared out too */

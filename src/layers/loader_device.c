@@ -9,7 +9,7 @@ static struct matrix_case describe_matrix(const struct pending_load *groups) {
                                  .group_count = MAX(spec->role.group_count, 1),
                                  .dtype = groups->dtype,
                                  .activation = spec->role.activation,
-                                 .precise = spec->role.exact};
+                                 .precise = spec->role.precise};
     for (int i = 0; i < MAX_MATRIX_PARTS && spec->weights[i].source; i++) {
         matrix.part_rows[i] = (int)spec->weights[i].count;
         const struct quant_format *format = slice_format(&spec->weights[i]);
@@ -47,7 +47,7 @@ static bool load_matrix(const struct pending_load *load, struct device *device, 
                                    .group = spec->role.group,
                                    .group_count = MAX(spec->role.group_count, 1),
                                    .use = spec->role.use,
-                                   .precise = spec->role.exact};
+                                   .precise = spec->role.precise};
     struct tensor_view views[2 * MAX_MATRIX_PARTS] = {0};
     bool loaded = true;
     for (int i = 0; i < MAX_MATRIX_PARTS; i++)

@@ -213,7 +213,7 @@ static void plans_ahead_only_with_overlap_and_aborts_within_a_step(void **state)
         brake_apply(&brake, engine, greedy(0, 10, 400));
         const int delivered = (int)engine_load(engine).totals.steps;
         assert_int_equal(brake.generation->sequences[0].steps_in_flight, 1 + overlap);
-        assert_false(engine_flush_cache(engine));
+        assert_false(ud_engine_flush_cache(engine));
         ud_generation_abort(brake.generation);
         sem_post(&brake.released);
         replies_finish(&reply, brake.generation);

@@ -431,7 +431,7 @@ static void arrive_together(ud_engine *engine, void *context) {
     }
     for (int rank = 0; rank < 2; rank++) waiting[rank] = engine_load_of(engine, rank).waiting;
     assert_int_equal(engine_load(engine).waiting, USERS);
-    assert_false(engine_flush_cache(engine));
+    assert_false(ud_engine_flush_cache(engine));
     for (int i = 0; i < USERS; i++) ud_generation_free(generations[i]);
     brake_free(&brake);
     assert_pool_whole(engine);

@@ -94,7 +94,7 @@ static void what_a_device_cannot_keep_is_expanded(void **state) {
     (void)state;
     const struct tensor wide = quantized(&int8, INNER, HIDDEN), narrow = quantized(&int4, INNER, HIDDEN);
     struct loader loader = {.dtype = DTYPE_COUNT};
-    add(&loader, &wide, NULL, (struct matrix_role){.exact = true});
+    add(&loader, &wide, NULL, (struct matrix_role){.precise = true});
     add(&loader, &wide, NULL, (struct matrix_role){.use = MATRIX_HEADS});
     add(&loader, &wide, NULL, expert_role(&shape, 0, false));
     add(&loader, &narrow, NULL, expert_role(&shape, 1, false));
@@ -131,7 +131,7 @@ static void each_matrix_is_described_once(void **state) {
     add(&loader, &plain, NULL, expert_role(&shape, 0, false));
     add(&loader, &sorted, NULL, expert_role(&shape, 1, false));
     add(&loader, &large, &floats, (struct matrix_role){0});
-    add(&loader, &floats, NULL, (struct matrix_role){.exact = true});
+    add(&loader, &floats, NULL, (struct matrix_role){.precise = true});
 
     struct matrix_case cases[MAX_LOADS], *end = cases;
     assert_true(loader_each_matrix(&loader, keep_case, (void *)&end));

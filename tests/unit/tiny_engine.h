@@ -121,7 +121,7 @@ static inline ud_generation *tiny_generate(ud_engine *engine, const ud_request *
 
 /* Waits for the engine to be idle. No page may then be held, and a flush must free the rest. */
 static inline void assert_pool_whole(ud_engine *engine) {
-    while (!engine_flush_cache(engine)) usleep(100);
+    while (!ud_engine_flush_cache(engine)) usleep(100);
     assert_int_equal(engine_load(engine).used_tokens, 0);
     assert_int_equal(engine_load(engine).idle_tokens, 0);
 }

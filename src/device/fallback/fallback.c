@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "device/fallback/pair.h"
+#include "device/host.h"
 
 struct fallback {
     struct device *device;
@@ -33,7 +34,7 @@ static bool plan(struct fallback *fallback, const struct device_options *options
     const double start = clock_seconds();
     struct findings *findings = &fallback->findings;
     struct device_options host_options = *options;
-    host_options.name = "cpu";
+    host_options.name = HOST_DEVICE;
     if (!(fallback->host = device_open(&host_options, error))) return false;
 
     const struct trial_bench bench = trial_bench_of(fallback->device, fallback->host, layout, options);
@@ -53,7 +54,7 @@ struct fallback *fallback_plan(struct device *device, const struct device_option
                                   .logger = options->logger,
                                   .memory = {.host = device, .cache_on_host = true, .host_computes = true}};
     if (note_cases(&fallback->findings, cases, error) &&
-        (strcmp(device->name, "cpu") == 0 || plan(fallback, options, layout, error)))
+        (device_is_host(device) || plan(fallback, options, layout, error)))
         return fallback;
     fallback_free(fallback);
     return NULL;
@@ -93,7 +94,7 @@ bool fallback_place(const struct fallback *fallback, size_t index, struct case_p
                         (kind == OP_PICK_TOKENS && !ops->pick_tokens);
     *place = (struct case_place){&finding->op, fallback->device->name, finding->result.work.detour};
     if (!refused && !absent && findings_keep(&fallback->findings, finding)) return true;
-    place->device = kind >= OP_FUSED_MLP ? NULL : "cpu";
+    place->device = kind >= OP_FUSED_MLP ? NULL : HOST_DEVICE;
     place->remark = refused                          ? "the device refused it at its full size"
                     : trial_failed(&finding->result) ? finding->result.reason
                                                      : "";

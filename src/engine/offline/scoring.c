@@ -218,7 +218,7 @@ static bool take_engine(struct scoring *scoring, int side, struct arena *arena, 
     if (scoring->request->window > longest)
         return FAIL(error, UD_ERR_INVALID, "the window is %d tokens, but the %s takes %lld; lower --window",
                     scoring->request->window, side == MODEL ? "model" : "reference", (long long)longest);
-    if (!engine_flush_cache(engine))
+    if (!ud_engine_flush_cache(engine))
         return FAIL(error, UD_ERR_INVALID, "a text cannot be scored while requests run");
     scoring->chunk_rows = MIN(scoring->chunk_rows, engine->sizes.prefill_rows);
     scoring->logits[side] =

@@ -110,7 +110,7 @@ void moe_wire(struct moe_layer *layer, struct loader *loader, const struct model
     char name[MAX_MODULE_NAME];
     snprintf(name, sizeof name, "%s.%s", names->module, names->router);
     const struct linear_spec router = {
-        {{name, experts->routing.experts}}, config->hidden_size, experts->router_bias, {.exact = true}};
+        {{name, experts->routing.experts}}, config->hidden_size, experts->router_bias, {.precise = true}};
     loader_add_linear(loader, &router, &layer->router);
     snprintf(name, sizeof name, "%s.%s.e_score_correction_bias", names->module, names->router);
     if (experts->method_overridden ? loader_has(loader, "%s", name) : experts->selection_bias)
