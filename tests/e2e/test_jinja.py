@@ -57,32 +57,36 @@ def printed(block):
     return ["{{ " + part.strip() + " }}" for line in block.strip().splitlines() for part in line.split(" ; ")]
 
 
+OPERATIONS = r"""
+    1_000 ; 0x1F + 0o17 + 0b11 + 00 ; 1e3 ; 1_0.5E-1_0 ; 1e16 ; 1e15 ; 0.0001 ; 0.00001 ; -0.0
+    0.1 + 0.2 ; 'a' "b" 'c' ; '\n\t\\\'\"\x41\u00e9\U0001F600\101\0\q\é' ; '}} %} #}' ; {'a': {'b': 1}}
+    {1: 2, 1.0: 3,} ; [True, false, None, none] ; () ; (1,) ; (1, (2)) ; 1, 2 ; [1,] ; [missing]
+    ["it's", 'a"\'', '\xa0é\u200b'] ; 2 + 3 * 4 ; 2 ** 3 ** 2 ; -2 ** 2 ; 2 ** -1 ; - - 1 ; +true
+    1 ~ 2 * 3 ; 10 - 2 - 3 ; -numbers[0] | abs ; 1 < 2 < 3 ; 1 < 3 < 2 ; not 1 == 2 ; not not 1
+    1 not in numbers ; 0 or '' or [] ; 1 and 'b' ; 0 and missing.x ; 1 if empty
+    1 if empty else 2 if nothing else 3 ; (1 if empty) is defined ; 9007199254740993 > 2.0 ** 53
+    'ab' * 2 ; 2 * [1, 2] ; (1,) * -1 ; [1] + [2] ; (1,) + (2,) ; none ~ missing ~ [1]
+    [1, 2] < [1, 3] ; {'a': 1, 'b': 2} == {'b': 2, 'a': 1} ; schema.keys() == schema.keys()
+    range(3) == range(0, 3) ; code
+"""
+
+
 def test_literals_and_operators():
-    expressions = r"""
-        1_000 ; 0x1F + 0o17 + 0b11 + 00 ; 1e3 ; 1_0.5E-1_0 ; 1e16 ; 1e15 ; 0.0001 ; 0.00001 ; -0.0
-        0.1 + 0.2 ; 'a' "b" 'c' ; '\n\t\\\'\"\x41\u00e9\U0001F600\101\0\q\é' ; '}} %} #}' ; {'a': {'b': 1}}
-        {1: 2, 1.0: 3,} ; [True, false, None, none] ; () ; (1,) ; (1, (2)) ; 1, 2 ; [1,] ; [missing]
-        ["it's", 'a"\'', '\xa0é\u200b'] ; 2 + 3 * 4 ; 2 ** 3 ** 2 ; -2 ** 2 ; 2 ** -1 ; - - 1 ; +true
-        1 ~ 2 * 3 ; 10 - 2 - 3 ; -numbers[0] | abs ; 1 < 2 < 3 ; 1 < 3 < 2 ; not 1 == 2 ; not not 1
-        1 not in numbers ; 0 or '' or [] ; 1 and 'b' ; 0 and missing.x ; 1 if empty
-        1 if empty else 2 if nothing else 3 ; (1 if empty) is defined ; 9007199254740993 > 2.0 ** 53
-        'ab' * 2 ; 2 * [1, 2] ; (1,) * -1 ; [1] + [2] ; (1,) + (2,) ; none ~ missing ~ [1]
-        [1, 2] < [1, 3] ; {'a': 1, 'b': 2} == {'b': 2, 'a': 1} ; schema.keys() == schema.keys()
-        range(3) == range(0, 3) ; code
-    """
-    check_rendered(printed(expressions))
+    check_rendered(printed(OPERATIONS))
+
+
+ACCESSES = """
+    word[1] ; word[-1] ; word[99] is defined ; numbers.0 ; tree.0.sub.1.id ; numbers[true]
+    numbers['x'] ; schema.type ; schema['items'] ; schema.items is callable ; schema.pop is defined
+    schema['pop'] ; people[0]['items'] is defined ; word.title is defined ; word.text is defined
+    nothing.x ; schema[[]] ; numbers.append is defined ; {(1, 2): 3}[1, 2] ; namespace(a=1)['a']
+    namespace({'a': 1}, b=[2]) ; dict(a=1) ; dict([(1, 2)], **{'b': 3}) ; range(*numbers)
+    range(5)[::-2] ; range(9, 0, -4) | list
+"""
 
 
 def test_attributes_items_and_slices():
-    expressions = """
-        word[1] ; word[-1] ; word[99] is defined ; numbers.0 ; tree.0.sub.1.id ; numbers[true]
-        numbers['x'] ; schema.type ; schema['items'] ; schema.items is callable ; schema.pop is defined
-        schema['pop'] ; people[0]['items'] is defined ; word.title is defined ; word.text is defined
-        nothing.x ; schema[[]] ; numbers.append is defined ; {(1, 2): 3}[1, 2] ; namespace(a=1)['a']
-        namespace({'a': 1}, b=[2]) ; dict(a=1) ; dict([(1, 2)], **{'b': 3}) ; range(*numbers)
-        range(5)[::-2] ; range(9, 0, -4) | list
-    """
-    check_rendered(printed(expressions))
+    check_rendered(printed(ACCESSES))
     bounds = ["", "0", "2", "-1", "-3", "99", "-99"]
     check_rendered(
         f"{{{{ [word[{a}:{b}:{c}], names[{a}:{b}:{c}], range(1, 9, 2)[{a}:{b}:{c}]] }}}}"
@@ -90,72 +94,78 @@ def test_attributes_items_and_slices():
     )
 
 
+FILTERS = r"""
+    schema | tojson ; schema | tojson(indent=2) ; schema | tojson(ensure_ascii=true)
+    word | tojson(true) ; schema | tojson(separators=(',', ':'), sort_keys=true)
+    [[], {}, (1,)] | tojson(indent='\t') ; {1: 1, 1.5: 2, none: 3, false: 4} | tojson(indent=0)
+    ['inf' | float, 'nan' | float] | tojson ; missing | default('x') ; '' | d('x')
+    '' | default('x', true) ; nothing | default(boolean=true) ; padded | trim ; word | trim('h😀 ')
+    word | replace('l', 1, 2) ; word | replace('', '-') ; word | center(20)
+    "they're 3rd-rate (SO) ßx" | title ; padded | indent ; 'a\n\nb\n' | indent('> ', true, true)
+    word | truncate(9, leeway=0) ; word | truncate(9, true, '~', 0) ; word | truncate(12)
+    padded | wordcount ; '<a>' + '<b>' | safe ; '<a>' | safe + "'&" ; '<' ~ '<' | safe ; '<' | e | e
+    '<' | safe | forceescape ; ('<%s>' | safe) % '&' ; ('<{}>' | safe).format('&')
+    (', ' | safe).join('<>') ; ['<' | safe | trim] ; ' 4_2 ' | int ; '4.9' | int ; 'x' | int(7)
+    '0x1f' | int(base=16) ; '0b11' | int(0, 2) ; '0o17' | int(0, 0) ; '1e2' | float ; 2.5 | round
+    2.675 | round(2) ; 1250 | round(-2) ; 2.11 | round(1, 'ceil') ; 2.9 | round(method='floor')
+    people | map(attribute='home.city') | join('/') ; people | map(attribute='pet', default='-') | list
+    names | map('replace', 'a', 'x') | list ; people | join(',', attribute='name')
+    [[1], [2]] | join(d=0, attribute=0) ; people | selectattr('pet') | list
+    people | rejectattr('age', 'eq', 30) | first ; numbers | select('odd') | list
+    numbers | reject('in', [1]) | list ; [0, 1, ''] | select | list ; nothing | selectattr('a') | list
+    people | sort(attribute='age,name') ; people | sort(true, attribute='age')
+    names | sort(case_sensitive=true) ; schema['items'] | dictsort
+    {'a': 2, 'b': 1} | dictsort(by='value') ; schema | dictsort(true, reverse=true)
+    names | unique | list ; people | unique(attribute='age') | list ; people | max(attribute='age')
+    names | min ; people | sum('age', 1) ; [[1], [2]] | sum(start=[]) ; numbers | batch(2) | list
+    numbers | batch(2, 0) | list ; 'yes' if empty | select else 'no'
+    (range(40) | list + range(50) | list) | unique | list | length
+"""
+
+
 def test_filters():
-    expressions = r"""
-        schema | tojson ; schema | tojson(indent=2) ; schema | tojson(ensure_ascii=true)
-        word | tojson(true) ; schema | tojson(separators=(',', ':'), sort_keys=true)
-        [[], {}, (1,)] | tojson(indent='\t') ; {1: 1, 1.5: 2, none: 3, false: 4} | tojson(indent=0)
-        ['inf' | float, 'nan' | float] | tojson ; missing | default('x') ; '' | d('x')
-        '' | default('x', true) ; nothing | default(boolean=true) ; padded | trim ; word | trim('h😀 ')
-        word | replace('l', 1, 2) ; word | replace('', '-') ; word | center(20)
-        "they're 3rd-rate (SO) ßx" | title ; padded | indent ; 'a\n\nb\n' | indent('> ', true, true)
-        word | truncate(9, leeway=0) ; word | truncate(9, true, '~', 0) ; word | truncate(12)
-        padded | wordcount ; '<a>' + '<b>' | safe ; '<a>' | safe + "'&" ; '<' ~ '<' | safe ; '<' | e | e
-        '<' | safe | forceescape ; ('<%s>' | safe) % '&' ; ('<{}>' | safe).format('&')
-        (', ' | safe).join('<>') ; ['<' | safe | trim] ; ' 4_2 ' | int ; '4.9' | int ; 'x' | int(7)
-        '0x1f' | int(base=16) ; '0b11' | int(0, 2) ; '0o17' | int(0, 0) ; '1e2' | float ; 2.5 | round
-        2.675 | round(2) ; 1250 | round(-2) ; 2.11 | round(1, 'ceil') ; 2.9 | round(method='floor')
-        people | map(attribute='home.city') | join('/') ; people | map(attribute='pet', default='-') | list
-        names | map('replace', 'a', 'x') | list ; people | join(',', attribute='name')
-        [[1], [2]] | join(d=0, attribute=0) ; people | selectattr('pet') | list
-        people | rejectattr('age', 'eq', 30) | first ; numbers | select('odd') | list
-        numbers | reject('in', [1]) | list ; [0, 1, ''] | select | list ; nothing | selectattr('a') | list
-        people | sort(attribute='age,name') ; people | sort(true, attribute='age')
-        names | sort(case_sensitive=true) ; schema['items'] | dictsort
-        {'a': 2, 'b': 1} | dictsort(by='value') ; schema | dictsort(true, reverse=true)
-        names | unique | list ; people | unique(attribute='age') | list ; people | max(attribute='age')
-        names | min ; people | sum('age', 1) ; [[1], [2]] | sum(start=[]) ; numbers | batch(2) | list
-        numbers | batch(2, 0) | list ; 'yes' if empty | select else 'no'
-        (range(40) | list + range(50) | list) | unique | list | length
-    """
-    check_rendered(printed(expressions))
+    check_rendered(printed(FILTERS))
+
+
+TESTS_AND_METHODS = r"""
+    6 is divisibleby 3 ; 6 is not divisibleby(4) ; 1 is in numbers ; 1 is lt 2 and 2 is ge 2
+    1 is ne 1 or 2 is gt 1 ; nothing is sameas none ; 0 is sameas false ; numbers is sameas numbers
+    'trim' is filter ; 'trim' is test ; padded.split() ; padded.split(none, 1)
+    padded.rsplit(maxsplit=1) ; word.split('l') ; word.rsplit('l', 2) ; ''.split() ; ''.split(',')
+    'aaa'.rsplit('aa') ; padded.lstrip() ; padded.rstrip() ; word.strip('😀hé')
+    'a\r\nb\x85\n'.splitlines() ; 'a\rb'.splitlines(true) ; word.partition('l') ; word.rpartition('l')
+    word.partition('z') ; word.rpartition('z') ; word.removeprefix('hé') ; word.removesuffix('x')
+    '-'.join(names) ; word.startswith(('x', 'hé')) ; word.startswith('l', 2) ; word.endswith('o', 0, 5)
+    word.startswith('', 99) ; word.find('ö') ; word.rfind('l') ; word.find('l', -4) ; word.find('z')
+    word.index('w') ; word.rindex('', 2, 4) ; word.count('l') ; word.count('')
+    word.replace('l', '', 1) ; 'a'.center(4, 'é') ; 'ab'.center(5) ; 'a'.ljust(3) ; 'a'.rjust(3, '.')
+    '-1'.zfill(4) ; "they're ǆ ΟΔΟΣ Σ".title() ; 'ΟΔΟΣ. ΑΣΑ İ'.lower() ; 'ßa B'.capitalize()
+    ['12'.isdigit(), 'é'.isalpha(), 'a 1'.isalnum(), ' '.isspace()]
+    [''.isascii(), 'a1'.islower(), ''.isupper()]
+    names.count('a') ; names.index('a') ; (1, 2, 1).index(1, 1) ; names.copy() ; schema.get('x')
+    schema.get('x', 1) ; people[0].items() ; people[0].keys() ; people[0].values()
+    people[0].keys() | list ; 30 in people[0].values()
+"""
 
 
 def test_tests_and_methods():
-    expressions = r"""
-        6 is divisibleby 3 ; 6 is not divisibleby(4) ; 1 is in numbers ; 1 is lt 2 and 2 is ge 2
-        1 is ne 1 or 2 is gt 1 ; nothing is sameas none ; 0 is sameas false ; numbers is sameas numbers
-        'trim' is filter ; 'trim' is test ; padded.split() ; padded.split(none, 1)
-        padded.rsplit(maxsplit=1) ; word.split('l') ; word.rsplit('l', 2) ; ''.split() ; ''.split(',')
-        'aaa'.rsplit('aa') ; padded.lstrip() ; padded.rstrip() ; word.strip('😀hé')
-        'a\r\nb\x85\n'.splitlines() ; 'a\rb'.splitlines(true) ; word.partition('l') ; word.rpartition('l')
-        word.partition('z') ; word.rpartition('z') ; word.removeprefix('hé') ; word.removesuffix('x')
-        '-'.join(names) ; word.startswith(('x', 'hé')) ; word.startswith('l', 2) ; word.endswith('o', 0, 5)
-        word.startswith('', 99) ; word.find('ö') ; word.rfind('l') ; word.find('l', -4) ; word.find('z')
-        word.index('w') ; word.rindex('', 2, 4) ; word.count('l') ; word.count('')
-        word.replace('l', '', 1) ; 'a'.center(4, 'é') ; 'ab'.center(5) ; 'a'.ljust(3) ; 'a'.rjust(3, '.')
-        '-1'.zfill(4) ; "they're ǆ ΟΔΟΣ Σ".title() ; 'ΟΔΟΣ. ΑΣΑ İ'.lower() ; 'ßa B'.capitalize()
-        ['12'.isdigit(), 'é'.isalpha(), 'a 1'.isalnum(), ' '.isspace()]
-        [''.isascii(), 'a1'.islower(), ''.isupper()]
-        names.count('a') ; names.index('a') ; (1, 2, 1).index(1, 1) ; names.copy() ; schema.get('x')
-        schema.get('x', 1) ; people[0].items() ; people[0].keys() ; people[0].values()
-        people[0].keys() | list ; 30 in people[0].values()
-    """
-    check_rendered(printed(expressions))
+    check_rendered(printed(TESTS_AND_METHODS))
+
+
+FORMATS = """
+    '%s %r %5s|%-5s|%.2s %%' % (names, 'é', 'é', 1, word)
+    '%d %03d %+i % d %x %X %o %.3d' % (1.9, -2, 3, 4, 255, 255, 8, 5)
+    '%f %.1f %8.2e %g %G' % (1, 0.25, 1234.5, 1e-5, 1e20) ; '%(a)s' % {'a': 1} ; '%s' % names
+    '%s' % code ; '%s-%s' | format(1, 2) ; '%(a)s' | format(a=1) ; '{} {} {{}}'.format(1, none)
+    '{1}{0}{a!r}'.format(1, 2, a='b')
+    '{:>4}|{:é^6}|{:<3}|{:.2}|{:05}'.format('a', 'b', 1, word, -1.5)
+    '{:+.2f} {:x} {:=5d}'.format(1, 255, -3) ; '{0[0].name} {p[age]}'.format(people, p=people[0])
+    '{}'.format(code) ; '{}'.format(missing)
+"""
 
 
 def test_formats():
-    expressions = """
-        '%s %r %5s|%-5s|%.2s %%' % (names, 'é', 'é', 1, word)
-        '%d %03d %+i % d %x %X %o %.3d' % (1.9, -2, 3, 4, 255, 255, 8, 5)
-        '%f %.1f %8.2e %g %G' % (1, 0.25, 1234.5, 1e-5, 1e20) ; '%(a)s' % {'a': 1} ; '%s' % names
-        '%s' % code ; '%s-%s' | format(1, 2) ; '%(a)s' | format(a=1) ; '{} {} {{}}'.format(1, none)
-        '{1}{0}{a!r}'.format(1, 2, a='b')
-        '{:>4}|{:é^6}|{:<3}|{:.2}|{:05}'.format('a', 'b', 1, word, -1.5)
-        '{:+.2f} {:x} {:=5d}'.format(1, 255, -3) ; '{0[0].name} {p[age]}'.format(people, p=people[0])
-        '{}'.format(code) ; '{}'.format(missing)
-    """
-    check_rendered(printed(expressions))
+    check_rendered(printed(FORMATS))
 
 
 # One template a line. An indented line continues the one before.

@@ -7,17 +7,22 @@ A target's seeds map a name to the parts of an input.
 import base64
 import dataclasses
 import io
+import itertools
 import json
 import pathlib
 import re
 import tempfile
 
+import gguf
 import gguf_kit
+import numpy
 import reply_kit
 import schema_cases
 import test_chat_template
+import test_gguf_files
 import test_grammar_languages
 import test_jinja
+import test_no_repeat
 import test_reply_parser
 import test_structural_tag
 import tiny_drafts
@@ -86,6 +91,14 @@ def config_seeds():
         seeds[name] = {"config.json": model.config, "overrides": model.overrides}
     for name, model in tiny_vision.MODELS.items():
         seeds[name] = {"config.json": model.config} | model.files
+    files = tiny_vision.MODELS["qwen3_vl"].files
+    seeds["one-processor-file"] = {
+        "config.json": tiny_vision.MODELS["qwen3_vl"].config,
+        "processor_config.json": {
+            "image_processor": files["preprocessor_config.json"],
+            "video_processor": files["video_preprocessor_config.json"],
+        },
+    }
     generation = {"eos_token_id": [1, 2], "temperature": 0.6, "top_k": 20, "top_p": 0.9, "min_p": 0.1}
     return seeds | {"generation": seeds["llama-tied"] | {"generation_config.json": generation}}
 
@@ -152,11 +165,24 @@ def small_vocabulary(description):
     return json.loads(json.dumps(description).replace("[1500]", "[1]"))
 
 
+def with_other_steps():
+    """Those that no family has."""
+    kit, metaspace = tokenizer_kit, tokenizer_kit.metaspace("first", True)
+    strip = {"type": "Strip", "strip_left": True, "strip_right": True}
+    punctuation = {"type": "Punctuation", "behavior": "Contiguous"}
+    return kit.piece_bpe(
+        normalizer=kit.sequence("normalizers", strip, {"type": "Lowercase"}, {"type": "NFKD"}),
+        pre_tokenizer=kit.sequence("pretokenizers", punctuation, metaspace),
+        decoder=kit.sequence("decoders", kit.strip("e", 1, 1), metaspace),
+    )
+
+
 def tokenizer_seeds():
     seeds = {
         name: {"tokenizer.json": small_vocabulary(family()), "text": TEXT}
         for name, family in tokenizer_kit.FAMILIES.items()
     }
+    seeds["other-steps"] = {"tokenizer.json": small_vocabulary(with_other_steps()), "text": f" {TEXT}. "}
     seeds["end-token"] = seeds["mistral"] | {"tokenizer_config.json": {"eos_token": {"content": "</s>"}}}
     seeds["stop"] = {"text": "the abab abc 世界", "stop": "abc"}
     seeds["stop-regex"] = {
@@ -167,48 +193,70 @@ def tokenizer_seeds():
     return seeds
 
 
+def gguf_parts(file):
+    """The header, and how many bytes of weights follow it."""
+    with tempfile.TemporaryDirectory() as folder:
+        whole = file.write(pathlib.Path(folder, "model.gguf")).read_bytes()
+    padding = sum(-(-data.nbytes // 32) * 32 for data, _ in file.tensors.values())
+    return {"model.gguf": whole[:-padding], "padding": padding}
+
+
+def small_gguf(name, kind=None, byte_level=False, **config):
+    model = shallow(tiny_models.MODELS[name])
+    vocabulary = small_vocabulary(tokenizer_kit.FAMILIES["llama3" if byte_level else "mistral"]())
+    keys = gguf_kit.tokenizer_keys(vocabulary, "llama-bpe" if byte_level else None, 32)
+    keys |= {"tokenizer.ggml.eos_token_id": 2, "tokenizer.ggml.bos_token_id": 1}
+    model = dataclasses.replace(model, config=model.config | {"vocab_size": 32} | config)
+    return gguf_kit.convert(model, kind).changed({"tokenizer.ggml.merges": None} | keys)
+
+
+def with_block_types(file, kinds):
+    """Each matrix that is 256 wide gets the next of them."""
+    wide = [(name, len(data)) for name, (data, _) in file.tensors.items() if data.shape[1:] == (256,)]
+    tensors = {}
+    for (name, rows), kind in zip(wide, itertools.cycle(kinds)):
+        size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+        tensors[name] = numpy.zeros((rows, 256 // size * block_bytes), numpy.uint8), kind
+    return file.changed(tensors=tensors)
+
+
 def gguf_seeds():
-    kinds = gguf_kit.Type
     chosen = {
-        "llama-llama3-sharded": kinds.Q4_0,
+        "llama-llama3-sharded": gguf_kit.Type.Q4_0,
         "qwen2-yarn": None,
-        "qwen3-tied": kinds.Q8_0,
+        "qwen3-tied": gguf_kit.Type.Q8_0,
         "granitemoe-tied": None,
         "qwen2_moe-shared": None,
         "gpt_oss-sinks": None,
         "deepseek_v2-lite-yarn": None,
         "deepseek_v3-yarn": None,
     }
-    seeds = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for index, (name, kind) in enumerate(chosen.items()):
-            model = shallow(tiny_models.MODELS[name])
-            vocabulary = small_vocabulary(tokenizer_kit.FAMILIES["llama3" if index % 2 else "mistral"]())
-            keys = gguf_kit.tokenizer_keys(vocabulary, "llama-bpe" if index % 2 else None, 32)
-            keys |= {"tokenizer.ggml.eos_token_id": 2, "tokenizer.ggml.bos_token_id": 1}
-            keys |= {"tokenizer.chat_template": "{{ bos_token }}{{ messages }}"} if index < 2 else {}
-            file = gguf_kit.convert(
-                dataclasses.replace(model, config=model.config | {"vocab_size": 32}), kind
-            )
-            file = file.changed({"tokenizer.ggml.merges": None} | keys)
-            whole = file.write(pathlib.Path(folder, "model.gguf")).read_bytes()
-            padding = sum(-(-data.nbytes // 32) * 32 for data, _ in file.tensors.values())
-            seeds[name] = {"model.gguf": whole[:-padding], "padding": padding}
+    files = {name: small_gguf(name, kind, index % 2) for index, (name, kind) in enumerate(chosen.items())}
+    for name in list(chosen)[:2]:
+        files[name] = files[name].changed({"tokenizer.chat_template": "{{ bos_token }}{{ messages }}"})
 
-        # The unknown token is padding, and not UTF-8.
-        keys = gguf_kit.tokenizer_keys(small_vocabulary(tokenizer_kit.piece_bpe()), None, 32)
-        keys |= {"tokenizer.ggml.unknown_token_id": 31, "tokenizer.ggml.merges": None}
-        whole = file.changed(keys).write(pathlib.Path(folder, "model.gguf")).read_bytes()
-        header = whole[:-padding].replace(b"[PAD31]", b"[\xffAD31]")
-        seeds["bad-unknown-token"] = {"model.gguf": header, "padding": padding}
-    return seeds
+    wide = small_gguf("llama-tied", gguf_kit.Type.F16, hidden_size=256, head_dim=2, intermediate_size=4)
+    kinds = list(test_gguf_files.SCALES)
+    for first in range(0, len(kinds), 5):
+        files[f"block-types-{first}"] = with_block_types(wide, kinds[first : first + 5])
+    seeds = {name: gguf_parts(file) for name, file in files.items()}
+
+    # The unknown token is padding, and not UTF-8.
+    keys = gguf_kit.tokenizer_keys(small_vocabulary(tokenizer_kit.piece_bpe()), None, 32)
+    keys |= {"tokenizer.ggml.unknown_token_id": 31, "tokenizer.ggml.merges": None}
+    bad = gguf_parts(files["deepseek_v3-yarn"].changed(keys))
+    bad["model.gguf"] = bad["model.gguf"].replace(b"[PAD31]", b"[\xffAD31]")
+    return seeds | {"bad-unknown-token": bad}
 
 
 def jinja_seeds():
-    statements = test_jinja.STATEMENTS.replace("\n    ", "").strip().splitlines()
+    sources = test_jinja.STATEMENTS.replace("\n    ", "").strip().splitlines()
+    for name in ("OPERATIONS", "ACCESSES", "FILTERS", "TESTS_AND_METHODS", "FORMATS"):
+        lines = getattr(test_jinja, name).strip().splitlines()
+        sources += ["".join(test_jinja.printed(line)) for line in lines]
     seeds = {
-        f"statement-{index}": {"template": source, "variables": test_jinja.VARIABLES}
-        for index, source in enumerate(statements)
+        f"template-{index}": {"template": source, "variables": test_jinja.VARIABLES}
+        for index, source in enumerate(sources)
     }
     chat = {"messages": MESSAGES, "tools": test_chat_template.TOOLS[:1], "bos_token": "<s>"}
     templates = [{"name": "default", "template": tiny_vision.QWEN_TEMPLATE}]
@@ -231,6 +279,12 @@ def grammar_seeds():
         example = case.valid[0]
         text = example if isinstance(example, schema_cases.Raw) else json.dumps(example)
         seeds[f"schema-{name}"] = {"schema": json.dumps(case.schema), "text": text}
+    seeds["schema-nullable"] = {"schema": {"type": "string", "nullable": True}, "text": "null"}
+    structure = {"begin": "<f>", "schema": {"type": "integer"}, "end": "</f>"}
+    seeds["tag-structures"] = {
+        "structural_tag": {"type": "structural_tag", "structures": [structure], "triggers": ["<f"]},
+        "text": "a<f>1</f>",
+    }
     for name, (form, matches, *_) in test_structural_tag.FORMATS.items():
         seeds[f"tag-{name}"] = {
             "structural_tag": {"type": "structural_tag", "format": form},
@@ -280,6 +334,14 @@ def request_seeds():
         for kind in ("png", "jpeg", "webp")
     }
     seeds["video"] = chat({"type": "video", "video": [picture("png")] * 2, "fps": 2})
+    banning = {"max_new_tokens": 3, "custom_params": {"ngram_size": 2, "window_size": 9}}
+    seeds["logit-processor"] = {
+        "/generate": {
+            "text": "a",
+            "custom_logit_processor": test_no_repeat.processor(),
+            "sampling_params": banning,
+        }
+    }
     body = {"text": ["<|image_pad|>"] * 2, "image_data": [picture("png"), [picture("webp")]]}
     return seeds | {"batch": {"/generate": body | {"sampling_params": {"max_new_tokens": 1}}}}
 
