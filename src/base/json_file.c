@@ -38,30 +38,35 @@ static void tame_numbers(const struct buffer *text, struct buffer *tamed) {
     }
 }
 
-json_t *json_file_load(const char *path, ud_error *error) {
-    struct buffer text = {0}, tamed = {0};
-    if (!file_read_text(path, MAX_FILE_BYTES, &text, error)) return NULL;
+static json_t *parse_file(const char *path, const struct buffer *text, ud_error *error) {
     json_error_t problem;
-    json_t *root = json_parse(text.data, text.length, JSON_ALLOW_NUL, &problem);
-    if (!root && !json_lacked_memory(&problem)) {
-        tame_numbers(&text, &tamed);
-        root = json_parse(buffer_string(&tamed), tamed.length, JSON_ALLOW_NUL, &problem);
-    }
+    json_t *root = json_parse(text->data, text->length, JSON_ALLOW_NUL, &problem);
+    if (root || json_blame_size(&problem, path, error)) return root;
 
-    if (!root && (tamed.failed || json_lacked_memory(&problem))) {
+    struct buffer tamed = {0};
+    tame_numbers(text, &tamed);
+    if (tamed.failed)
         error_set_memory(error, path);
-    } else if (text.length == 0) {
-        error_set(error, UD_ERR_CORRUPT, "%s is empty; correct it or download it again", path);
-    } else if (!root) {
+    else if (!(root = json_parse(buffer_string(&tamed), tamed.length, JSON_ALLOW_NUL, &problem)) &&
+             !json_blame_size(&problem, path, error))
         error_set(error, UD_ERR_CORRUPT,
                   "%s is not valid JSON (line %d: %s); correct it or download it again", path, problem.line,
                   problem.text);
-    } else if (!json_is_object(root)) {
+    buffer_free(&tamed);
+    return root;
+}
+
+json_t *json_file_load(const char *path, ud_error *error) {
+    struct buffer text = {0};
+    if (!file_read_text(path, MAX_FILE_BYTES, &text, error)) return NULL;
+    json_t *root = NULL;
+    if (text.length == 0) {
+        error_set(error, UD_ERR_CORRUPT, "%s is empty; correct it or download it again", path);
+    } else if ((root = parse_file(path, &text, error)) && !json_is_object(root)) {
         error_set(error, UD_ERR_CORRUPT, "%s must hold a JSON object; correct it or download it again", path);
         json_decref(root);
         root = NULL;
     }
     buffer_free(&text);
-    buffer_free(&tamed);
     return root;
 }

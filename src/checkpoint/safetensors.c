@@ -61,31 +61,25 @@ static bool read_header_length(const struct weight_file *file, uint64_t *length,
 
 struct header_reader {
     const struct weight_file *file;
-    uint64_t at, end;
     bool failed;
     ud_error *error;
 };
 
-static size_t feed_parser(void *out, size_t capacity, void *context) {
+static bool read_header(void *context, size_t offset, size_t count, char *out) {
     struct header_reader *reader = context;
-    size_t count = MIN(capacity, reader->end - reader->at);
-    if (!weight_file_read(reader->file, reader->at, count, out, reader->error)) reader->failed = true;
-    reader->at += count;
-    return reader->failed ? (size_t)-1 : count;
+    reader->failed |= !weight_file_read(reader->file, LENGTH_BYTES + offset, count, out, reader->error);
+    return !reader->failed;
 }
 
 /* The text is parsed as it is read, so memory follows what is there, not the length that is claimed. */
 static json_t *parse_header(const struct weight_file *file, uint64_t length, ud_error *error) {
-    struct header_reader reader = {
-        .file = file, .at = LENGTH_BYTES, .end = LENGTH_BYTES + length, .error = error};
+    struct header_reader reader = {.file = file, .error = error};
     json_error_t problem;
     json_t *header =
-        json_parse_stream(feed_parser, &reader, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
+        json_parse_pieces(read_header, &reader, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
     if (!reader.failed && json_is_object(header)) return header;
 
-    if (!header && json_lacked_memory(&problem))
-        error_set(error, UD_ERR_MEMORY, "out of memory for the header of %s", file->path);
-    else if (!reader.failed)
+    if (!reader.failed && (header || !json_blame_size(&problem, file->path, error)))
         error_set(error, UD_ERR_CORRUPT, "the header of %s is not a valid JSON object (%s); " DAMAGED,
                   file->path, header ? "it is an array" : problem.text);
     json_decref(header);

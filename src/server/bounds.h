@@ -5,7 +5,6 @@ enum {
     MAX_HEADER_BYTES = 64 << 10,
     MAX_BODY_BYTES = 32 << 20,
     MAX_JSON_DEPTH = 64,
-    MAX_JSON_VALUES = 4 << 20,    /* a parsed value takes up to a hundred times its text */
     MAX_BYTES_PER_TOKEN = 32,     /* over a whole context; real text has about 4 */
     PROMPT_SLACK_BYTES = 1 << 20, /* so that a prompt that is merely too long is told its count of tokens */
     MAX_BATCH_PROMPTS = 1024,

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "server/bounds.h"
 #include "server/image_queue.h"
 #include "server/json_input.h"

@@ -204,6 +204,21 @@ def safetensors_header(place, name, size):
     place.sparse(name, 8 + size, struct.pack("<Q", size))
 
 
+def json_values(count):
+    """Commas and brackets in a string are not values."""
+    return b'{"a\\"[,\\\\": [' + b"0," * (count - 2) + b"0]}"
+
+
+def crowded(name):
+    def attempt(place, count):
+        LLAMA.write(place.folder)
+        text = json_values(count)
+        (place.folder / name).write_bytes(struct.pack("<Q", len(text)) * name.endswith(".safetensors") + text)
+        return place.generate()
+
+    return attempt
+
+
 def zip_directory(place, name, size):
     place.sparse(name, size + 26, b"PK\3\4", b"PK\5\6" + struct.pack("<8xIIH", size, 4, 0))
 
@@ -260,7 +275,12 @@ def quantized(keys):
 
 JSON_FILES = ["config.json", "generation_config.json", "tokenizer.json", "model.safetensors.index.json"]
 PICKLE, BIN = "A pickle, without", "pytorch_model.bin"
+VALUES = ("Values in one", "4,194,304", 4 << 20, 24 << 20)
 FILES = {
+    **{
+        f"values of {name}": Limit(*VALUES, crowded(name), "more than {} JSON values", LOADED)
+        for name in ("config.json", "tokenizer.json", "model.safetensors")
+    },
     **{
         name: Limit("A JSON file", "256 MiB", 256 * MIB, TIB, model_with(name), cap=LOADED)
         for name in JSON_FILES
@@ -443,6 +463,9 @@ HUB = {
     "announced page": Limit(LIST, "64 MiB", 64 * MIB, TIB, downloading(page(announced=True))),
     "page": Limit(LIST, "64 MiB", 64 * MIB, TIB, downloading(page()), cap=192 * MIB),
     "packed page": Limit(LIST, "64 MiB", 64 * MIB, GIB, downloading(packed_page), cap=192 * MIB),
+    "values of a page": Limit(
+        *VALUES, downloading(lambda handler, n: handler.reply(200, json_values(n))), "{} JSON values", LOADED
+    ),
     "headers": Limit("A response's headers", "256 KiB", 256 * KIB, TIB, downloading(headers)),
     "error page": Limit("A response's headers", "1 MiB", MIB, TIB, downloading(page(503)), "status 503"),
 }
@@ -596,6 +619,12 @@ def test_it_is_kept_cheaply(name):
         with tempfile.TemporaryDirectory() as folder:  # pytest would keep the sparse terabytes
             said = limit.attempt(Place(pathlib.Path(folder), limit.cap), size)
         assert limit.message.format(limit.most) in said
+
+
+def test_commas_in_a_string_are_not_values(tmp_path):
+    place = Place(LLAMA.write(tmp_path), LOADED)
+    place.edit("config.json", lambda config: {"_name_or_path": '"' + "," * (5 * MIB) + "\\"} | config)
+    place.generate("--max-new-tokens", 1, statuses=[0])
 
 
 def test_a_long_wait_that_the_hub_asks_for_is_cut(tmp_path):

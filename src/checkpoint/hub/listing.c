@@ -93,9 +93,7 @@ static json_t *get_json(struct client *client, char *url, bool hurried, struct b
     if (url ? client_get(client, &request, error) : FAIL_MEMORY(error, "a request")) {
         json_error_t problem;
         root = json_parse(buffer_string(&reply), request.received, 0, &problem);
-        if (!root && json_lacked_memory(&problem))
-            error_set_memory(error, "the hub's reply");
-        else if (!root)
+        if (!root && !json_blame_size(&problem, "the hub's reply", error))
             error_set(error, UD_ERR_CORRUPT, "the hub's reply is not JSON; " NOT_A_HUB);
     }
     buffer_free(&reply);

@@ -186,9 +186,7 @@ bool tokenizer_source_parse(struct tokenizer_source *source, struct buffer *json
     if (separate(&reader, &rest)) {
         json_error_t problem;
         source->description = json_parse(rest.data, rest.length, JSON_ALLOW_NUL, &problem);
-        if (!source->description && json_lacked_memory(&problem))
-            error_set_memory(error, "the tokenizer");
-        else if (!source->description)
+        if (!source->description && !json_blame_size(&problem, "the tokenizer", error))
             error_set(error, UD_ERR_CORRUPT, "not valid JSON (%s)", problem.text);
     }
     buffer_free(&rest);
