@@ -16,6 +16,9 @@ FAULTS = {
     "kill": {"kinds": [Kind.WRITE], "modes": [Mode.KILL]},
     "memory-and-reads": {},
 }
+# Taking a lock is tried again, so one failure would not show that it ever gives up.
+LOCKING = {"kinds": [Kind.READ], "modes": [Mode.FAIL_ONWARD], "inside": "repo_lock_blob"}
+DOWNLOAD_FAULTS = {"reads-under-a-lock": LOCKING} | FAULTS
 
 
 def contents(folder):
@@ -30,7 +33,7 @@ def ended_well(subject, fault, result):
     return subject.check_ending(fault, result)
 
 
-@pytest.mark.parametrize("faults", FAULTS)
+@pytest.mark.parametrize("faults", DOWNLOAD_FAULTS)
 def test_download(tmp_path, faults):
     files, cache = contents(chat_model(tmp_path / "model", "llama-tied")), tmp_path / "cache"
     blobs = {blob_hash(name, data): data for name, data in files.items()}
@@ -52,7 +55,7 @@ def test_download(tmp_path, faults):
             with subject.recording():
                 clean = subject.run()
             assert (clean.status, clean.held) == (0, {}), clean.log
-            for fault in subject.faults(inside="hub_locate", **FAULTS[faults]):
+            for fault in subject.faults(**{"inside": "hub_locate"} | DOWNLOAD_FAULTS[faults]):
                 shutil.rmtree(cache, ignore_errors=True)
                 with subject.failing(fault):
                     result = subject.run()

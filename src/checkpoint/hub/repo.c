@@ -161,11 +161,12 @@ int repo_lock_blob(const struct repo *repo, const char *hash, const char *name, 
             return -1;
         }
         wait_for_lock(repo, lock, name);
-        if (!check_not_cancelled(repo->settings->cancelled, error)) {
+        bool is_there;
+        if (!check_not_cancelled(repo->settings->cancelled, error) || !path_find(path, &is_there, error)) {
             close(lock);
             return -1;
         }
-        if (file_exists(path)) return lock;
+        if (is_there) return lock;
         close(lock); /* its last holder removed it, so it would keep nobody out */
     }
 }

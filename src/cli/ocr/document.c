@@ -133,8 +133,10 @@ static void take_entry(struct document *document, json_t *entry, bool result_exi
 }
 
 static bool resume(struct document *document, const json_t *entries, const char *result, ud_error *error) {
+    bool result_exists;
+    if (!path_find(result, &result_exists, error)) return false;
     const json_t *earlier = json_array_get(entries, 0), *own = document->journal.header;
-    const bool same_contents = agree(earlier, own, "contents"), result_exists = file_exists(result);
+    const bool same_contents = agree(earlier, own, "contents");
     const bool is_another = earlier && !same_contents && !agree(earlier, own, "path");
     if (!same_contents || !agree(earlier, own, "settings")) document->journal.kept = 0;
     for (size_t i = 1; document->journal.kept && i < json_array_size(entries); i++)
