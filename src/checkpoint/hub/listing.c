@@ -17,8 +17,13 @@ enum {
 
 #define NOT_A_HUB "check that HF_ENDPOINT leads to a model hub"
 
+static json_t *string_member(const json_t *object, const char *key) {
+    json_t *member = json_object_get(object, key);
+    return json_is_string(member) ? member : NULL;
+}
+
 static const char *string_at(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
+    return json_string_value(string_member(object, key));
 }
 
 bool listing_find(const json_t *listing, const char *name, struct listed_file *file) {
@@ -125,9 +130,11 @@ static bool add_item(const struct client *client, json_t *item, json_t *listing,
         client_set_gated_error(client, error);
         return false;
     }
-    json_t *entry = json_pack("{s:O*, s:s*, s:s*, s:O*, s:s*}", "size", json_object_get(item, "size"),
-                              "blob_id", string_at(item, "oid"), "lfs_sha256", sha256, "lfs_size",
-                              json_object_get(lfs, "size"), "xet_hash", string_at(item, "xetHash"));
+    /* Not "s*", which leaves out a string that there is no memory for. */
+    json_t *entry =
+        json_pack("{s:O*, s:O*, s:O*, s:O*, s:O*}", "size", json_object_get(item, "size"), "blob_id",
+                  string_member(item, "oid"), "lfs_sha256", string_member(lfs, "oid"), "lfs_size",
+                  json_object_get(lfs, "size"), "xet_hash", string_member(item, "xetHash"));
     if (json_object_set_new(listing, name, entry) != 0) return FAIL_MEMORY(error, "a list of files");
     return check_entry(listing, name, error);
 }
