@@ -75,12 +75,16 @@ def test_hosts_may_start_in_any_order_and_have_their_own_paths(launch, model, te
     assert output(other) == ""
 
 
+# MPICH's UCX reads its devices from /sys, and would find shared memory between the namespaces.
+OWN_SYS = ("unshare", "--mount", "sh", "-c", 'mount -t sysfs sysfs /sys && exec "$@"', "sh")
+
+
 def join_namespaces(launch):
     """Two new network namespaces with a cable between them, as the prefixes that run a command in each."""
     if not all(map(shutil.which, ["unshare", "nsenter", "ip"])):
         pytest.skip("unshare, nsenter or ip is missing")
-    if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
-        pytest.skip("this user may not make network namespaces")
+    if subprocess.run(["unshare", "--net", *OWN_SYS, "true"], capture_output=True).returncode:
+        pytest.skip("network and mount namespaces cannot be made here")
     holders = [launch.start("--net", "sh", "-c", "echo; exec sleep 600", program="unshare") for _ in "ab"]
     wait_until(lambda: all(holder.out.read_text() for holder in holders))
     prefixes = [("nsenter", "--net", "--target", str(holder.pid)) for holder in holders]
@@ -104,11 +108,9 @@ def test_across_two_network_namespaces(model, text):
     with launching() as launch:
         holders, prefixes = join_namespaces(launch)
 
-        # MPICH's UCX reads its devices from /sys, and would find shared memory between the namespaces.
-        own_sys = ("unshare", "--mount", "sh", "-c", 'mount -t sysfs sysfs /sys && exec "$@"', "sh")
         cable_only = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "cable"}
         hosts = [
-            launch.start("generate", model, *SAMPLE, *flags, prefix=(*prefix, *own_sys), env=cable_only)
+            launch.start("generate", model, *SAMPLE, *flags, prefix=(*prefix, *OWN_SYS), env=cable_only)
             for flags, prefix in zip(on_hosts(3, 2, "192.0.2.1:5000"), prefixes, strict=True)
         ]
         assert [output(host) for host in hosts] == [text, ""]
