@@ -74,7 +74,7 @@ struct kv_layout {
     int page_size;
 };
 
-/* Where keys and values are kept: a layer of the cache or, with no cache, a row each in two buffers. */
+/* Where keys and values go: a layer of the cache or, in the CPU's split_qkv alone, rows of two buffers. */
 struct kv_place {
     struct device_kv *cache;
     int layer;

@@ -91,15 +91,11 @@ void npu_split_qkv(struct device *device, const struct batch *batch, const struc
     const struct view keys = part_of_qkv(op, rows, shape.heads, shape.kv_heads, size);
     const struct view values =
         part_of_qkv(op, rows, shape.heads + shape.kv_heads, shape.kv_heads, shape.value_size);
-    const struct view new_keys =
-        op->kv.cache ? npu_temporary(npu, npu->type, keys.shape) : buffer_heads(op->kv.keys, rows, size);
+    const struct view new_keys = npu_temporary(npu, npu->type, keys.shape);
     position_heads(npu, op, op->query_norm, part_of_qkv(op, rows, 0, shape.heads, size),
                    buffer_heads(op->queries, rows, size));
     position_heads(npu, op, op->key_norm, keys, new_keys);
-    if (op->kv.cache)
-        kv_store(npu, op->kv.cache, op->kv.layer, new_keys, values);
-    else
-        npu_copy(npu, buffer_heads(op->kv.values, rows, shape.value_size), values);
+    kv_store(npu, op->kv.cache, op->kv.layer, new_keys, values);
 }
 
 void npu_split_latent(struct device *device, const struct batch *batch, const struct split_latent_op *op) {

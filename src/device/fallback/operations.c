@@ -173,15 +173,13 @@ static void store_split(struct device *device, const struct batch *batch, const 
 
 static void split_qkv(struct device *device, const struct batch *batch, const struct split_qkv_op *op) {
     const struct call call = call_for(device, OP_SPLIT_QKV);
-    const bool stores_apart = op->kv.cache && call.side != call.pair->side_of[OP_ATTENTION];
+    const bool stores_apart = call.side != call.pair->side_of[OP_ATTENTION];
     struct split_qkv_op inner = *op;
     inner.qkv = input(call, op->qkv);
     inner.angles = input(call, op->angles);
     inner.query_norm = vector_on(call, op->query_norm);
     inner.key_norm = vector_on(call, op->key_norm);
     inner.queries = output(call, op->queries, batch->row_count);
-    inner.kv.keys = output(call, op->kv.keys, batch->row_count);
-    inner.kv.values = output(call, op->kv.values, batch->row_count);
     if (stores_apart) inner.kv = (struct kv_place){.keys = call.pair->keys, .values = call.pair->values};
     call.ops->split_qkv(call.device, inner_batch(call.pair, batch), &inner);
     if (stores_apart) store_split(device, batch, op);

@@ -50,13 +50,12 @@ static struct head_rows heads_in_cache(const struct kv_place *place, int first, 
 }
 
 static struct head_rows keys_of(const struct kv_place *place, struct head_shape shape) {
-    return place->cache ? heads_in_cache(place, 0, shape.key_size) : heads_in(place->keys, 0, shape.key_size);
+    return heads_in_cache(place, 0, shape.key_size);
 }
 
 static struct head_rows values_in(const struct kv_place *place, struct head_shape shape) {
     if (shape.value_in_key) return keys_of(place, shape);
-    return place->cache ? heads_in_cache(place, key_width(shape), shape.value_size)
-                        : heads_in(place->values, 0, shape.value_size);
+    return heads_in_cache(place, key_width(shape), shape.value_size);
 }
 
 static void split_qkv(struct device *device, const struct batch *batch, const struct split_qkv_op *op) {
