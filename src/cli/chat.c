@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/select.h>
 #include <unistd.h>
 
 #include "cli/command.h"
@@ -133,26 +134,40 @@ static bool handle_line(struct chat *chat, ud_error *error) {
     return true;
 }
 
+/* False after Ctrl-C. The signal is let in only during the wait, so it cannot slip by just before. */
+static bool await_key(void) {
+    sigset_t interrupt, usual;
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &interrupt, &usual);
+    fd_set input;
+    FD_ZERO(&input);
+    FD_SET(STDIN_FILENO, &input);
+    if (!interrupted) pselect(STDIN_FILENO + 1, &input, NULL, NULL, NULL, &usual);
+    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    return !interrupted;
+}
+
 /* Ctrl-C gives an empty line. */
 static bool read_line(struct chat *chat, ud_error *error) {
     struct buffer *line = &chat->line;
     buffer_truncate(line, 0);
-    if (chat->interactive) fputs("\n> ", stderr);
-    int byte;
-    while ((byte = getchar_unlocked()) != EOF && byte != '\n' && line->length <= MAX_LINE_BYTES &&
-           !line->failed)
-        buffer_append_byte(line, (char)byte);
-    int code = ferror(stdin) ? errno : 0;
     interrupted = false;
-    if (byte == EOF && chat->interactive) fputc('\n', stderr);
-
-    chat->ended = byte == EOF && !code;
-    if (code == EINTR) {
-        clearerr(stdin);
+    if (chat->interactive) fputs("\n> ", stderr);
+    int byte = EOF;
+    while ((!chat->interactive || await_key()) && (byte = getchar_unlocked()) != EOF && byte != '\n' &&
+           line->length <= MAX_LINE_BYTES && !line->failed)
+        buffer_append_byte(line, (char)byte);
+    const int code = ferror(stdin) ? errno : 0;
+    if (interrupted) {
         buffer_truncate(line, 0);
+        fputc('\n', stderr);
         remark(instructions);
         return true;
     }
+    if (byte == EOF && chat->interactive) fputc('\n', stderr);
+
+    chat->ended = byte == EOF && !code;
     if (code) return FAIL_ERRNO(error, code, "cannot read stdin");
     if (line->failed) return FAIL_MEMORY(error, "the message");
     return line->length <= MAX_LINE_BYTES ||
@@ -165,8 +180,9 @@ static bool converse(struct chat *chat, const char *reasoning_parser, ud_error *
     if (!template) return false;
     chat->thoughts = chat_habits_thoughts(chat_template_habits(template), reasoning_parser);
     if (chat->interactive) {
-        /* Without SA_RESTART, so that Ctrl-C also ends the wait for a line. */
-        sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt}, NULL);
+        /* A write that Ctrl-C finds waiting for a slow terminal must go on. */
+        sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = SA_RESTART}, NULL);
+        setvbuf(stdin, NULL, _IONBF, 0); /* so that await_key sees all that is unread */
         remark(instructions);
     }
     while (!chat->ended) {

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pathlib
 import pty
 import re
 import select
@@ -12,6 +13,7 @@ import subprocess
 import pytest
 import tokenizers
 from harness import UPDRAFT, failure, run, serve
+from serving import status_of, wait_until
 
 GREEDY = ("--temperature", "0")
 SEEDED = ("--seed", "1", "--temperature", "5", "--ignore-eos")
@@ -209,3 +211,29 @@ def test_ctrl_c_stops_a_reply_and_keeps_the_conversation(tiny):
         screen.read_until("\n\r\n> ")
         assert shown(screen.say("show")) == ["one", "assistant", "show"]
         screen.type("/exit\n")
+
+
+def test_ctrl_c_while_the_terminal_takes_no_output(tiny):
+    with terminal("chat", *tiny, *SEEDED, "--context-length", "1M") as screen:
+        screen.read_until("> ")
+        screen.type("one\n")
+        screen.read_until("one.{50}")
+        screen.type("\x13")  # Ctrl-S
+        call = pathlib.Path(f"/proc/{screen.process.pid}/syscall")
+        wait_until(lambda: call.read_text().split()[1:2] == ["0x1"])  # asleep in a call on stdout
+        screen.process.send_signal(signal.SIGINT)
+        wait_until(lambda: status_of(screen, "ShdPnd") == 0)
+        screen.type("\x11")  # Ctrl-Q
+        screen.read_until("\n\r\n> ")
+        assert shown(screen.say("show")) == ["one", "assistant", "show"]
+        screen.type("/exit\n")
+
+
+def test_ctrl_c_at_the_prompt_says_how_to_leave(tiny):
+    with terminal("chat", *tiny) as screen:
+        screen.read_until("> ")
+        for _ in range(20):
+            screen.process.send_signal(signal.SIGINT)
+            assert "/exit" in screen.read_until("> ")
+        assert shown(screen.say("show")) == ["show"]
+        screen.type("\x04")
