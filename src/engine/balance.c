@@ -77,7 +77,7 @@ int balance_choose(const struct balance *balance, const struct burden *burdens, 
     find_matches(balance, prompt, matched);
     for (int i = 0; i < balance->ranks; i++) {
         const int rank = (balance->turn + i) % balance->ranks;
-        if (burdens[rank].full) continue;
+        if (burdens[rank].queue_room <= 0) continue;
         const int64_t cost = cost_of(balance->method, &burdens[rank], matched[rank]);
         if (cost < least) best = rank;
         least = MIN(least, cost);

@@ -13,7 +13,7 @@ enum balance_method { BALANCE_AFFINITY, BALANCE_ROUND_ROBIN, BALANCE_REQUESTS, B
 struct burden {
     int samples;                         /* running or waiting */
     int64_t used_tokens, waiting_tokens; /* in its pool, and in the prompts that wait */
-    bool full;                           /* its queue would refuse a request */
+    int64_t queue_room;                  /* in samples; a queue with none is full */
 };
 
 struct balance {

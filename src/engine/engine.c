@@ -10,7 +10,7 @@ static bool check_dp_rank(const ud_engine *engine, int32_t dp_rank, ud_error *er
                 dp_rank, engine->info.dp_ranks - 1);
 }
 
-ud_generation *ud_generate(ud_engine *engine, const ud_request *request, ud_error *error) {
+ud_generation *engine_prepare(ud_engine *engine, const ud_request *request, ud_error *error) {
     ud_request given;
     if (!request_read(&given, request, error) || !check_dp_rank(engine, given.routed_dp_rank, error))
         return NULL;
@@ -26,9 +26,17 @@ ud_generation *ud_generate(ud_engine *engine, const ud_request *request, ud_erro
         .drafts_forced_text = !engine->settings.grammar.disable_jump_forward,
     };
     ud_generation *generation = generation_new(&given, &setup, error);
-    if (!generation) return NULL;
-    generation->engine = engine;
-    if (fleet_submit(engine->fleet, generation, given.routed_dp_rank, error)) return generation;
+    if (generation) generation->engine = engine;
+    return generation;
+}
+
+bool engine_submit(ud_engine *engine, ud_generation *const *generations, size_t count, ud_error *error) {
+    return fleet_submit(engine->fleet, generations, count, error);
+}
+
+ud_generation *ud_generate(ud_engine *engine, const ud_request *request, ud_error *error) {
+    ud_generation *generation = engine_prepare(engine, request, error);
+    if (!generation || engine_submit(engine, &generation, 1, error)) return generation;
     generation_release(generation);
     return NULL;
 }
@@ -48,7 +56,7 @@ void ud_generation_abort(ud_generation *generation) {
 void ud_generation_free(ud_generation *generation) {
     if (!generation) return;
     mailbox_abandon(generation->mailbox);
-    if (!ud_generation_done(generation)) ud_generation_abort(generation);
+    if (generation->submitted && !ud_generation_done(generation)) ud_generation_abort(generation);
     generation_release(generation);
 }
 

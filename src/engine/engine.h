@@ -71,7 +71,13 @@ struct engine_load engine_load_of(ud_engine *engine, int dp_rank);
 
 struct grammar_totals engine_grammar_totals(ud_engine *engine);
 
-/* Whether ud_generate would have to compile the request's constraint, or wait until another thread has. */
+/* The two halves of ud_generate. The first checks a request and takes its memory, which can be slow; until
+ * the second has taken it, its generation can only be freed. The second never waits for a step. It takes all
+ * or none, and they arrive together. */
+ud_generation *engine_prepare(ud_engine *engine, const ud_request *request, ud_error *error);
+bool engine_submit(ud_engine *engine, ud_generation *const *generations, size_t count, ud_error *error);
+
+/* Whether engine_prepare would have to compile the request's constraint, or wait until another thread has. */
 bool engine_would_compile(ud_engine *engine, const ud_request *request);
 
 struct engine_limits {

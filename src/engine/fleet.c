@@ -9,7 +9,8 @@ static int dp_ranks(const struct fleet *fleet) {
 struct fleet *fleet_new(const struct fleet_options *options, struct arena *arena, ud_error *error) {
     struct fleet *fleet = arena_alloc(arena, 1, sizeof *fleet, "the engine", error);
     if (!fleet) return NULL;
-    *fleet = (struct fleet){.replicas = options->replicas, .parts = options->parts};
+    *fleet = (struct fleet){
+        .replicas = options->replicas, .parts = options->parts, .max_queued = options->max_queued};
     const bool made =
         (fleet->loops = arena_alloc(arena, fleet->replicas, sizeof(struct loop *), "the engine", error)) &&
         (fleet->burdens = arena_alloc(arena, dp_ranks(fleet), sizeof *fleet->burdens, "the engine", error)) &&
@@ -25,27 +26,49 @@ void fleet_stop(struct fleet *fleet) {
     pthread_mutex_destroy(&fleet->mutex);
 }
 
-static int choose_dp_rank(struct fleet *fleet, const struct prefix *prompt) {
-    if (dp_ranks(fleet) == 1) return 0;
-    for (int rank = 0; rank < dp_ranks(fleet); rank++) {
-        const struct engine_load load = fleet_load_of(fleet, rank);
-        const bool full = loop_queue_is_full(fleet->loops[rank / fleet->parts], rank % fleet->parts);
-        fleet->burdens[rank] =
-            (struct burden){load.running + load.waiting, load.used_tokens, load.waiting_tokens, full};
-    }
-    return balance_choose(&fleet->balance, fleet->burdens, prompt);
+static struct burden burden_of(struct fleet *fleet, int dp_rank) {
+    const struct engine_load load = fleet_load_of(fleet, dp_rank);
+    const int queued = loop_queued(fleet->loops[dp_rank / fleet->parts], dp_rank % fleet->parts);
+    return (struct burden){load.running + load.waiting, load.used_tokens, load.waiting_tokens,
+                           fleet->max_queued < 0 ? INT64_MAX : fleet->max_queued - queued};
 }
 
-bool fleet_submit(struct fleet *fleet, ud_generation *generation, int dp_rank, ud_error *error) {
+/* Gives a generation its dp rank, and adds it to that one's burden. False if the queue there is full. */
+static bool place(struct fleet *fleet, ud_generation *generation) {
+    const ud_request *request = &generation->request.fields;
     const struct prefix prompt = reusable_prefix(generation->sequences);
-    pthread_mutex_lock(&fleet->mutex);
-    if (dp_rank < 0) dp_rank = choose_dp_rank(fleet, &prompt);
+    const int dp_rank = request->routed_dp_rank >= 0
+                            ? request->routed_dp_rank
+                            : balance_choose(&fleet->balance, fleet->burdens, &prompt);
+    struct burden *burden = &fleet->burdens[dp_rank];
+    if (burden->queue_room <= 0) return false;
+    burden->queue_room -= request->n;
+    burden->samples += request->n;
+    burden->waiting_tokens += request->n * (int64_t)request->prompt_length;
     balance_note(&fleet->balance, dp_rank, &prompt);
     generation->replica = dp_rank / fleet->parts;
     generation->part = dp_rank % fleet->parts;
-    const bool submitted = loop_submit(fleet->loops[generation->replica], generation, error);
+    return true;
+}
+
+bool fleet_submit(struct fleet *fleet, ud_generation *const *generations, size_t count, ud_error *error) {
+    size_t placed = 0;
+    pthread_mutex_lock(&fleet->mutex);
+    for (int rank = 0; rank < dp_ranks(fleet); rank++) fleet->burdens[rank] = burden_of(fleet, rank);
+    while (placed < count && place(fleet, generations[placed])) placed++;
+    for (int i = 0; placed == count && i < fleet->replicas; i++)
+        loop_submit(fleet->loops[i], i, generations, count);
     pthread_mutex_unlock(&fleet->mutex);
-    return submitted;
+
+    if (placed == count) return true;
+    if (placed == 0)
+        return FAIL(error, UD_ERR_BUSY,
+                    "the request queue is full (--max-queued-requests is %lld); try again later",
+                    (long long)fleet->max_queued);
+    return FAIL(error, UD_ERR_BUSY,
+                "the request queue has room for %zu of the batch's %zu prompts (--max-queued-requests is "
+                "%lld); split it, or try again later",
+                placed, count, (long long)fleet->max_queued);
 }
 
 void fleet_abort(struct fleet *fleet, ud_generation *generation) {

@@ -10,6 +10,7 @@
 struct fleet {
     struct loop **loops;
     int replicas, parts; /* the second in each of the first */
+    int64_t max_queued;
 
     pthread_mutex_t mutex; /* held from choosing a dp rank until the request counts in its load */
     struct balance balance;
@@ -20,14 +21,15 @@ struct fleet_options {
     int replicas, parts;
     enum balance_method method;
     int64_t pool_tokens; /* of each dp rank */
+    int64_t max_queued;  /* samples at each; -1: no limit */
 };
 
 /* It lives in the arena. The caller then starts the loops. */
 struct fleet *fleet_new(const struct fleet_options *options, struct arena *arena, ud_error *error);
 void fleet_stop(struct fleet *fleet);
 
-/* With a dp rank of -1, the balance chooses. */
-bool fleet_submit(struct fleet *fleet, ud_generation *generation, int dp_rank, ud_error *error);
+/* All or none. The balance chooses for those whose request names no dp rank. */
+bool fleet_submit(struct fleet *fleet, ud_generation *const *generations, size_t count, ud_error *error);
 void fleet_abort(struct fleet *fleet, ud_generation *generation);
 
 /* Of all or none: false if any request is running or waiting. */

@@ -70,6 +70,7 @@ struct ud_generation {
     struct mailbox *mailbox;
     double arrival_time;
     int replica, part; /* where it runs: which copy of the model, and which of its attention groups */
+    bool submitted;
 
     atomic_int references; /* the reader's, and one for each sequence that the engine has */
     atomic_bool aborted;

@@ -313,38 +313,33 @@ void loop_stop(struct loop *loop) {
     free(loop);
 }
 
-/* Call with the lock held. A sample that will start at once, in a free place of the batch, is not queued. */
-static bool queue_is_full(const struct loop *loop, const struct part *part) {
-    const struct engine_load *load = &part->load;
-    int places = part->stalled ? 0 : loop->options.scheduler.max_running - load->running;
-    return loop->options.max_queued >= 0 &&
-           load->waiting + part->arrivals - places >= loop->options.max_queued;
-}
-
-bool loop_queue_is_full(struct loop *loop, int part) {
+int loop_queued(struct loop *loop, int part) {
     pthread_mutex_lock(&loop->mutex);
-    const bool full = queue_is_full(loop, &loop->parts[part]);
+    const struct part *own = &loop->parts[part];
+    const int places = own->stalled ? 0 : loop->options.scheduler.max_running - own->load.running;
+    const int queued = own->load.waiting + own->arrivals - places;
     pthread_mutex_unlock(&loop->mutex);
-    return full;
+    return queued;
 }
 
-bool loop_submit(struct loop *loop, ud_generation *generation, ud_error *error) {
+/* Call with the lock held. */
+static void post_arrival(struct loop *loop, ud_generation *generation) {
     const ud_request *request = &generation->request.fields;
     struct part *part = &loop->parts[generation->part];
+    generation->submitted = true;
+    atomic_fetch_add(&generation->references, request->n);
+    for (int i = 0; i < request->n; i++)
+        TAILQ_INSERT_TAIL(&loop->inbox.arrivals, &generation->sequences[i], link);
+    part->arrivals += request->n;
+    part->arrived_tokens += request->n * (int64_t)request->prompt_length;
+    pthread_cond_signal(&loop->engine_wake);
+}
+
+void loop_submit(struct loop *loop, int replica, ud_generation *const *generations, size_t count) {
     pthread_mutex_lock(&loop->mutex);
-    bool full = queue_is_full(loop, part);
-    if (!full) {
-        atomic_fetch_add(&generation->references, request->n);
-        for (int i = 0; i < request->n; i++)
-            TAILQ_INSERT_TAIL(&loop->inbox.arrivals, &generation->sequences[i], link);
-        part->arrivals += request->n;
-        part->arrived_tokens += request->n * (int64_t)request->prompt_length;
-        pthread_cond_signal(&loop->engine_wake);
-    }
+    for (size_t i = 0; i < count; i++)
+        if (generations[i]->replica == replica) post_arrival(loop, generations[i]);
     pthread_mutex_unlock(&loop->mutex);
-    return !full || FAIL(error, UD_ERR_BUSY,
-                         "the request queue is full (--max-queued-requests is %lld); try again later",
-                         (long long)loop->options.max_queued);
 }
 
 void loop_abort(struct loop *loop, ud_generation *generation) {

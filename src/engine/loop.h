@@ -29,8 +29,7 @@ struct loop_options {
     struct encoding_options encoding;
     struct comm_world *world; /* that a fault is to end, and whose watcher reports it; NULL with one rank */
     const struct logger *logger;
-    double step_limit;  /* seconds after which a step is a fault; 0: no limit */
-    int64_t max_queued; /* -1: no limit */
+    double step_limit; /* seconds after which a step is a fault; 0: no limit */
     bool overlap;
     bool audit;          /* check the KV pool's books after every step */
     double log_interval; /* seconds */
@@ -41,11 +40,15 @@ struct loop *loop_start(const struct loop_options *options, ud_error *error);
 /* Whatever is still there ends with an error. */
 void loop_stop(struct loop *loop);
 
-/* These may be called from any thread. */
-bool loop_submit(struct loop *loop, ud_generation *generation, ud_error *error);
+/* The rest may be called from any thread. */
+
+/* Takes the generations that were placed on this replica, so that one round sees them all. */
+void loop_submit(struct loop *loop, int replica, ud_generation *const *generations, size_t count);
 void loop_abort(struct loop *loop, ud_generation *generation);
 struct engine_load loop_load(struct loop *loop, int part);
-bool loop_queue_is_full(struct loop *loop, int part);
+
+/* The samples that wait, less the free places of the batch in which they would start at once. */
+int loop_queued(struct loop *loop, int part);
 
 /* Forgets the cached prefixes, and what drafts have learned of their text, before any later arrival. */
 void loop_flush_cache(struct loop *loop);

@@ -90,9 +90,9 @@ static void deliver(struct errand *errand) {
     if (!errand->ok) {
         exchange_fail_with(errand->exchange, &errand->error);
     } else if (call->job) {
-        for (const struct errand *later = errand; (later = TAILQ_NEXT(later, link));)
+        const bool started = relay_start(errand->service, call->job, errand->exchange);
+        for (const struct errand *later = errand; started && (later = TAILQ_NEXT(later, link));)
             if (!later->exchange) job_abort(call->job, later->call.abort_id);
-        relay_start(errand->service, call->job, errand->exchange);
         call->job = NULL;
     } else {
         exchange_reply(errand->exchange, HTTP_OK, &call->reply);

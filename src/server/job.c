@@ -130,7 +130,7 @@ void job_free(struct job *job) {
     free(job);
 }
 
-/* ---- Submitting ---- */
+/* ---- Preparing and submitting ---- */
 
 /* Rewrites the engine's message in the client's names. "prompt" is a plain word anywhere but at the start. */
 static void respell(ud_error *error, const char *prompt_field, const struct spelling *spellings) {
@@ -183,8 +183,8 @@ static void wake_loop(void *event) {
     event_active(event, 0, 0);
 }
 
-bool job_submit(struct job *job, struct prompt *prompt, const ud_request *request, const char *prompt_field,
-                const struct spelling *spellings, ud_error *error) {
+bool job_prepare(struct job *job, struct prompt *prompt, const ud_request *request, const char *prompt_field,
+                 const struct spelling *spellings, ud_error *error) {
     ud_request *own = &prompt->request;
     *own = *request;
     own->prompt = prompt->tokens.ids;
@@ -195,7 +195,7 @@ bool job_submit(struct job *job, struct prompt *prompt, const ud_request *reques
     if (!job->stream) own->stream_interval = INT32_MAX;
     if (!count_in(job, own, error) || !make_way_to_compile(job->service, own, error)) return false;
 
-    prompt->generation = ud_generate(job->service->engine, own, error);
+    prompt->generation = engine_prepare(job->service->engine, own, error);
     if (!prompt->generation) {
         if (error->status == UD_ERR_INVALID) respell(error, prompt_field, spellings);
         return false;
@@ -211,6 +211,12 @@ bool job_blame(const struct job *job, size_t index, ud_error *error) {
     if (job->is_batch)
         error_set(error, error->status, "%s (at index %zu of the batch)", error->message, index);
     return false;
+}
+
+bool job_submit(struct job *job, ud_error *error) {
+    ud_generation *generations[MAX_BATCH_PROMPTS];
+    for (size_t i = 0; i < job->prompt_count; i++) generations[i] = job->prompts[i].generation;
+    return engine_submit(job->service->engine, generations, job->prompt_count, error);
 }
 
 /* ---- For the formats ---- */

@@ -1,5 +1,5 @@
 /* A job is one HTTP request's work for the engine: a generation for each prompt, and a choice for each of its
- * samples. A worker builds and submits it; from relay_start on it belongs to the loop. */
+ * samples. A worker prepares it; from relay_start on, which submits it, it belongs to the loop. */
 #pragma once
 
 #include "server/batch.h"
@@ -29,7 +29,7 @@ struct prompt {
     struct token_list tokens;
     struct buffer salt; /* cache_salt and extra_key in one */
     struct buffer echo; /* escaped text that comes before each choice's own */
-    ud_request request; /* of its pointers, only `prompt` and `token_ids_logprob` outlive the submission */
+    ud_request request; /* of its pointers, only `prompt` and `token_ids_logprob` outlive job_prepare */
     ud_generation *generation; /* NULL again once it is done */
     struct choice *choices;    /* [request.n] */
 };
@@ -85,13 +85,16 @@ struct job {
 struct job *job_new(const struct service *service, const struct reply_format *format,
                     const struct batch *batch, const json_t *body, ud_error *error);
 
-/* Starts a prompt whose tokens are filled in. Errors name its field, and the others as `spellings` has them.
- */
-bool job_submit(struct job *job, struct prompt *prompt, const ud_request *request, const char *prompt_field,
-                const struct spelling *spellings, ud_error *error);
+/* Makes the generation of a prompt whose tokens are filled in. Errors name its field, and the others as
+ * `spellings` has them. */
+bool job_prepare(struct job *job, struct prompt *prompt, const ud_request *request, const char *prompt_field,
+                 const struct spelling *spellings, ud_error *error);
 
 /* Says which prompt of a batch the error is about, and returns false. */
 bool job_blame(const struct job *job, size_t index, ud_error *error);
+
+/* Gives every prompt to the engine at once, or none. */
+bool job_submit(struct job *job, ud_error *error);
 
 /* Aborts the job or its prompt with this id, or the job if that is NULL. */
 void job_abort(struct job *job, const char *id);

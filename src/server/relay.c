@@ -140,21 +140,21 @@ static void pump(void *context) {
 
 void relay_on_wake(evutil_socket_t fd, short what, void *context) {
     (void)fd, (void)what;
-    struct job *job = context;
-    /* Outputs can come while a worker still holds the job. relay_start reads those. */
-    if (job->exchange) pump(job);
+    pump(context);
 }
 
-void relay_start(struct service *service, struct job *job, struct exchange *exchange) {
+bool relay_start(struct service *service, struct job *job, struct exchange *exchange) {
     ud_error error;
-    if (!claim_ids(service->ids_in_flight, job, &error)) {
+    const bool claimed = claim_ids(service->ids_in_flight, job, &error);
+    if (!claimed || !job_submit(job, &error)) {
+        if (claimed) release_ids(service->ids_in_flight, job, SIZE_MAX);
         job_free(job);
         exchange_fail_with(exchange, &error);
-        return;
+        return false;
     }
     job->exchange = exchange;
     job->unfinished_prompts = job->prompt_count;
     LIST_INSERT_HEAD(&service->jobs, job, link);
     exchange_watch(exchange, (struct exchange_watcher){.closed = retire, .drained = pump, .context = job});
-    pump(job);
+    return true;
 }

@@ -4,8 +4,9 @@
 #include "server/http.h"
 #include "server/job.h"
 
-/* Takes over the job and the exchange, and sees both to their end. */
-void relay_start(struct service *service, struct job *job, struct exchange *exchange);
+/* Takes over the job and the exchange, and sees both to their end. False if the job was refused, and is gone.
+ */
+bool relay_start(struct service *service, struct job *job, struct exchange *exchange);
 
 /* Aborts the job or the prompt with this id, or all if it is NULL. Their clients get what was generated. */
 void relay_abort(struct service *service, const char *id);

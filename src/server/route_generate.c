@@ -84,7 +84,7 @@ static bool read_processor(struct job *job, const json_t *body, const struct bat
                                 request, &job->store, error);
 }
 
-static bool submit_prompts(struct call *call, const struct batch *batch, ud_error *error) {
+static bool prepare_prompts(struct call *call, const struct batch *batch, ud_error *error) {
     struct job *job = call->job;
     const json_t *body = call->body;
     json_t *params = field_get(body, "sampling_params");
@@ -109,7 +109,7 @@ static bool submit_prompts(struct call *call, const struct batch *batch, ud_erro
             !attachments_pick(&call->attachments, body, batch, i, error))
             return job_blame(job, i, error);
         request.media = call->attachments.media;
-        if (!job_submit(job, prompt, &request, batch->name, NULL, error)) return job_blame(job, i, error);
+        if (!job_prepare(job, prompt, &request, batch->name, NULL, error)) return job_blame(job, i, error);
     }
     return true;
 }
@@ -130,5 +130,5 @@ bool route_generate(struct call *call, ud_error *error) {
     if (!job || !fields_read(job_fields, call->body, job, NULL, error)) return false;
     job->cumulative = !call->service->settings->incremental_streaming_output;
     job->token_texts = job->token_texts && job->tokenizer;
-    return submit_prompts(call, &batch, error);
+    return prepare_prompts(call, &batch, error);
 }

@@ -124,7 +124,7 @@ bool route_completions(struct call *call, ud_error *error) {
         struct prompt *prompt = &job->prompts[i];
         if (!prompt_size_check_text(call->service, batch.name, batch_item(&batch, i), error) ||
             !batch_tokens(&batch, i, call->service->engine, true, &prompt->tokens, error) ||
-            !job_submit(job, prompt, &request, batch.name, completion_spellings, error))
+            !job_prepare(job, prompt, &request, batch.name, completion_spellings, error))
             return job_blame(job, i, error);
         if (completion.echo) render_echo(job, prompt, batch_item(&batch, i));
     }
@@ -170,7 +170,7 @@ bool route_chat(struct call *call, ud_error *error) {
         !chat_reply_prepare(call, &request, error))
         return false;
     request.media = call->attachments.media;
-    if (job_submit(call->job, call->job->prompts, &request, batch.name, spellings, error)) return true;
+    if (job_prepare(call->job, call->job->prompts, &request, batch.name, spellings, error)) return true;
     chat_reply_blame(call->job, error);
     return false;
 }

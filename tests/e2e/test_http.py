@@ -86,6 +86,15 @@ def test_a_disconnect_leaves_the_queue(server, streamed):
     wait_for_load(server, running=0)
 
 
+def test_the_queue_takes_all_of_a_batch_or_none(model):
+    def batch(count):
+        return SHORT | {"input_ids": [[5, 6, 7]] * count, "rid": "again"}
+
+    with serve(model, *DUMMY, "--max-running-requests", 1, "--max-queued-requests", 1) as server:
+        assert "room for 2 of the batch's 3 prompts" in refusal(server, "/generate", batch(3), 503)
+        assert [reply["meta_info"]["cached_tokens"] for reply in server.call("/generate", batch(2))] == [0, 2]
+
+
 def test_a_disconnect_while_a_worker_has_the_request(model):
     with serve(model, *DUMMY, "--log-requests") as server:
         for _ in range(8):

@@ -12,6 +12,7 @@ from serving import (
     CONTEXT,
     ENDLESS,
     SHORT,
+    load_of,
     post,
     read_response,
     refusal,
@@ -94,6 +95,17 @@ def test_an_abort_reaches_earlier_downloads_and_no_later_request(model):
             assert ending(earlier) == "abort"
             server.call("/generate", SHORT)
             assert not select.select([later], [], [], 0)[0]
+
+
+def test_a_batch_starts_when_its_last_image_has_come(model):
+    with mock_host() as host, serve(model, "--allowed-media-domains", "127.0.0.1") as server:
+        batch = FOR_EVER | {"text": [QWEN_IMAGE] * 2, "image_data": [IMAGE, f"{host.url}/late"]}
+        with post(server, "/generate", batch):
+            wait_until(lambda: host.asked)
+            load = load_of(server)
+            assert (load["num_running_reqs"], load["num_waiting_reqs"]) == (0, 0)
+            host.go_on.set()
+            wait_for_load(server, running=2)
 
 
 def test_a_body_of_many_values_is_read_again_for_its_images(model):

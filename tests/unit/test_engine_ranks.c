@@ -417,9 +417,14 @@ static void a_conversation_returns_to_the_rank_that_has_its_start(void **state) 
     tiny_engine_use(*state, "dp-size=3 tp-size=3 enable-dp-attention=true", come_back, NULL);
 }
 
+struct arrivals {
+    bool as_one_batch;
+    int waiting[2];
+};
+
 /* One long prompt and then short ones arrive while the engine is held, so all still count as load. */
 static void arrive_together(ud_engine *engine, void *context) {
-    int *waiting = context;
+    struct arrivals *arrivals = context;
     ud_generation *generations[USERS];
     struct brake brake;
     ud_request held = request_of(99, 1, 1);
@@ -427,9 +432,12 @@ static void arrive_together(ud_engine *engine, void *context) {
     brake_apply(&brake, engine, held);
     for (int i = 0; i < USERS; i++) {
         const ud_request request = request_of(0, i ? 64 : 480, 1);
-        generations[i] = tiny_generate(engine, &request);
+        generations[i] =
+            arrivals->as_one_batch ? engine_prepare(engine, &request, NULL) : tiny_generate(engine, &request);
+        assert_non_null(generations[i]);
     }
-    for (int rank = 0; rank < 2; rank++) waiting[rank] = engine_load_of(engine, rank).waiting;
+    if (arrivals->as_one_batch) assert_true(engine_submit(engine, generations, USERS, NULL));
+    for (int rank = 0; rank < 2; rank++) arrivals->waiting[rank] = engine_load_of(engine, rank).waiting;
     assert_int_equal(engine_load(engine).waiting, USERS);
     assert_false(ud_engine_flush_cache(engine));
     for (int i = 0; i < USERS; i++) ud_generation_free(generations[i]);
@@ -444,10 +452,14 @@ static void each_method_spreads_requests_by_its_own_measure(void **state) {
         int on_first;
     } cases[] = {{"round_robin", 3}, {"total_requests", 3}, {"total_tokens", 1}, {"auto", 2}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        int waiting[2];
         char *flags = string_printf("tp-size=2 attn-dp-size=2 load-balance-method=%s", cases[i].method);
-        tiny_engine_use(*state, flags, arrive_together, waiting);
-        if (waiting[0] != cases[i].on_first) fail_msg("%s gave %d and %d", flags, waiting[0], waiting[1]);
+        for (int as_one_batch = 0; as_one_batch < 2; as_one_batch++) {
+            struct arrivals arrivals = {.as_one_batch = as_one_batch};
+            tiny_engine_use(*state, flags, arrive_together, &arrivals);
+            if (arrivals.waiting[0] != cases[i].on_first)
+                fail_msg("%s gave %d and %d%s", flags, arrivals.waiting[0], arrivals.waiting[1],
+                         as_one_batch ? " of a batch" : "");
+        }
         free(flags);
     }
 }

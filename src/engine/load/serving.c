@@ -68,7 +68,6 @@ static bool start_loop(ud_engine *engine, int number, ud_error *error) {
         .world = has_ranks ? engine->world : NULL,
         .logger = &engine->logger,
         .step_limit = has_ranks ? step_limit(settings, replica) : 0,
-        .max_queued = settings->max_queued_requests,
         .overlap = !settings->disable_overlap_schedule,
         .audit = settings->audit_kv_pool,
         .log_interval = settings->log_interval,
@@ -83,6 +82,7 @@ bool serving_start(ud_engine *engine, ud_error *error) {
         .parts = ranks_along(engine, AXIS_ATTENTION_DATA),
         .method = balance_method_of(settings->parallel.load_balance, !settings->disable_radix_cache),
         .pool_tokens = (int64_t)engine->sizes.pages * engine->sizes.kv.page_size,
+        .max_queued = settings->max_queued_requests,
     };
     engine->replicas =
         arena_alloc(&engine->arena, options.replicas, sizeof *engine->replicas, "the engine", error);
