@@ -20,9 +20,12 @@ struct arena_chunk {
     char *start, *next, *end;
 };
 
-static bool add_chunk(struct arena *arena, size_t needed) {
-    /* Chunks grow with the arena, because each one leaves part of a huge page unused. */
-    size_t size = ROUND_UP(MAX(needed, MIN(arena->used, MAX_SHARED_CHUNK)), HUGE_PAGE) + HUGE_PAGE;
+/* Chunks grow with the arena, because each one leaves part of a huge page unused. */
+static size_t chunk_size(const struct arena *arena, size_t needed) {
+    return ROUND_UP(MAX(needed, MIN(arena->used, MAX_SHARED_CHUNK)), HUGE_PAGE) + HUGE_PAGE;
+}
+
+static bool add_chunk(struct arena *arena, size_t size) {
     struct arena_chunk *chunk = malloc(sizeof *chunk);
     char *start =
         mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -47,10 +50,10 @@ void *arena_alloc(struct arena *arena, size_t count, size_t item_size, const cha
     bool sane = !__builtin_mul_overflow(count, item_size, &bytes) && bytes < SIZE_MAX / 4;
     size_t span = ROUND_UP(bytes, CACHE_LINE) + CACHE_LINE; /* the spare line is ASan's tripwire */
     bool fits = sane && arena->chunk && span <= (size_t)(arena->chunk->end - arena->chunk->next);
-    if (!fits && !(sane && add_chunk(arena, span))) {
+    if (!fits && !(sane && add_chunk(arena, chunk_size(arena, span)))) {
         error_set(error, UD_ERR_MEMORY,
                   "out of memory: cannot map %.1f MB for %s; free some, or raise the limit",
-                  MAX((double)count * (double)item_size, 2.0 * HUGE_PAGE) / 1e6, what);
+                  (sane ? (double)chunk_size(arena, span) : (double)count * (double)item_size) / 1e6, what);
         return NULL;
     }
     char *memory = arena->chunk->next;
