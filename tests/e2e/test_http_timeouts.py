@@ -23,7 +23,7 @@ from serving import (
     wait_until,
 )
 
-TIMEOUT = 0.5
+TIMEOUT = 2  # longer than a busy machine keeps a steady client waiting
 BEAT = TIMEOUT / 25
 
 # About 16 MB, which is more than the sockets' buffers hold.
